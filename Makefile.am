@@ -1,0 +1,39 @@
+# One make for the whole tree: each directory adds to these lists in its Makefile.inc.
+ACLOCAL_AMFLAGS = -I m4
+
+# Our headers come first, so that an installed libdapl-dev is never picked up.
+AM_CPPFLAGS = -I$(top_srcdir)/dat/include -I$(top_srcdir) -D_GNU_SOURCE
+AM_CFLAGS = -std=c11 -pthread $(WARNING_CFLAGS)
+
+# Handles and threads outlive dlclose, so no library is ever unloaded.
+LIBRARY_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
+LIBRARY_LDFLAGS = -pthread -Wl,-z,nodelete
+
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+dist_man_MANS =
+TESTS =
+CLEANFILES =
+EXTRA_DIST = autogen.sh
+
+include dat/Makefile.inc
+
+include dapl/common/Makefile.inc
+
+include dapl/soft/Makefile.inc
+
+include dapl/openib_cma/Makefile.inc
+
+include test/Makefile.inc
+
+include test/api/Makefile.inc
+
+include test/dtest/Makefile.inc
+
+include test/dapltest/Makefile.inc
+
+include bench/Makefile.inc

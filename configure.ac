@@ -1,0 +1,44 @@
+AC_PREREQ([2.69])
+AC_INIT([dapl], [3.0.0])
+AC_CONFIG_AUX_DIR([aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_CXX
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+
+AC_ARG_ENABLE([debug],
+	[AS_HELP_STRING([--enable-debug], [check internal invariants and do not optimise])],
+	[], [enable_debug=no])
+AS_IF([test "$enable_debug" = yes],
+	[CFLAGS="$CFLAGS -O0 -g"],
+	[AC_DEFINE([NDEBUG], [1], [Define to leave out the checks of internal invariants.])])
+
+AC_ARG_ENABLE([werror],
+	[AS_HELP_STRING([--enable-werror], [make compiler warnings errors])],
+	[], [enable_werror=no])
+WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2"
+AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
+AC_SUBST([WARNING_CFLAGS])
+
+PKG_CHECK_MODULES([ISAL], [libisal])
+PKG_CHECK_MODULES([JANSSON], [jansson])
+
+PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
+AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
+
+AC_CHECK_HEADERS([sys/sdt.h])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AC_MSG_NOTICE([
+  prefix:            $prefix
+  software provider: yes
+  tests (Check):     $have_check
+  debug:             $enable_debug])

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What this implementation offers beyond DAT 2.0 and its InfiniBand extensions. */
+#ifndef DAT_DAPL_EXTENSIONS_H
+#define DAT_DAPL_EXTENSIONS_H
+
+#include <dat2/udat.h>
+
+/* Provider-specific attributes of dat_ia_query. Each is there, as "TRUE", only if it holds. */
+
+/* A message's last eight bytes become visible after the others, in order, and are stored once. */
+#define DAT_DAPL_ATTR_ORDERED_PLACEMENT "DAPL_ORDERED_PLACEMENT"
+/* A send that finds no receive waits for one, instead of breaking the connection. */
+#define DAT_DAPL_ATTR_SEND_WAITS "DAPL_SEND_WAITS"
+/* The side that accepted a connection may send first. */
+#define DAT_DAPL_ATTR_PASSIVE_SENDS_FIRST "DAPL_PASSIVE_SENDS_FIRST"
+/* dat_ep_post_send_with_invalidate revokes an RMR that was made by dat_rmr_create_for_ep. */
+#define DAT_DAPL_ATTR_SEND_INVALIDATE "DAPL_SEND_INVALIDATE"
+/* Registration locks no memory. */
+#define DAT_DAPL_ATTR_UNPINNED_MEMORY "DAPL_UNPINNED_MEMORY"
+/* Remote keys are drawn at random. */
+#define DAT_DAPL_ATTR_RANDOM_KEYS "DAPL_RANDOM_KEYS"
+/* A peer on this host reaches the memory of dat_dapl_lmr_alloc with plain loads and stores. */
+#define DAT_DAPL_ATTR_MAPPABLE_MEMORY "DAPL_MAPPABLE_MEMORY"
+
+/* Provider-specific attributes of dat_ep_query, from the time an endpoint is connected. */
+
+/* "shm", "tcp" or "verbs". */
+#define DAT_DAPL_EP_ATTR_LINK "DAPL_LINK"
+/* Why a faster way is not in use, or "". */
+#define DAT_DAPL_EP_ATTR_FALLBACK "DAPL_FALLBACK"
+
+#define DAT_DAPL_LMR_ALLOC_OP 0x0800
+
+/*
+ * Allocates zeroed, page-aligned memory and registers it. dat_lmr_free releases both.
+ * Either context pointer may be NULL.
+ */
+static inline DAT_RETURN dat_dapl_lmr_alloc(DAT_PZ_HANDLE pz, DAT_VLEN length,
+					    DAT_MEM_PRIV_FLAGS privileges, DAT_PVOID *memory,
+					    DAT_LMR_HANDLE *lmr, DAT_LMR_CONTEXT *lmr_context,
+					    DAT_RMR_CONTEXT *rmr_context)
+{
+	return dat_extension_op(pz, DAT_DAPL_LMR_ALLOC_OP, length, privileges, memory, lmr,
+				lmr_context, rmr_context);
+}
+
+#endif

@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Opens an IA and reads its capabilities. */
+#define HARNESS_INTERNAL
+#include "harness.h"
+
+#define MAX_NODES 64
+#define ASYNC_EVD_LENGTH 64
+
+/* Each slot is used once, by the thread that drew it. */
+static struct {
+	struct node node;
+	bool open;
+} slots[MAX_NODES];
+static atomic_int slots_used;
+
+char *test_ia_name(void)
+{
+	static char fallback[] = "soft-lo";
+	char *name = getenv("DAPL_TEST_IA");
+
+	return name ? name : fallback;
+}
+
+struct node *node_open_named(char *name)
+{
+	int index = atomic_fetch_add(&slots_used, 1);
+
+	expect(index < MAX_NODES);
+
+	struct node *node = &slots[index].node;
+
+	expect_ok(dat_ia_open(name, ASYNC_EVD_LENGTH, &node->async_evd, &node->ia));
+	slots[index].open = true;
+	expect_ok(dat_ia_query(node->ia, NULL, DAT_IA_FIELD_ALL, &node->attr,
+			       DAT_PROVIDER_FIELD_ALL, &node->provider));
+
+	bool ipv6 = node->attr.ia_address_ptr->sa_family == AF_INET6;
+
+	memcpy(&node->address, node->attr.ia_address_ptr,
+	       ipv6 ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in));
+	node->pz = pz_create(node);
+	return node;
+}
+
+struct node *node_open(void)
+{
+	return node_open_named(test_ia_name());
+}
+
+void node_close(struct node *node)
+{
+	expect_ok(dat_ia_close(node->ia, DAT_CLOSE_ABRUPT_FLAG));
+	for (int i = 0; i < slots_used; i++)
+		if (&slots[i].node == node)
+			slots[i].open = false;
+}
+
+void nodes_close_all(void)
+{
+	for (int i = 0; i < slots_used; i++)
+		if (slots[i].open)
+			node_close(&slots[i].node);
+}
+
+void nodes_forget_all(void)
+{
+	for (int i = 0; i < slots_used; i++)
+		slots[i].open = false;
+}
+
+DAT_IA_ADDRESS_PTR node_address(struct node *node)
+{
+	return (DAT_IA_ADDRESS_PTR)&node->address;
+}
+
+const char *find_attribute(const DAT_NAMED_ATTR *list, DAT_COUNT count, const char *name)
+{
+	for (DAT_COUNT i = 0; i < count; i++)
+		if (strcmp(list[i].name, name) == 0)
+			return list[i].value;
+	return NULL;
+}
+
+const char *node_attribute(const struct node *node, const char *name)
+{
+	const char *value = find_attribute(node->provider.provider_specific_attr,
+					   node->provider.num_provider_specific_attr, name);
+
+	if (value)
+		return value;
+	return find_attribute(node->attr.transport_attr, node->attr.num_transport_attr, name);
+}
+
+bool node_can(const struct node *node, const char *capability)
+{
+	const char *value = node_attribute(node, capability);
+
+	return value && strcmp(value, "TRUE") == 0;
+}
+
+void require(const struct node *node, const char *capability)
+{
+	require_that(node_can(node, capability), capability);
+}
+
+DAT_EVD_HANDLE evd_create(const struct node *node, DAT_COUNT length, DAT_EVD_FLAGS flags)
+{
+	DAT_EVD_HANDLE evd;
+
+	expect_ok(dat_evd_create(node->ia, length, DAT_HANDLE_NULL, flags, &evd));
+	return evd;
+}
+
+DAT_PZ_HANDLE pz_create(const struct node *node)
+{
+	DAT_PZ_HANDLE pz;
+
+	expect_ok(dat_pz_create(node->ia, &pz));
+	return pz;
+}

@@ -22,6 +22,8 @@ EXTRA_DIST = autogen.sh
 
 include dat/Makefile.inc
 
+include dapl/util/Makefile.inc
+
 include dapl/common/Makefile.inc
 
 include dapl/soft/Makefile.inc

@@ -33,6 +33,7 @@ PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
 AC_CHECK_HEADERS([sys/sdt.h])
+AC_CHECK_FUNCS([strerrordesc_np])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -1,0 +1,382 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The objects behind DAT handles, as the common layer and the transports see them.
+ *
+ * dapl/util/reactor.h describes an IA's two locks. A member with no lock named is fixed once the
+ * object has its handle; one marked "both locks" may be read under either. Each impl belongs to the
+ * transport.
+ */
+#ifndef DAPL_COMMON_OBJECTS_H
+#define DAPL_COMMON_OBJECTS_H
+
+#include <semaphore.h>
+
+#include "dapl/common/pool.h"
+#include "dapl/common/record.h"
+#include "dapl/util/list.h"
+#include "dapl/util/reactor.h"
+#include "dapl/util/settings.h"
+
+#define DAPL_ERROR(type, subtype) ((DAT_RETURN)(DAT_CLASS_ERROR | (type) | (subtype)))
+#define DAPL_NO_MEMORY DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY)
+
+/* Limits of the common layer. A transport may lower them in its IA's attributes. */
+#define DAPL_MAX_IAS 1024
+#define DAPL_MAX_OBJECTS 65536 /* of each kind but LMRs, per IA */
+#define DAPL_LMR_INDEX_BITS 20
+#define DAPL_MAX_LMRS ((1 << DAPL_LMR_INDEX_BITS) - 1)
+#define DAPL_MAX_PENDING_REQUESTS 16384
+#define DAPL_MAX_EVD_LENGTH (1 << 22)
+#define DAPL_MAX_DTOS 65536
+#define DAPL_MAX_SEGMENTS 32
+#define DAPL_MAX_MESSAGE (1 << 30)
+#define DAPL_MAX_READS 128 /* in flight on an endpoint, each way */
+#define DAPL_MAX_PRIVATE_DATA 256
+
+/* A reject carries a version word before the consumer's private data. */
+#define DAPL_REJECT_HEADER_SIZE 4
+/* The room before a datagram in a receive buffer, where InfiniBand puts its routing header. */
+#define DAPL_DATAGRAM_HEADROOM 40
+
+/* In the order in which an abrupt close destroys them. */
+enum dapl_kind {
+	DAPL_FREE_SLOT,
+	DAPL_CR,
+	DAPL_PSP,
+	DAPL_RSP,
+	DAPL_CSP,
+	DAPL_EP,
+	DAPL_AH,
+	DAPL_SRQ,
+	DAPL_RMR,
+	DAPL_LMR,
+	DAPL_EVD,
+	DAPL_CNO,
+	DAPL_PZ,
+	DAPL_IA,
+	DAPL_KIND_COUNT
+};
+
+/* What a transport and its device can do. Each but the last three is a named provider attribute. */
+enum dapl_feature {
+	DAPL_CAN_READ = 1 << 0,
+	DAPL_CAN_ATOMICS = 1 << 1,
+	DAPL_CAN_IMMEDIATE = 1 << 2,
+	DAPL_CAN_DATAGRAMS = 1 << 3,
+	DAPL_CAN_SEND_INVALIDATE = 1 << 4,
+	DAPL_CAN_ORDER_PLACEMENT = 1 << 5,
+	DAPL_CAN_HOLD_SENDS = 1 << 6,
+	DAPL_CAN_SEND_FIRST_IF_PASSIVE = 1 << 7,
+	DAPL_CAN_LEAVE_UNPINNED = 1 << 8,
+	DAPL_CAN_RANDOMISE_KEYS = 1 << 9,
+	DAPL_CAN_MAP_MEMORY = 1 << 10,
+	DAPL_CAN_BIND_FOR_ZONE = 1 << 11, /* dat_rmr_create */
+	DAPL_CAN_BIND_FOR_EP = 1 << 12,	  /* dat_rmr_create_for_ep */
+	DAPL_READ_NEEDS_REMOTE_WRITE = 1 << 13,
+};
+
+/* The first member of every object. */
+struct dapl_object {
+	DAT_HANDLE handle;
+	struct dapl_ia *ia;
+	enum dapl_kind kind;
+	struct dapl_list link; /* data lock: in ia->objects */
+	DAT_CONTEXT context;   /* data lock */
+};
+
+#define DAPL_MAX_NAMED_ATTRS 24
+
+struct dapl_ia {
+	struct dapl_object object;
+	struct dapl_locks *locks;
+	void *impl;
+	const struct dapl_registration *registration;
+	uint32_t settings[DAPL_SETTING_COUNT];
+	struct dapl_reactor reactor;
+
+	/* Set by the transport's open. */
+	union dapl_address address;
+	DAT_IA_ATTR attr;
+	unsigned int features;
+	DAT_COUNT max_private_data;
+	uint32_t datagram_size;
+
+	DAT_NAMED_ATTR named_attrs[DAPL_MAX_NAMED_ATTRS];
+	DAT_COUNT named_attr_count;
+	char datagram_size_text[12];
+
+	/* Both locks. */
+	struct dapl_evd *async_evd;
+	bool made_async_evd;
+	bool closing;
+
+	/* Data lock. */
+	struct dapl_list objects[DAPL_KIND_COUNT];
+	DAT_COUNT counts[DAPL_KIND_COUNT];
+	struct dapl_keys *keys;
+	uint64_t lmr_epoch; /* advances at each dat_lmr_free */
+	struct dapl_records records;
+	struct dapl_list ended_conns;
+	struct dapl_timer conn_reaper;
+	_Atomic(struct dapl_pool *) garbage;
+	unsigned int pins; /* LMR calls that are under way with no lock */
+	sem_t *unpinned;   /* a close that waits for them */
+	unsigned int empty_polls;
+	uint64_t no_yield_until_ns;
+};
+
+struct dapl_pz {
+	struct dapl_object object;
+	void *impl;
+	unsigned int users; /* data lock */
+};
+
+struct dapl_evd {
+	struct dapl_object object;
+	void *impl;
+	DAT_EVD_FLAGS flags;
+
+	/* Data lock. */
+	struct dapl_queue events;
+	DAT_COUNT count, length;
+	struct dapl_waiter *waiter;
+	bool overflowed, disabled, unwaitable;
+	struct dapl_list trigger_link; /* in cno->triggered */
+	struct dapl_pool *notices;     /* software, request and asynchronous events */
+	uint64_t counters[DCNT_EVD_ALL_COUNTERS];
+
+	/* Both locks. */
+	struct dapl_cno *cno;
+	struct dapl_list cno_link; /* in cno->evds */
+	unsigned int users;
+	unsigned int quiet_users; /* streams whose events need not notify */
+};
+
+struct dapl_cno {
+	struct dapl_object object;
+	int fd; /* an eventfd, or -1 */
+
+	/* Data lock. */
+	DAT_OS_WAIT_PROXY_AGENT agent;
+	struct dapl_list evds, triggered, waiters;
+	struct dapl_timer agent_call;
+	DAT_EVD_HANDLE agent_evd;
+};
+
+/* Memory that a key opens to peers: all of an LMR, or what an RMR is bound to. Data lock. */
+struct dapl_region {
+	uint32_t key;
+	unsigned int rights;   /* DAT_MEM_PRIV_* */
+	uint64_t base, length; /* as peers address it */
+	char *memory;	       /* what base stands for */
+	struct dapl_lmr *lmr;  /* NULL while it opens nothing */
+	struct dapl_rmr *rmr;  /* NULL for an LMR's own */
+	DAT_EP_HANDLE only_ep; /* NULL if any endpoint of the zone will do */
+	struct dapl_region *next_in_bucket;
+};
+
+struct dapl_lmr {
+	struct dapl_object object;
+	void *impl;
+	struct dapl_pz *pz;
+	struct dapl_region region;
+	DAT_LMR_CONTEXT context;
+	uint32_t local_key;    /* for segments: the context, unless the transport sets it */
+	uint64_t local_offset; /* set by the transport: added to a triplet's address */
+	uint64_t epoch;	       /* ia->lmr_epoch when it was made */
+	DAT_MEM_TYPE type;
+	DAT_REGION_DESCRIPTION description;
+	DAT_VA_TYPE va_type;
+	bool owns_memory;
+	struct dapl_record *record; /* may be NULL */
+	unsigned int bound_rmrs;    /* data lock */
+};
+
+struct dapl_rmr {
+	struct dapl_object object;
+	void *impl;
+	struct dapl_pz *pz;
+	DAT_RMR_SCOPE scope;
+
+	/* Data lock. */
+	struct dapl_region region;
+	DAT_LMR_TRIPLET triplet;
+	DAT_VA_TYPE va_type;
+};
+
+/* Laid out as struct ibv_sge. */
+struct dapl_segment {
+	uint64_t address;
+	uint32_t length;
+	uint32_t key;
+};
+
+enum dapl_op {
+	DAPL_OP_SEND,
+	DAPL_OP_SEND_INVALIDATE,
+	DAPL_OP_SEND_DATAGRAM,
+	DAPL_OP_WRITE,
+	DAPL_OP_WRITE_IMMEDIATE,
+	DAPL_OP_READ,
+	DAPL_OP_FETCH_ADD,
+	DAPL_OP_COMPARE_SWAP,
+	DAPL_OP_BIND,
+	/* A receive is posted as the first of these, and completes as any. */
+	DAPL_OP_RECV,
+	DAPL_OP_RECV_INVALIDATE,
+	DAPL_OP_RECV_IMMEDIATE,
+	DAPL_OP_RECV_DATAGRAM,
+	DAPL_OP_COUNT
+};
+
+/* A posted operation, and then its completion event. Data lock. */
+struct dapl_work {
+	struct dapl_node node;
+	struct dapl_work *next_issued; /* the transport's to use */
+	DAT_HANDLE owner;	       /* the EP that the event names; for a bind, the RMR */
+	DAT_DTO_COOKIE cookie;
+	uint64_t lmr_epoch; /* ia->lmr_epoch at the post */
+	uint64_t remote_address;
+	union {
+		struct {
+			uint64_t compare_or_add, swap;
+		} atomic;
+		struct {
+			DAT_LMR_HANDLE lmr; /* NULL to unbind */
+			unsigned int rights;
+			DAT_VA_TYPE va_type;
+		} bind;			/* of segments[0], under remote_key */
+		struct dapl_conn *path; /* of a datagram */
+		uint32_t immediate;
+	};
+	uint32_t remote_key; /* also the key that a send invalidates */
+	uint32_t length;
+	uint8_t op;	/* enum dapl_op */
+	uint8_t flags;	/* DAT_COMPLETION_FLAGS */
+	uint8_t status; /* DAT_DTO_COMPLETION_STATUS */
+	bool done;
+	uint8_t segment_count;
+	struct dapl_segment segments[];
+};
+
+/* Any other event. */
+struct dapl_notice {
+	struct dapl_node node;
+	DAT_EVENT event;
+	char private_data[]; /* only in an endpoint's notices */
+};
+
+struct dapl_srq {
+	struct dapl_object object;
+	void *impl;
+	struct dapl_pz *pz;
+	DAT_COUNT max_segments;
+	unsigned int users; /* control lock */
+
+	/* Data lock. */
+	struct dapl_pool *pool;
+	struct dapl_queue posted;
+	DAT_COUNT available; /* not yet matched with a message */
+	DAT_COUNT low_watermark;
+	bool watermark_armed;
+};
+
+struct dapl_ep {
+	struct dapl_object object;
+	void *impl;
+	struct dapl_record *record;
+
+	/* Both locks. */
+	struct dapl_pz *pz;
+	struct dapl_evd *recv_evd, *request_evd, *connect_evd;
+	struct dapl_srq *srq;
+	struct dapl_pool *request_pool, *recv_pool, *notices;
+	DAT_EP_ATTR attr;
+	DAT_COUNT max_request_segments;
+	bool datagram;
+
+	/* Data lock. */
+	DAT_EP_STATE state;
+	struct dapl_conn *conn;		/* of a reliable endpoint, until it ends */
+	struct dapl_list conns;		/* that one, or every path of a datagram endpoint */
+	struct dapl_queue requests;	/* not yet completed */
+	struct dapl_queue posted_recvs; /* not yet taken by the transport */
+	struct dapl_queue taken_recvs;	/* taken and not yet completed */
+	DAT_COUNT recv_count;		/* in those two */
+	DAT_COUNT soft_watermark, hard_watermark;
+	bool has_watermark;
+	DAT_CONN_QUAL local_qual, remote_qual;
+	bool was_active;
+	DAT_NAMED_ATTR link_attrs[2];
+};
+
+/* A PSP, RSP or CSP. Control lock. */
+struct dapl_sp {
+	struct dapl_object object;
+	void *impl;
+	struct dapl_evd *evd;
+	DAT_CONN_QUAL qual;
+	union dapl_address address;
+	DAT_PSP_FLAGS flags;
+	DAT_EP_HANDLE reserved_ep;
+	bool spent; /* an RSP that has had its one request */
+	DAT_COMM comm;
+	struct dapl_record *record; /* may be NULL */
+};
+
+enum dapl_conn_state {
+	DAPL_CONN_REQUESTED, /* passive: the consumer has not answered */
+	DAPL_CONN_OPENING,
+	DAPL_CONN_ESTABLISHED,
+	DAPL_CONN_DRAINING, /* a graceful disconnect waits for the posted requests */
+	DAPL_CONN_CLOSING,  /* and then for the peer */
+	DAPL_CONN_ENDED,
+};
+
+/* A connection. Its handle is a CR's while it is requested, and an address handle's for datagrams.
+ */
+struct dapl_conn {
+	struct dapl_object object;
+	void *impl; /* both locks */
+	bool active, datagram;
+
+	/* Data lock. The transport keeps the addresses true up to dapl_conn_established. */
+	enum dapl_conn_state state;
+	union dapl_address local, peer;
+	struct dapl_ep *ep;
+	struct dapl_list link; /* in ep->conns, then in ia->ended_conns */
+	struct dapl_timer timer;
+	struct dapl_notice *outcome_notice, *end_notice, *async_notice;
+	bool over_watermark;
+
+	/* Control lock: a request's own. */
+	DAT_CONN_QUAL qual;
+	DAT_EP_HANDLE offered_ep; /* reserved, or made by the provider */
+	bool made_offered_ep;
+
+	/* What this side sends with a connect, or what the peer sent with its request. */
+	uint16_t private_data_size;
+	char private_data[DAPL_MAX_PRIVATE_DATA];
+};
+
+static inline struct dapl_work *dapl_work_of(struct dapl_node *node)
+{
+	return (struct dapl_work *)node;
+}
+
+DAPL_INLINE void dapl_ia_lock(struct dapl_ia *ia)
+{
+	dapl_lock(&ia->locks->data);
+}
+
+DAPL_INLINE void dapl_ia_unlock(struct dapl_ia *ia)
+{
+	dapl_unlock(&ia->locks->data);
+}
+
+static inline uint64_t dapl_setting_ns(const struct dapl_ia *ia, enum dapl_setting_id milliseconds)
+{
+	return ia->settings[milliseconds] * DAPL_NS_PER_MS;
+}
+
+#endif

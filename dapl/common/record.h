@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What an IA shows of itself to tools: states and counters, but no keys, addresses of memory or
+ * data.
+ *
+ * The records live in a memory file named DAPL_RECORDS_NAME, which a tool opens through
+ * /proc/PID/fd and reads without the owner's knowledge. The owner updates them in place under its
+ * data lock, so a reader may see a record half changed.
+ */
+#ifndef DAPL_COMMON_RECORD_H
+#define DAPL_COMMON_RECORD_H
+
+#include <dat2/udat.h>
+
+#include <dat2/dat_ib_extensions.h>
+
+#include "dapl/util/address.h"
+
+#define DAPL_RECORDS_NAME "dapl-records"
+#define DAPL_RECORDS_MAGIC UINT64_C(0x6461706c72656331) /* changes with the layout */
+#define DAPL_MAX_OPTIONAL_RECORDS 65536
+#define DAPL_MAX_RECORDS (65536 + DAPL_MAX_OPTIONAL_RECORDS)
+
+enum dapl_record_kind { DAPL_RECORD_FREE, DAPL_RECORD_EP, DAPL_RECORD_SP, DAPL_RECORD_LMR };
+
+struct dapl_record {
+	_Alignas(DAPL_CACHE_LINE) uint32_t kind;
+	uint32_t next_free; /* index + 1 */
+	uint64_t id;	    /* never repeats within an IA */
+	union {
+		struct {
+			uint64_t counters[DCNT_EP_ALL_COUNTERS];
+			uint32_t state; /* DAT_EP_STATE */
+			uint32_t datagram;
+			union dapl_address local, peer;
+			char link[8];
+			char fallback[104];
+		} ep;
+		struct {
+			uint64_t qual;
+			union dapl_address address;
+			char fallback[104];
+		} sp;
+		struct {
+			uint64_t length;
+			uint32_t rights;
+		} lmr;
+	};
+};
+
+struct dapl_record_file {
+	uint64_t magic;
+	char ia_name[DAT_NAME_MAX_LENGTH];
+	char adapter_name[DAT_NAME_MAX_LENGTH];
+	char provider_name[16];
+	union dapl_address address;
+	uint32_t record_count; /* no record from here on was ever used */
+	uint64_t counters[DCNT_IA_ALL_COUNTERS];
+	struct dapl_record records[DAPL_MAX_RECORDS];
+};
+
+/* The owner's side. Data lock. */
+struct dapl_records {
+	struct dapl_record_file *file;
+	int fd; /* -1 if memory files are refused: then tools see nothing */
+	uint32_t first_free, optional_count;
+	uint64_t last_id;
+};
+
+bool dapl_records_open(struct dapl_records *records);
+void dapl_records_close(struct dapl_records *records);
+
+/* Never NULL for an endpoint. Listeners and regions past DAPL_MAX_OPTIONAL_RECORDS go unlisted. */
+struct dapl_record *dapl_record_take(struct dapl_records *records, enum dapl_record_kind kind);
+
+/* Accepts NULL. */
+void dapl_record_give(struct dapl_records *records, struct dapl_record *record);
+
+#endif

@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The contract between the common layer and a transport.
+ *
+ * The common layer owns every DAT rule: handles, arguments, states, events, the order of
+ * completions and flushing. It hands a transport checked work, and the transport reports what
+ * became of it.
+ *
+ * "Control" means that the caller holds the control lock alone, so the callee may allocate, and
+ * takes the data lock where it needs it. "Data" means that it holds the data lock, so the callee
+ * must not allocate, free, block or reach a cancellation point. An operation marked optional may be
+ * NULL.
+ */
+#ifndef DAPL_COMMON_TRANSPORT_H
+#define DAPL_COMMON_TRANSPORT_H
+
+#include "dapl/common/objects.h"
+
+#define DAPL_CAUSE_SIZE 512
+
+struct dapl_transport {
+	const char *name;
+
+	/*
+	 * Control. Sets the IA's address, features and adapter name, and lowers its limits. device
+	 * is the first word of ia_params and port the second. On failure writes the cause.
+	 */
+	DAT_RETURN (*open)
+	(struct dapl_ia *ia, const char *device, unsigned int port, char cause[DAPL_CAUSE_SIZE]);
+	/* No lock. Every object is gone and the reactor's thread has ended; turns still work. */
+	void (*close)(struct dapl_ia *ia);
+
+	/* Control. */
+	DAT_RETURN (*pz_create)(struct dapl_pz *pz);
+	void (*pz_destroy)(struct dapl_pz *pz);
+	DAT_RETURN (*srq_create)(struct dapl_srq *srq, DAT_COUNT depth);
+	DAT_RETURN (*srq_resize)(struct dapl_srq *srq, DAT_COUNT depth); /* optional */
+	void (*srq_destroy)(struct dapl_srq *srq);
+	DAT_RETURN (*rmr_create)(struct dapl_rmr *rmr); /* optional */
+	void (*rmr_destroy)(struct dapl_rmr *rmr);	/* optional */
+	/* Optional. Frees an impl that the transport attached on first use. */
+	void (*evd_destroy)(struct dapl_evd *evd);
+	/* Optional, and likewise. The endpoint has no connection left, and is being freed or reset.
+	 */
+	void (*ep_release)(struct dapl_ep *ep);
+
+	/*
+	 * No lock. Checks or pins lmr->region and sets local_offset; it may set local_key and the
+	 * region's key. With owns_memory and DAPL_CAN_MAP_MEMORY it also provides region.memory.
+	 */
+	DAT_RETURN (*lmr_register)(struct dapl_lmr *lmr);
+	void (*lmr_deregister)(struct dapl_lmr *lmr);
+	/* Data. Gives the region a key that no live region has, unless registration did. */
+	DAT_RETURN (*region_grant)(struct dapl_region *region);
+	/* Data, optional. The key is dead. Afterwards only lmr_deregister may be left to enforce
+	 * it. */
+	void (*region_revoke)(struct dapl_region *region);
+
+	/* The port for a qualifier, if that is not dapl_qual_to_port's. Optional. */
+	uint16_t (*port_of)(DAT_CONN_QUAL qual);
+	/* Control. Listens at sp->address, and fills in a port of 0. A taken port is
+	 * DAT_CONN_QUAL_IN_USE. */
+	DAT_RETURN (*listen)(struct dapl_sp *sp);
+	void (*unlisten)(struct dapl_sp *sp);
+
+	/*
+	 * Control. Start to connect conn->ep to conn->peer with conn->private_data, or to accept.
+	 * After success the transport calls dapl_conn_established or dapl_conn_ended, perhaps at
+	 * once. The receives that were posted earlier wait in dapl_recv_take. A failed accept
+	 * leaves the request as it was, and a failed connect leaves no impl.
+	 */
+	DAT_RETURN (*connect)(struct dapl_conn *conn);
+	DAT_RETURN (*accept)(struct dapl_conn *conn, const void *private_data, size_t size);
+	/* Control. Answers a request; size is 0 if the refusal is not the consumer's. */
+	void (*reject)(struct dapl_conn *conn, const void *private_data, size_t size);
+	/* Control. No request is outstanding: tell the peer, and call dapl_conn_ended on its reply.
+	 */
+	void (*shutdown)(struct dapl_conn *conn);
+	/*
+	 * Control. Stops the connection at any stage, and tells the peer. Before it returns it
+	 * reports what has completed, stops touching buffers, and calls dapl_conn_aborted.
+	 */
+	void (*abort)(struct dapl_conn *conn);
+	/* Control. The connection has ended or was rejected: release conn->impl. */
+	void (*conn_destroy)(struct dapl_conn *conn);
+
+	/* Data. work is now last in ep->requests. conn is established: ep->conn, or a datagram's
+	 * path. */
+	void (*post_request)(struct dapl_conn *conn, struct dapl_work *work);
+	/* Data. A receive waits in dapl_recv_take, on an endpoint that has a connection. */
+	void (*post_recv)(struct dapl_ep *ep);
+	/* Data. A receive waits in dapl_srq_take, or in dapl_recv_take of any of its endpoints. */
+	void (*post_srq_recv)(struct dapl_srq *srq);
+
+	/* Data. Reports, without waiting, what has completed for this EVD at least. */
+	void (*poll)(struct dapl_evd *evd);
+	/* Data. Nobody is going to poll: the EVD's next completion must be reported all the same.
+	 */
+	void (*arm)(struct dapl_evd *evd);
+};
+
+/* Each provider library defines this once. */
+extern const struct dapl_transport dapl_transport;
+
+/* The reference rdma_cm provider's mapping. */
+uint16_t dapl_qual_to_port(DAT_CONN_QUAL qual);
+
+/* The DAT return for an errno value of a failed resource or system call. */
+DAT_RETURN dapl_return_of_errno(int error);
+
+/* Connections */
+
+struct dapl_conn_request {
+	void *impl;
+	union dapl_address peer;
+	bool datagram;
+	const void *private_data;
+	size_t private_data_size;
+};
+
+/* Control. Offers a request to the consumer. NULL means that the transport must refuse it. */
+struct dapl_conn *dapl_conn_requested(struct dapl_sp *sp, const struct dapl_conn_request *request);
+
+/* Data. Names the link, and why a faster way is not in use (or ""). May be called again later. */
+void dapl_conn_describe(struct dapl_conn *conn, const char *link, const char *fallback);
+
+/* Data. Only the active side has private data to report. */
+void dapl_conn_established(struct dapl_conn *conn, const void *private_data, size_t size);
+
+/*
+ * Data. The transport is done with the connection's work and buffers; what it has not reported is
+ * flushed. why is the DAT_CONNECTION_EVENT_* that fits; it is corrected for the connection's stage.
+ * A second call is ignored. conn->ep is NULL afterwards, and conn_destroy follows later.
+ */
+void dapl_conn_ended(struct dapl_conn *conn, DAT_EVENT_NUMBER why);
+
+/* Data. As dapl_conn_ended, for a connect that the other side refused with these bytes. */
+void dapl_conn_rejected(struct dapl_conn *conn, const void *private_data, size_t size);
+
+/* Data. As dapl_conn_ended, for the abort operation: the common layer knows the reason. */
+void dapl_conn_aborted(struct dapl_conn *conn);
+
+/* Data. An event for the IA's asynchronous EVD. */
+void dapl_async_event(struct dapl_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE about,
+		      DAT_COUNT reason);
+
+/* Work. All under the data lock. */
+
+/* Requests may finish in any order; their events keep the order of posting. */
+void dapl_request_done(struct dapl_ep *ep, struct dapl_work *work,
+		       DAT_DTO_COMPLETION_STATUS status);
+
+/* The endpoint's next receive, from its SRQ if it has one, or NULL. */
+struct dapl_work *dapl_recv_take(struct dapl_ep *ep);
+
+/* For a device that picks from the SRQ itself: take each receive, and adopt it when it completes.
+ */
+struct dapl_work *dapl_srq_take(struct dapl_srq *srq);
+void dapl_srq_adopt(struct dapl_ep *ep, struct dapl_work *work);
+
+/* The transport has first set the work's op and length, and its immediate or remote_key if any. */
+void dapl_recv_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPLETION_STATUS status,
+		    bool solicited);
+
+/* Keys. All under the data lock. */
+
+struct dapl_region *dapl_region_find(struct dapl_ia *ia, uint32_t key);
+
+/* A peer's send has invalidated this RMR. */
+void dapl_rmr_unbind(struct dapl_rmr *rmr);
+
+/* For a transport that leaves local_key alone. See dapl_work_has_memory. */
+bool dapl_work_recheck_memory(struct dapl_ia *ia, struct dapl_work *work);
+
+/* False if an LMR that the work names was freed after the post. */
+DAPL_INLINE bool dapl_work_has_memory(struct dapl_ia *ia, struct dapl_work *work)
+{
+	return likely(work->lmr_epoch == ia->lmr_epoch) || dapl_work_recheck_memory(ia, work);
+}
+
+/* Either lock. The object behind a handle of this IA, or NULL. */
+void *dapl_lookup(const struct dapl_ia *ia, DAT_HANDLE handle, enum dapl_kind kind);
+
+#endif

@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* IP addresses, and the local address that an interface, address or host name stands for. */
+#include "dapl/util/address.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <limits.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dapl/util/log.h"
+
+#define ROUTE_COLUMNS 10
+
+/* Where the kernel's route files keep what tells a default route. */
+struct route_file {
+	const char *path;
+	int netdev, prefix, metric, metric_base;
+};
+
+static const struct route_file route_files[] = {
+	{ "/proc/self/net/route", .netdev = 0, .prefix = 7, .metric = 6, .metric_base = 10 },
+	{ "/proc/self/net/ipv6_route", .netdev = 9, .prefix = 1, .metric = 5, .metric_base = 16 },
+};
+
+static bool is_v6(const union dapl_address *address)
+{
+	return address->any.sa_family == AF_INET6;
+}
+
+socklen_t dapl_address_size(const union dapl_address *address)
+{
+	return is_v6(address) ? sizeof(address->v6) : sizeof(address->v4);
+}
+
+uint16_t dapl_address_port(const union dapl_address *address)
+{
+	return ntohs(is_v6(address) ? address->v6.sin6_port : address->v4.sin_port);
+}
+
+void dapl_address_set_port(union dapl_address *address, uint16_t port)
+{
+	*(is_v6(address) ? &address->v6.sin6_port : &address->v4.sin_port) = htons(port);
+}
+
+bool dapl_address_copy(union dapl_address *to, const struct sockaddr *from)
+{
+	memset(to, 0, sizeof(*to));
+	if (!from)
+		return false;
+	/* Consumers keep addresses in packed messages, so from may be unaligned. */
+	memcpy(to, (const char *)from, sizeof(sa_family_t));
+	if (to->any.sa_family != AF_INET && !is_v6(to))
+		return false;
+	memcpy(to, (const char *)from, dapl_address_size(to));
+	return true;
+}
+
+bool dapl_address_same_host(const union dapl_address *a, const union dapl_address *b)
+{
+	if (a->any.sa_family != b->any.sa_family)
+		return false;
+	if (is_v6(a))
+		return !memcmp(&a->v6.sin6_addr, &b->v6.sin6_addr, sizeof(a->v6.sin6_addr));
+	return a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr;
+}
+
+const char *dapl_address_format(const union dapl_address *address, struct dapl_address_text *out)
+{
+	const void *bytes = is_v6(address) ? (const void *)&address->v6.sin6_addr
+					   : (const void *)&address->v4.sin_addr;
+	unsigned int port = dapl_address_port(address);
+	char host[INET6_ADDRSTRLEN] = "?";
+
+	inet_ntop(address->any.sa_family, bytes, host, sizeof(host));
+	if (port)
+		(void)snprintf(out->text, sizeof(out->text), is_v6(address) ? "[%s]:%u" : "%s:%u",
+			       host, port);
+	else
+		(void)snprintf(out->text, sizeof(out->text), "%s", host);
+	return out->text;
+}
+
+/* Many consumers pass on only 16 bytes of an address, so IPv4 comes first. */
+static int preference(const union dapl_address *address)
+{
+	if (!is_v6(address))
+		return 3;
+	return IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr) ? 1 : 2;
+}
+
+static bool usable_address(const struct ifaddrs *entry, union dapl_address *address)
+{
+	return (entry->ifa_flags & IFF_UP) && dapl_address_copy(address, entry->ifa_addr);
+}
+
+static bool address_of_netdev(const struct ifaddrs *entries, const char *netdev,
+			      union dapl_address *best)
+{
+	union dapl_address address;
+	bool found = false;
+
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+		if (strcmp(entry->ifa_name, netdev) != 0 || !usable_address(entry, &address))
+			continue;
+		if (!found || preference(&address) > preference(best))
+			*best = address;
+		found = true;
+	}
+	return found;
+}
+
+static bool address_of_default_route(const struct ifaddrs *entries, const struct route_file *routes,
+				     union dapl_address *address)
+{
+	FILE *file = fopen(routes->path, "re");
+	unsigned long best_metric = ULONG_MAX;
+	char line[256];
+
+	if (!file)
+		return false;
+	while (fgets(line, sizeof(line), file)) {
+		const char *column[ROUTE_COLUMNS];
+		char *rest = line;
+		unsigned long metric;
+		int count = 0;
+
+		while (count < ROUTE_COLUMNS && (column[count] = strtok_r(NULL, " \t\n", &rest)))
+			count++;
+		if (count < ROUTE_COLUMNS ||
+		    column[routes->prefix][strspn(column[routes->prefix], "0")])
+			continue;
+		metric = strtoul(column[routes->metric], NULL, routes->metric_base);
+		if (metric < best_metric &&
+		    address_of_netdev(entries, column[routes->netdev], address))
+			best_metric = metric;
+	}
+	(void)fclose(file);
+	return best_metric != ULONG_MAX;
+}
+
+/* Loopback answers for its whole subnet; other interfaces for their own address only. */
+static bool is_local(const struct ifaddrs *entries, union dapl_address *wanted)
+{
+	union dapl_address address, mask;
+
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+		if (!usable_address(entry, &address))
+			continue;
+		if (dapl_address_same_host(&address, wanted)) {
+			*wanted = address;
+			return true;
+		}
+		if ((entry->ifa_flags & IFF_LOOPBACK) && !is_v6(&address) && !is_v6(wanted) &&
+		    dapl_address_copy(&mask, entry->ifa_netmask) &&
+		    !((address.v4.sin_addr.s_addr ^ wanted->v4.sin_addr.s_addr) &
+		      mask.v4.sin_addr.s_addr))
+			return true;
+	}
+	return false;
+}
+
+static const char *address_of_host(const struct ifaddrs *entries, const char *host,
+				   union dapl_address *best)
+{
+	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
+	union dapl_address address;
+	struct addrinfo *answers;
+	bool found = false;
+
+	if (getaddrinfo(host, NULL, &hints, &answers))
+		return "no such network interface, address or host";
+	for (const struct addrinfo *answer = answers; answer; answer = answer->ai_next) {
+		if (!dapl_address_copy(&address, answer->ai_addr) || !is_local(entries, &address))
+			continue;
+		if (!found || preference(&address) > preference(best))
+			*best = address;
+		found = true;
+	}
+	freeaddrinfo(answers);
+	return found ? NULL : "no interface of this host that is up has that address";
+}
+
+/* Returns NULL, or the cause of failure. */
+static const char *resolve(const struct ifaddrs *entries, const char *name,
+			   union dapl_address *address)
+{
+	if (address_of_netdev(entries, name, address))
+		return NULL;
+	if (if_nametoindex(name))
+		return "the interface is down or has no IP address";
+	if (strcmp(name, "default") != 0)
+		return address_of_host(entries, name, address);
+	for (size_t i = 0; i < ARRAY_SIZE(route_files); i++)
+		if (address_of_default_route(entries, &route_files[i], address))
+			return NULL;
+	return address_of_netdev(entries, "lo", address) ? NULL
+							 : "no default route, and loopback is down";
+}
+
+bool dapl_address_resolve_local(const char *name, union dapl_address *address, char *cause,
+				size_t cause_size)
+{
+	struct ifaddrs *entries;
+	const char *failure;
+
+	if (getifaddrs(&entries)) {
+		(void)snprintf(cause, cause_size, "cannot list network interfaces: %s",
+			       dapl_errno_text(errno));
+		return false;
+	}
+	failure = resolve(entries, name, address);
+	freeifaddrs(entries);
+	if (failure)
+		(void)snprintf(cause, cause_size, "\"%s\": %s", name, failure);
+	return !failure;
+}

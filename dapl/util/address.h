@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* IP addresses, and the local address that an interface, address or host name stands for. */
+#ifndef DAPL_UTIL_ADDRESS_H
+#define DAPL_UTIL_ADDRESS_H
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "dapl/util/base.h"
+
+union dapl_address {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+};
+
+struct dapl_address_text {
+	char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
+};
+
+/* "192.0.2.1:80" or "[::1]:80", without the port if it is 0. Lives to the end of the statement. */
+#define DAPL_ADDRESS_TEXT(address) dapl_address_format((address), &(struct dapl_address_text){ "" })
+
+const char *dapl_address_format(const union dapl_address *address, struct dapl_address_text *out);
+
+/* Reads no more of from than its family needs. False for a family other than IPv4 and IPv6. */
+bool dapl_address_copy(union dapl_address *to, const struct sockaddr *from);
+
+socklen_t dapl_address_size(const union dapl_address *address);
+uint16_t dapl_address_port(const union dapl_address *address);
+void dapl_address_set_port(union dapl_address *address, uint16_t port);
+bool dapl_address_same_host(const union dapl_address *a, const union dapl_address *b);
+
+/*
+ * Finds the address of this host that name stands for: an interface that is up (IPv4 first), an
+ * address, a host name, or "default" for the interface of the default route, else loopback.
+ * On failure writes the cause.
+ */
+bool dapl_address_resolve_local(const char *name, union dapl_address *address, char *cause,
+				size_t cause_size);
+
+#endif

@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Descriptors and mappings that belong to the library. */
+#include "dapl/util/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "dapl/util/lock.h"
+
+/* The kernel's default ceiling. A child keeps higher descriptors until it calls exec. */
+#define MAX_FDS (1 << 20)
+
+static struct {
+	struct dapl_lock lock; /* guards the rest; held across fork */
+	int limit;	       /* above every descriptor ever owned */
+	uint64_t bits[MAX_FDS / 64];
+} owned;
+
+void dapl_hold_forks(void)
+{
+	dapl_lock(&owned.lock);
+}
+
+void dapl_allow_forks(void)
+{
+	dapl_unlock(&owned.lock);
+}
+
+static uint64_t bit_of(int fd)
+{
+	return UINT64_C(1) << (fd % 64);
+}
+
+void dapl_own_fd(int fd)
+{
+	if (fd < 0 || fd >= MAX_FDS)
+		return;
+	owned.bits[fd / 64] |= bit_of(fd);
+	if (fd >= owned.limit)
+		owned.limit = fd + 1;
+}
+
+int dapl_own_fd_and_allow_forks(int fd)
+{
+	dapl_own_fd(fd);
+	dapl_allow_forks();
+	return fd;
+}
+
+static void forget_fd(int fd)
+{
+	if (fd < MAX_FDS)
+		owned.bits[fd / 64] &= ~bit_of(fd);
+}
+
+void dapl_disown_fd(int fd)
+{
+	dapl_hold_forks();
+	forget_fd(fd);
+	dapl_allow_forks();
+}
+
+void dapl_close_fd(int *fd)
+{
+	int saved_errno = errno;
+
+	if (*fd < 0)
+		return;
+	dapl_hold_forks();
+	forget_fd(*fd);
+	syscall(SYS_close, *fd);
+	dapl_allow_forks();
+	*fd = -1;
+	errno = saved_errno;
+}
+
+static void close_owned_fds_in_child(void)
+{
+	for (int fd = 0; fd < owned.limit; fd++) {
+		if (owned.bits[fd / 64] & bit_of(fd)) {
+			forget_fd(fd);
+			syscall(SYS_close, fd);
+		}
+	}
+	owned.lock = (struct dapl_lock){ 0 };
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+	pthread_atfork(dapl_hold_forks, dapl_allow_forks, close_owned_fds_in_child);
+}
+
+static void *map(size_t size, int protection, int flags, int fd, uint64_t offset)
+{
+	void *memory = mmap(NULL, size, protection, flags | MAP_NORESERVE, fd, (off_t)offset);
+
+	if (memory == MAP_FAILED)
+		return NULL;
+	syscall(SYS_madvise, memory, size, MADV_DONTFORK);
+	return memory;
+}
+
+void *dapl_map_private(size_t size)
+{
+	void *memory = map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	/* A huge page would make one touched byte cost two megabytes. */
+	if (memory)
+		syscall(SYS_madvise, memory, size, MADV_NOHUGEPAGE);
+	return memory;
+}
+
+void *dapl_map_shared(int fd, uint64_t offset, size_t size, bool writable)
+{
+	return map(size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, offset);
+}
+
+void *dapl_map_grow(void *memory, size_t size, size_t new_size)
+{
+	long moved = syscall(SYS_mremap, memory, size, new_size, MREMAP_MAYMOVE, NULL);
+
+	return moved == -1 ? NULL : dapl_pointer((uintptr_t)moved);
+}
+
+void dapl_map_discard(void *memory, size_t size, bool shared)
+{
+	uint64_t page = (uint64_t)getpagesize();
+	uint64_t start = dapl_round_up((uintptr_t)memory, page);
+	uint64_t end = ((uintptr_t)memory + size) & ~(page - 1);
+
+	if (start < end)
+		syscall(SYS_madvise, dapl_pointer(start), (size_t)(end - start),
+			shared ? MADV_REMOVE : MADV_DONTNEED);
+}
+
+void dapl_unmap(void *memory, size_t size)
+{
+	if (memory)
+		syscall(SYS_munmap, memory, size);
+}
+
+int dapl_memfd_create(const char *name, uint64_t size)
+{
+	struct rlimit limit;
+	int fd;
+
+	/* Going past the limit would raise SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < size) {
+		errno = EFBIG;
+		return -1;
+	}
+	fd = DAPL_OWN_FD(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	if (fd >= 0 &&
+	    (ftruncate(fd, (off_t)size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW)))
+		dapl_close_fd(&fd);
+	return fd;
+}
+
+bool dapl_memfd_is_sound(int fd, uint64_t size)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+	struct stat status;
+
+	return seals >= 0 && (seals & F_SEAL_SHRINK) && !fstat(fd, &status) &&
+	       (uint64_t)status.st_size >= size;
+}
+
+bool dapl_random_bytes(void *bytes, size_t size)
+{
+	long got;
+
+	do
+		got = syscall(SYS_getrandom, bytes, size, 0);
+	while (got < 0 && errno == EINTR);
+	return got == (long)size;
+}

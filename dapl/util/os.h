@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Descriptors and mappings that belong to the library.
+ *
+ * A forked child inherits none of them, so it cannot keep a connection or a port alive. Nothing
+ * here calls malloc, free or a munmap that the application may have replaced, and nothing is a
+ * cancellation point, so all of it is safe under the data lock.
+ */
+#ifndef DAPL_UTIL_OS_H
+#define DAPL_UTIL_OS_H
+
+#include <sys/types.h>
+
+#include "dapl/util/base.h"
+
+/* Runs a call that returns a new descriptor or -1, and takes ownership, with no fork in between. */
+#define DAPL_OWN_FD(call) (dapl_hold_forks(), dapl_own_fd_and_allow_forks(call))
+
+/* For calls that yield descriptors in other ways. Between these two, only dapl_own_fd may be used.
+ */
+void dapl_hold_forks(void);
+void dapl_allow_forks(void);
+void dapl_own_fd(int fd);
+int dapl_own_fd_and_allow_forks(int fd);
+
+/* Gives up a descriptor that another library is about to close. */
+void dapl_disown_fd(int fd);
+
+/* Closes *fd, unless it is -1, and sets it to -1. */
+void dapl_close_fd(int *fd);
+
+/* Zeroed private memory that costs nothing until it is touched, or NULL. */
+void *dapl_map_private(size_t size);
+
+/* A shared mapping of part of a file, or NULL. */
+void *dapl_map_shared(int fd, uint64_t offset, size_t size, bool writable);
+
+/* Lengthens a shared mapping, perhaps moving it. On failure returns NULL and leaves it alone. */
+void *dapl_map_grow(void *memory, size_t size, size_t new_size);
+
+/* Gives back the whole pages in a range, which then read as zeros. */
+void dapl_map_discard(void *memory, size_t size, bool shared);
+
+/* Accepts NULL. */
+void dapl_unmap(void *memory, size_t size);
+
+/* A memory file whose size is sealed, so that a peer cannot make a mapping of it fault; or -1. */
+int dapl_memfd_create(const char *name, uint64_t size);
+
+/* Whether a descriptor from a peer is such a file, of at least this size. */
+bool dapl_memfd_is_sound(int fd, uint64_t size);
+
+/* False if the kernel gives no random bytes. */
+bool dapl_random_bytes(void *bytes, size_t size);
+
+#endif

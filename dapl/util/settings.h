@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The providers' environment variables: one table for the code, the tools and the manual. */
+#ifndef DAPL_UTIL_SETTINGS_H
+#define DAPL_UTIL_SETTINGS_H
+
+#include "dapl/util/base.h"
+
+#define DAPL_DAY_MS 86400000
+
+/* clang-format off */
+/* X(name after "DAPL_", default, least, most, help) */
+#define DAPL_SETTINGS(X) \
+	X(DBG_TYPE, 0x3, 0, UINT32_MAX, \
+	  "What to log: 0x1 errors, 0x2 warnings, 0x4 EVDs, 0x8 connections, 0x10 endpoints, " \
+	  "0x20 adapters and memory, 0x80 failed transfers, 0x100 failed calls, 0x800 SRQs, " \
+	  "0x1000 counters at close.") \
+	X(DBG_LEVEL, 0, 0, UINT32_MAX, "A second mask, added to DAPL_DBG_TYPE.") \
+	X(DBG_DEST, 1, 0, 3, "Where to log: 1 stderr, 2 syslog, 3 both.") \
+	X(WAIT_SPIN_US, 200, 0, 10000000, \
+	  "How long dat_evd_wait and dat_cno_wait poll before they sleep.") \
+	X(DISCONNECT_TIMEOUT_MS, 5000, 1, DAPL_DAY_MS, \
+	  "How long a graceful disconnect waits for the peer's reply.") \
+	X(PORT_MIN, 0, 0, 65535, \
+	  "The lowest port that dat_psp_create_any may choose. With DAPL_PORT_MAX also 0, " \
+	  "the kernel chooses.") \
+	X(PORT_MAX, 0, 0, 65535, "The highest port that dat_psp_create_any may choose.") \
+	X(CM_ARP_TIMEOUT_MS, 4000, 1, DAPL_DAY_MS, \
+	  "The time for one attempt to reach a peer's address.") \
+	X(CM_ARP_RETRY_COUNT, 15, 0, 1000000, "How often that attempt is repeated.") \
+	X(CM_ROUTE_TIMEOUT_MS, 4000, 1, DAPL_DAY_MS, \
+	  "The time for one attempt to find a route to a peer.") \
+	X(CM_ROUTE_RETRY_COUNT, 15, 0, 1000000, "How often that attempt is repeated.") \
+	X(CM_TOS, 0, 0, 255, "The type of service of outgoing connections; 0 leaves it alone.") \
+	X(SOFT_SHM, 1, 0, 1, "Use shared memory between processes of one host; 0 forces TCP.") \
+	X(SOFT_DIRECT, 1, 0, 1, \
+	  "Copy straight to and from a peer on this host; 0 sends everything through the rings.") \
+	X(SOFT_CRC, 1, 0, 1, "Ask for the MPA CRC on TCP. It is used if either side asks.") \
+	X(SOFT_CONNECT_RETRY_MS, 250, 0, DAPL_DAY_MS, \
+	  "How long a connect that finds no listener is tried again.") \
+	X(SOFT_HANDSHAKE_MS, 10000, 1, DAPL_DAY_MS, \
+	  "How long an incoming connection may take to send its request.") \
+	X(SOFT_PEER_TIMEOUT_MS, 30000, 1000, DAPL_DAY_MS, \
+	  "How long a TCP peer may be silent before its connection counts as broken.") \
+	X(SOFT_GRACE_MS, 500, 0, DAPL_DAY_MS, \
+	  "How long a send from a peer that has gone still waits for a receive.") \
+	X(SOFT_LINGER_MS, 2000, 0, DAPL_DAY_MS, \
+	  "How long a closed TCP connection waits for a peer that takes none of its last data.")
+/* clang-format on */
+
+enum dapl_setting_id {
+#define DAPL_SETTING_ID(name, ...) DAPL_SET_##name,
+	DAPL_SETTINGS(DAPL_SETTING_ID)
+#undef DAPL_SETTING_ID
+		DAPL_SETTING_COUNT
+};
+
+struct dapl_setting {
+	const char *name;
+	uint32_t preset, least, most;
+	const char *help;
+};
+
+extern const struct dapl_setting dapl_setting_table[DAPL_SETTING_COUNT];
+
+/* Accepts decimal, octal and hexadecimal. False if the text is no number in range. */
+bool dapl_setting_parse(const struct dapl_setting *setting, const char *text, uint32_t *value);
+
+/* Reads the environment. A bad value is reported, and the default used. */
+void dapl_settings_read(uint32_t values[DAPL_SETTING_COUNT]);
+
+#endif

@@ -15,7 +15,10 @@
 /* Handles in an arena start at multiples of this. */
 #define DATS_HANDLE_SLOT_SIZE 32
 
-/* Turns an application's IA handle into the provider's, or the provider's into the application's. */
+#pragma GCC visibility push(default)
+
+/* Turns an application's IA handle into the provider's, or the provider's into the application's.
+ */
 DAT_RETURN dats_get_ia_handle(DAT_IA_HANDLE handle, DAT_IA_HANDLE *other);
 
 /*
@@ -27,5 +30,7 @@ DAT_RETURN dats_add_handle_arena(const void *base, size_t size);
 
 /* Gives the cause of the open that is failing on this thread, for the registry's one message. */
 void dats_explain_open_failure(const char *cause);
+
+#pragma GCC visibility pop
 
 #endif

@@ -1,0 +1,452 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Providers come and go, and IAs are opened and closed. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dat/catalog.h"
+#include "dat/handles.h"
+#include "dat/loader.h"
+#include "dat/log.h"
+
+#define NOT_FOUND DAT_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED)
+
+/* A provider that has been added under one name, version and thread safety. */
+struct dat_registration {
+	struct dat_registration *next;
+	DAT_PROVIDER_INFO info;
+	const DAT_PROVIDER *provider;
+	unsigned int open_ias;
+	/* The rest is set if the registry initialised it, rather than the application. */
+	bool from_entry;
+	unsigned int line;
+	DAT_PROVIDER_FINI_FUNC fini;
+};
+
+/* One call of dat_ia_openv. */
+struct opening {
+	DAT_PROVIDER_INFO request;
+	DAT_COUNT async_qlen;
+	DAT_EVD_HANDLE *async_evd;
+	DAT_IA_HANDLE *ia;
+};
+
+/*
+ * Guards the registrations and changes to the tables of handles.h. It is held across a provider's
+ * init, open and fini, which call back. No forwarded call takes it, so it is safe to allocate
+ * under.
+ */
+static pthread_mutex_t registry_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static struct dat_registration *registrations;
+
+static pthread_once_t catalog_once = PTHREAD_ONCE_INIT;
+static struct dat_catalog catalog;
+
+/* Why the entry that this thread is trying did not open. */
+static _Thread_local char cause[DAT_CAUSE_SIZE];
+
+/* Returns the cancellation state, for unlock to restore. */
+static int lock(void)
+{
+	int cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_mutex_lock(&registry_lock);
+	return cancel_state;
+}
+
+static void unlock(int cancel_state)
+{
+	pthread_mutex_unlock(&registry_lock);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+/*
+ * Taking the lock before a fork could deadlock with a provider's own fork handler, which runs
+ * first. Instead each change under it becomes visible by one last store, and the child starts anew.
+ */
+static void reset_lock_in_child(void)
+{
+	registry_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, reset_lock_in_child);
+}
+
+static void report_bad_line(void *context, const char *path, const struct dat_conf_span *span,
+			    const char *fault)
+{
+	(void)context;
+	dat_log(DAT_LOG_ERROR, "%s:%u: line ignored: %s", path, span->first_line, fault);
+}
+
+static void load_catalog(void)
+{
+	const char *path = dat_conf_path();
+	int error = dat_catalog_load(&catalog, path, report_bad_line, NULL);
+
+	if (error)
+		dat_log(DAT_LOG_ERROR, "cannot read %s: %s", path, strerror(error));
+	else
+		dat_log(DAT_LOG_LOADING, "%zu entries in %s", catalog.count,
+			path ? path : "no dat.conf");
+}
+
+/* The link that points at the registration, or the one at the end of the list. */
+static struct dat_registration **find_link(const DAT_PROVIDER_INFO *info)
+{
+	struct dat_registration **link = &registrations;
+
+	for (; *link; link = &(*link)->next) {
+		const DAT_PROVIDER_INFO *other = &(*link)->info;
+
+		if (strncmp(other->ia_name, info->ia_name, sizeof(info->ia_name)) == 0 &&
+		    other->dapl_version_major == info->dapl_version_major &&
+		    other->dapl_version_minor == info->dapl_version_minor &&
+		    other->is_thread_safe == info->is_thread_safe)
+			break;
+	}
+	return link;
+}
+
+static void drop(struct dat_registration **link)
+{
+	struct dat_registration *registration = *link;
+
+	__atomic_store_n(link, registration->next, __ATOMIC_RELEASE);
+	free(registration);
+}
+
+DAT_RETURN dat_registry_add_provider(const DAT_PROVIDER *provider, const DAT_PROVIDER_INFO *info)
+{
+	if (!provider || !provider->ia_open_func || !provider->ia_close_func)
+		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG1);
+	if (!info || !memchr(info->ia_name, '\0', sizeof(info->ia_name)))
+		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
+	dat_log(DAT_LOG_PROVIDER_CALL, "dat_registry_add_provider(\"%s\")", info->ia_name);
+
+	struct dat_registration *registration = malloc(sizeof(*registration));
+
+	if (!registration)
+		return DAT_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY);
+	*registration = (struct dat_registration){ .info = *info, .provider = provider };
+
+	int cancel_state = lock();
+	struct dat_registration **link = find_link(info);
+	DAT_RETURN status = DAT_SUCCESS;
+
+	if (*link) {
+		free(registration);
+		status = DAT_ERROR(DAT_PROVIDER_ALREADY_REGISTERED, DAT_NO_SUBTYPE);
+	} else {
+		atomic_thread_fence(memory_order_release);
+		*link = registration;
+	}
+	unlock(cancel_state);
+	return status;
+}
+
+DAT_RETURN dat_registry_remove_provider(const DAT_PROVIDER *provider, const DAT_PROVIDER_INFO *info)
+{
+	if (!provider)
+		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG1);
+	if (!info)
+		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
+	dat_log(DAT_LOG_PROVIDER_CALL, "dat_registry_remove_provider(\"%.255s\")", info->ia_name);
+
+	int cancel_state = lock();
+	struct dat_registration **link = find_link(info);
+	DAT_RETURN status = DAT_SUCCESS;
+
+	if (!*link)
+		status = NOT_FOUND;
+	else if ((*link)->open_ias > 0)
+		status = DAT_ERROR(DAT_PROVIDER_IN_USE, DAT_NO_SUBTYPE);
+	else
+		drop(link);
+	unlock(cancel_state);
+	return status;
+}
+
+DAT_RETURN dats_add_handle_arena(const void *base, size_t size)
+{
+	if (!base || (uintptr_t)base % DATS_HANDLE_SLOT_SIZE != 0)
+		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG1);
+	if (size == 0 || size % DATS_HANDLE_SLOT_SIZE != 0)
+		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
+
+	int cancel_state = lock();
+	bool added = dat_arena_add((uintptr_t)base, size);
+
+	unlock(cancel_state);
+	return added ? DAT_SUCCESS : DAT_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_NO_SUBTYPE);
+}
+
+void dats_explain_open_failure(const char *text)
+{
+	snprintf(cause, sizeof(cause), "%s", text ? text : "");
+}
+
+/* Undoes the registry's own init once no IA is left. Holds the lock. */
+static void finish_if_idle(struct dat_registration *registration)
+{
+	if (!registration->from_entry || registration->open_ias > 0)
+		return;
+
+	DAT_PROVIDER_INFO info = registration->info;
+
+	if (registration->fini)
+		registration->fini(&info);
+
+	/* One that stays behind would keep the name from its other entries. */
+	struct dat_registration **link = find_link(&info);
+
+	if (*link)
+		drop(link);
+}
+
+/* Holds the lock. */
+static DAT_RETURN open_registered(struct opening *opening, struct dat_registration *registration)
+{
+	DAT_EVD_HANDLE async_evd = *opening->async_evd;
+	DAT_IA_HANDLE provider_ia = DAT_HANDLE_NULL;
+	const char *type = "an unknown code";
+
+	if (!dat_ia_slot_available()) {
+		snprintf(cause, sizeof(cause), "%d IAs are open, which is the limit", DAT_IA_MAX);
+		return DAT_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_DEVICE);
+	}
+
+	DAT_RETURN status = registration->provider->ia_open_func(
+		opening->request.ia_name, opening->async_qlen, &async_evd, &provider_ia);
+
+	if (status == DAT_SUCCESS) {
+		registration->open_ias++;
+		*opening->ia = dat_ia_slot_add(provider_ia, registration);
+		*opening->async_evd = async_evd;
+	} else if (!cause[0]) {
+		dat_strerror(status, &type, NULL);
+		snprintf(cause, sizeof(cause), "the provider returned %s (%#x)", type, status);
+	}
+	return status;
+}
+
+/* Holds the lock. */
+static DAT_RETURN open_loaded(struct opening *opening, const struct dat_conf_entry *entry,
+			      const struct dat_library *library)
+{
+	DAT_PROVIDER_INFO info = opening->request;
+
+	/* A provider never sees DAT 1.2, which libdat translates. */
+	info.dapl_version_major = entry->major < 2 ? 2 : entry->major;
+	info.dapl_version_minor = entry->major < 2 ? 0 : entry->minor;
+	info.is_thread_safe = entry->thread_safe ? DAT_TRUE : DAT_FALSE;
+
+	struct dat_registration *registration = *find_link(&info);
+
+	if (!registration) {
+		library->init(&info, entry->ia_params);
+		registration = *find_link(&info);
+		if (!registration) {
+			if (!cause[0])
+				snprintf(cause, sizeof(cause),
+					 "%s did not register; check its parameters \"%s\"",
+					 entry->library, entry->ia_params);
+			return NOT_FOUND;
+		}
+		registration->line = entry->span.first_line;
+		registration->fini = library->fini;
+		registration->from_entry = true;
+	} else if (registration->from_entry && registration->line != entry->span.first_line) {
+		snprintf(cause, sizeof(cause), "the name is open through line %u",
+			 registration->line);
+		return NOT_FOUND;
+	}
+
+	DAT_RETURN status = open_registered(opening, registration);
+
+	finish_if_idle(registration);
+	return status;
+}
+
+static DAT_RETURN open_entry(struct opening *opening, const struct dat_conf_entry *entry)
+{
+	struct dat_library library;
+
+	/* Not under the lock: a constructor that opens an IA holds the dynamic loader's. */
+	if (!dat_library_load(entry, &library, cause))
+		return NOT_FOUND;
+	cause[0] = '\0';
+
+	int cancel_state = lock();
+	DAT_RETURN status = open_loaded(opening, entry, &library);
+
+	unlock(cancel_state);
+	return status;
+}
+
+/* Opens a provider that the application added itself. Returns false if there is none. */
+static bool open_added(struct opening *opening, DAT_RETURN *status)
+{
+	int cancel_state = lock();
+	struct dat_registration *registration = *find_link(&opening->request);
+	bool found = registration && !registration->from_entry;
+
+	cause[0] = '\0';
+	if (found)
+		*status = open_registered(opening, registration);
+	unlock(cancel_state);
+	return found;
+}
+
+/* Adds the cause of one entry's failure to a list. */
+static void note_cause(char causes[DAT_LOG_LINE_MAX], const struct dat_conf_entry *entry)
+{
+	size_t used = strlen(causes);
+
+	if (entry->span.first_line == 0)
+		snprintf(causes + used, DAT_LOG_LINE_MAX - used, "%s", cause);
+	else
+		snprintf(causes + used, DAT_LOG_LINE_MAX - used, "%s%s (%s:%u)", used ? "; " : "",
+			 cause, catalog.path, entry->span.first_line);
+}
+
+static DAT_RETURN explain_no_candidate(const struct dat_candidates *walk,
+				       char causes[DAT_LOG_LINE_MAX])
+{
+	const struct dat_conf_entry *entry = walk->mismatched;
+
+	if (!entry) {
+		snprintf(causes, DAT_LOG_LINE_MAX,
+			 "no such name in %s; \"soft\" and \"soft-<interface>\" need no entry",
+			 catalog.path ? catalog.path : "dat.conf, which was not found");
+		return NOT_FOUND;
+	}
+	if (walk->mismatch == DAT_NAME_NOT_REGISTERED)
+		snprintf(cause, sizeof(cause), "its entry is nondefault");
+	else if (walk->mismatch == DAT_THREAD_SAFETY_NOT_FOUND)
+		snprintf(cause, sizeof(cause),
+			 "its entry is nonthreadsafe, and the program asks for threadsafe");
+	else
+		snprintf(cause, sizeof(cause),
+			 "its entry is for DAT %u.%u, and the program asks for %u.%u", entry->major,
+			 entry->minor, walk->request->dapl_version_major,
+			 walk->request->dapl_version_minor);
+	note_cause(causes, entry);
+	return DAT_ERROR(DAT_PROVIDER_NOT_FOUND, walk->mismatch);
+}
+
+static DAT_RETURN open_first_candidate(struct opening *opening, char causes[DAT_LOG_LINE_MAX])
+{
+	struct dat_candidates walk = { .catalog = &catalog, .request = &opening->request };
+	const struct dat_conf_entry *entry;
+	DAT_RETURN result = NOT_FOUND;
+
+	pthread_once(&catalog_once, load_catalog);
+	while ((entry = dat_candidates_next(&walk))) {
+		DAT_RETURN status = open_entry(opening, entry);
+
+		if (status == DAT_SUCCESS)
+			return status;
+		dat_log(DAT_LOG_GENERAL, "\"%s\" on %s: %s", entry->name, entry->library, cause);
+		note_cause(causes, entry);
+		/* What a provider answered says more than a missing library. */
+		if (status != NOT_FOUND)
+			result = status;
+	}
+	return walk.found > 0 ? result : explain_no_candidate(&walk, causes);
+}
+
+DAT_RETURN dat_ia_openv(DAT_NAME_PTR name, DAT_COUNT async_qlen, DAT_EVD_HANDLE *async_evd,
+			DAT_IA_HANDLE *ia, DAT_UINT32 major, DAT_UINT32 minor,
+			DAT_BOOLEAN thread_safe)
+{
+	struct opening opening = {
+		.request = { .dapl_version_major = major,
+			     .dapl_version_minor = minor,
+			     .is_thread_safe = thread_safe },
+		.async_qlen = async_qlen,
+		.async_evd = async_evd,
+		.ia = ia,
+	};
+	char causes[DAT_LOG_LINE_MAX] = "";
+	DAT_RETURN status;
+
+	if (!name || strnlen(name, DAT_NAME_MAX_LENGTH) == DAT_NAME_MAX_LENGTH)
+		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG1);
+	if (!async_evd)
+		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG3);
+	if (!ia)
+		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG4);
+	memcpy(opening.request.ia_name, name, strlen(name) + 1);
+	dat_log(DAT_LOG_CONSUMER_CALL, "dat_ia_openv(\"%s\", %u.%u)", name, major, minor);
+
+	if (!open_added(&opening, &status))
+		status = open_first_candidate(&opening, causes);
+	if (status != DAT_SUCCESS)
+		dat_log(DAT_LOG_ERROR, "cannot open \"%s\": %s", name, causes[0] ? causes : cause);
+	return status;
+}
+
+DAT_RETURN dat_ia_close(DAT_IA_HANDLE ia, DAT_CLOSE_FLAGS flags)
+{
+	dat_log(DAT_LOG_CONSUMER_CALL, "dat_ia_close(%p)", ia);
+
+	int cancel_state = lock();
+	struct dat_ia_slot *slot = dat_ia_slot_find(ia);
+
+	if (!slot || slot->closing) {
+		unlock(cancel_state);
+		return DAT_ERROR(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE_IA);
+	}
+
+	/* The provider may wait for its peers and its threads, so other IAs must not wait for it.
+	 */
+	struct dat_registration *registration = slot->owner;
+
+	slot->closing = true;
+	pthread_mutex_unlock(&registry_lock);
+
+	DAT_RETURN status = registration->provider->ia_close_func(slot->provider_ia, flags);
+
+	pthread_mutex_lock(&registry_lock);
+	slot->closing = false;
+	if (status == DAT_SUCCESS) {
+		dat_ia_slot_remove(slot);
+		registration->open_ias--;
+		finish_if_idle(registration);
+	}
+	unlock(cancel_state);
+	return status;
+}
+
+static DAT_RETURN list_providers(bool for_dat12, DAT_COUNT max, DAT_COUNT *count,
+				 DAT_PROVIDER_INFO *list[])
+{
+	dat_log(DAT_LOG_CONSUMER_CALL, "dat_registry_list_providers(%d)", max);
+	if (!count)
+		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
+
+	pthread_once(&catalog_once, load_catalog);
+	*count = (DAT_COUNT)dat_catalog_list(&catalog, for_dat12, 0, NULL);
+	if (max <= 0)
+		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG1);
+	for (DAT_COUNT i = 0; i < max && i < *count; i++)
+		if (!list || !list[i])
+			return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG3);
+	*count = (DAT_COUNT)dat_catalog_list(&catalog, for_dat12, (size_t)max, list);
+	return DAT_SUCCESS;
+}
+
+DAT_RETURN dat_registry_list_providers(DAT_COUNT max, DAT_COUNT *count, DAT_PROVIDER_INFO *list[])
+{
+	return list_providers(false, max, count, list);
+}
+
+DAT_RETURN dats_list_providers_12(DAT_COUNT max, DAT_COUNT *count, DAT_PROVIDER_INFO *list[])
+{
+	return list_providers(true, max, count, list);
+}

@@ -47,9 +47,9 @@ struct dat_candidates {
 	const DAT_PROVIDER_INFO *request;
 	size_t next;
 	size_t found;
-	DAT_RETURN_SUBTYPE
-		mismatch; /* why the last entry of this name was passed over, if one was */
+	/* The last entry of this name that was passed over, and why. */
 	const struct dat_conf_entry *mismatched;
+	DAT_RETURN_SUBTYPE mismatch;
 	struct dat_conf_entry built_in;
 	char built_in_params[DAT_NAME_MAX_LENGTH];
 };

@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# What the tests that are shell scripts share.
+# shellcheck shell=bash
+
+: "${top_srcdir:?source test/env.sh of the build directory first}" "${top_builddir:?}"
+passed=0 failed=0
+
+# lacking WHAT: skips the test for want of something that CI must have.
+lacking() {
+	if [[ ${CI:-} == true ]]; then
+		echo "FAIL: CI needs $1"
+		exit 1
+	fi
+	echo "SKIP: needs $1"
+	exit 77
+}
+
+need_commands() {
+	local command
+
+	for command; do
+		command -v "$command" >/dev/null || lacking "$command"
+	done
+}
+
+# enter_own_network "$@": runs the script again, in a network namespace with only loopback.
+enter_own_network() {
+	[[ -z ${DAPL_TEST_OWN_NETWORK:-} ]] || return 0
+	need_commands unshare ip
+	unshare --net --map-root-user true || lacking 'user and network namespaces'
+	DAPL_TEST_OWN_NETWORK=1 exec unshare --net --map-root-user \
+		sh -c 'ip link set lo up && exec "$@"' - "$0" "$@"
+}
+
+# Prints what a program that was built without sanitizers must preload to use this build.
+sanitizer_runtime() {
+	ldd "$top_builddir/dat/.libs/libdat2.so.2" | awk '$1 ~ /^lib[at]san/ { print $3 }'
+}
+
+# check NAME COMMAND...: one case.
+check() {
+	if "${@:2}"; then
+		passed=$((passed + 1))
+		echo "ok    $1"
+	else
+		failed=$((failed + 1))
+		echo "FAIL  $1"
+	fi
+}
+
+# Ends the test with the count of its cases.
+finish() {
+	echo "$passed passed, $failed failed"
+	exit $((failed > 0 || passed == 0))
+}

@@ -67,7 +67,19 @@ dat_libdat2_la_SOURCES = \
 	dat/registry.c \
 	dat/strerror.c
 
-EXTRA_DIST += dat/libdat2.map dat.conf
+lib_LTLIBRARIES += dat/libdat.la
+dat_libdat_la_CFLAGS = $(LIBRARY_CFLAGS)
+dat_libdat_la_LDFLAGS = $(LIBRARY_LDFLAGS) -version-info 1:0:0 \
+	-Wl,--version-script=$(srcdir)/dat/dat12/libdat.map
+dat_libdat_la_LIBADD = dat/libdat2.la
+EXTRA_dat_libdat_la_DEPENDENCIES = dat/dat12/libdat.map
+dat_libdat_la_SOURCES = \
+	dat/dat12/attributes.c \
+	dat/dat12/calls.c \
+	dat/dat12/transfer.c \
+	dat/dat12/translate.h
+
+EXTRA_DIST += dat/libdat2.map dat/dat12/libdat.map dat.conf
 
 # The registry looks for providers beside itself first. These links make that work before it is
 # installed, so that programs in the build tree do not load the system's providers.

@@ -34,6 +34,10 @@ include test/Makefile.inc
 
 include test/api/Makefile.inc
 
+include test/registry/Makefile.inc
+
+include test/abi/Makefile.inc
+
 include test/dtest/Makefile.inc
 
 include test/dapltest/Makefile.inc

@@ -48,8 +48,8 @@ check() {
 	fi
 }
 
-# Ends the test with the count of its cases.
+# The last command of a test: prints the count of its cases, and gives its exit status.
 finish() {
 	echo "$passed passed, $failed failed"
-	exit $((failed > 0 || passed == 0))
+	((failed == 0 && passed > 0))
 }

@@ -38,6 +38,8 @@ include test/registry/Makefile.inc
 
 include test/abi/Makefile.inc
 
+include test/support/Makefile.inc
+
 include test/dtest/Makefile.inc
 
 include test/dapltest/Makefile.inc

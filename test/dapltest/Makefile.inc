@@ -32,3 +32,4 @@ test_dapltest_dapltest_SOURCES = \
 	test/dapltest/tests.h \
 	test/dapltest/transaction.c \
 	test/dapltest/usage.c
+dist_man_MANS += man/dapltest.1

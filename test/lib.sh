@@ -37,6 +37,15 @@ sanitizer_runtime() {
 	ldd "$top_builddir/dat/.libs/libdat2.so.2" | awk '$1 ~ /^lib[at]san/ { print $3 }'
 }
 
+# debian_library FILE: prints where Debian has installed a library of the reference, if it has.
+debian_library() {
+	local path
+
+	for path in /usr/lib/*-linux-gnu*/"$1"; do
+		[[ ! -e $path ]] || echo "$path"
+	done | head -n 1
+}
+
 # check NAME COMMAND...: one case.
 check() {
 	if "${@:2}"; then

@@ -29,6 +29,9 @@
 /* Why a faster way is not in use, or "". */
 #define DAT_DAPL_EP_ATTR_FALLBACK "DAPL_FALLBACK"
 
+/* DAT 1.2 has the attributes above, but no extension operations. */
+#if DAT_VERSION_MAJOR >= 2
+
 #define DAT_DAPL_LMR_ALLOC_OP 0x0800
 
 /*
@@ -43,5 +46,7 @@ static inline DAT_RETURN dat_dapl_lmr_alloc(DAT_PZ_HANDLE pz, DAT_VLEN length,
 	return dat_extension_op(pz, DAT_DAPL_LMR_ALLOC_OP, length, privileges, memory, lmr,
 				lmr_context, rmr_context);
 }
+
+#endif
 
 #endif

@@ -80,6 +80,7 @@ dat_libdat_la_SOURCES = \
 	dat/dat12/translate.h
 
 EXTRA_DIST += dat/libdat2.map dat/dat12/libdat.map dat.conf
+dist_man_MANS += man/dat.conf.5
 
 # The registry looks for providers beside itself first. These links make that work before it is
 # installed, so that programs in the build tree do not load the system's providers.

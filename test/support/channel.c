@@ -99,7 +99,7 @@ bool channel_add_idle_ep(struct channel *channel, DAT_EP_HANDLE *ep)
 	if (!ep_create(channel, 1, channel->idle_connection_evd, ep))
 		return false;
 	channel->idle_eps[channel->idle_count++] = *ep;
-	return DAT_CALL(dat_ep_post_recv, *ep, 0, NULL, (DAT_DTO_COOKIE){ .as_64 = 0 },
+	return DAT_CALL(dat_ep_post_recv, *ep, 1, &channel->inbox, (DAT_DTO_COOKIE){ .as_64 = 0 },
 			DAT_COMPLETION_DEFAULT_FLAG);
 }
 

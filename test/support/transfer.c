@@ -64,6 +64,11 @@ bool channel_post(struct channel *channel, enum operation operation, DAT_COUNT s
 
 bool channel_post_receive(struct channel *channel, DAT_COUNT segments, DAT_LMR_TRIPLET *local)
 {
+	/* Some devices, siw among them, refuse a receive without a segment. */
+	if (!segments) {
+		segments = 1;
+		local = &channel->inbox;
+	}
 	channel->receives_posted++;
 	return posted(channel,
 		      dat_ep_post_recv(channel->ep, segments, local, (DAT_DTO_COOKIE){ .as_64 = 0 },

@@ -62,6 +62,14 @@ void expect_pattern(const void *data, size_t size, unsigned int seed)
 	fail_test("some of %zu bytes arrived late", size);
 }
 
+void await_pattern(const void *data, size_t size, unsigned int seed)
+{
+	const volatile uint8_t *bytes = data;
+
+	await(size == 0 || bytes[size - 1] == pattern[(seed + size - 1) % PATTERN_PERIOD]);
+	await(pattern_matches(data, size, seed));
+}
+
 void expect_untouched(const void *data, size_t size)
 {
 	const uint8_t *bytes = data;

@@ -60,6 +60,19 @@ struct endpoint endpoint_create(struct node *node)
 	return endpoint_create_with(node, &attr);
 }
 
+struct endpoint endpoint_create_merged(struct node *node)
+{
+	DAT_EP_ATTR attr = default_ep_attr(node);
+	struct endpoint endpoint = endpoint_prepare(node);
+
+	endpoint.connect_evd =
+		evd_create(node, EVD_LENGTH, DAT_EVD_DTO_FLAG | DAT_EVD_CONNECTION_FLAG);
+	endpoint.recv_evd = endpoint.connect_evd;
+	endpoint.request_evd = endpoint.connect_evd;
+	expect_ok(try_create_ep(&endpoint, &attr));
+	return endpoint;
+}
+
 DAT_EP_PARAM endpoint_query(const struct endpoint *endpoint)
 {
 	DAT_EP_PARAM param;
@@ -104,16 +117,13 @@ static void listener_free(const struct listener *listener)
 DAT_CONN_QUAL reserve_qualifier(struct node *node, int *holder)
 {
 	union {
+		struct sockaddr_storage storage;
 		struct sockaddr any;
 		struct sockaddr_in ipv4;
-		struct sockaddr_in6 ipv6;
-	} address;
+	} address = { address_with_port(node, 0) };
 	socklen_t length = sizeof(address);
 	int enable = 1;
 
-	memcpy(&address, &node->address, sizeof(address));
-	/* The port is at the same place in both families. */
-	address.ipv4.sin_port = 0;
 	*holder = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	expect(*holder >= 0);
 	expect_equal(bind(*holder, &address.any, length), 0);
@@ -201,12 +211,25 @@ struct pair pair_create(void)
 	return pair;
 }
 
+struct pair pair_connect_with(void (*adjust)(DAT_EP_ATTR *attr, const struct node *node))
+{
+	struct node *node = node_open();
+	DAT_EP_ATTR attr = default_ep_attr(node);
+	struct pair pair;
+
+	if (adjust)
+		adjust(&attr, node);
+	pair.active = endpoint_create_with(node, &attr);
+	pair.passive = endpoint_create_with(node_open(), &attr);
+	endpoints_connect(&pair.active, &pair.passive);
+	if (!node_can(node, DAT_DAPL_ATTR_PASSIVE_SENDS_FIRST))
+		settle(&pair.active, &pair.passive);
+	return pair;
+}
+
 struct pair pair_connect(void)
 {
-	struct pair pair = pair_create();
-
-	endpoints_connect(&pair.active, &pair.passive);
-	return pair;
+	return pair_connect_with(NULL);
 }
 
 void expect_working(const struct endpoint *sender, const struct endpoint *receiver)

@@ -5,6 +5,8 @@
 
 #include <unistd.h>
 
+#define STEADY_POLLS 300
+
 DAT_EVENT next_event(DAT_EVD_HANDLE evd)
 {
 	DAT_EVENT event;
@@ -63,6 +65,14 @@ DAT_DTO_COMPLETION_EVENT_DATA expect_completion(DAT_EVD_HANDLE evd, uint64_t coo
 
 	expect_equal(completion.status, status);
 	return completion;
+}
+
+void poll_steadily(DAT_EVD_HANDLE evd)
+{
+	DAT_EVENT event;
+
+	for (int i = 0; i < STEADY_POLLS; i++)
+		expect_result(dat_evd_dequeue(evd, &event), DAT_QUEUE_EMPTY);
 }
 
 DAT_IB_EXTENSION_EVENT_DATA extension_data(const DAT_EVENT *event)

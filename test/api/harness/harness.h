@@ -133,6 +133,9 @@ void nodes_close_all(void);
 /* For a forked child, whose inherited nodes are not its own to close. */
 void nodes_forget_all(void);
 DAT_IA_ADDRESS_PTR node_address(struct node *node);
+struct sockaddr_storage address_with_port(const struct node *node, DAT_CONN_QUAL port);
+/* Whether this is the node's address, with any port. */
+bool is_address_of(const struct node *node, const struct sockaddr *address);
 /* The value of a named attribute, or NULL. */
 const char *find_attribute(const DAT_NAMED_ATTR *list, DAT_COUNT count, const char *name);
 const char *node_attribute(const struct node *node, const char *name);
@@ -179,6 +182,8 @@ DAT_RMR_TRIPLET remote_all(const struct buffer *buffer);
 void pattern_fill(void *data, size_t size, unsigned int seed);
 bool pattern_matches(const void *data, size_t size, unsigned int seed);
 void expect_pattern(const void *data, size_t size, unsigned int seed);
+/* Spins, with no call into the library, until the pattern is there. */
+void await_pattern(const void *data, size_t size, unsigned int seed);
 void expect_untouched(const void *data, size_t size);
 
 /* Events (event.c) */
@@ -193,6 +198,8 @@ void expect_no_event(DAT_EVD_HANDLE evd);
 DAT_DTO_COMPLETION_EVENT_DATA next_completion(DAT_EVD_HANDLE evd, uint64_t cookie);
 DAT_DTO_COMPLETION_EVENT_DATA expect_completion(DAT_EVD_HANDLE evd, uint64_t cookie,
 						DAT_DTO_COMPLETION_STATUS status);
+/* Polls an empty EVD for long enough to count as a caller who polls steadily. */
+void poll_steadily(DAT_EVD_HANDLE evd);
 DAT_IB_EXTENSION_EVENT_DATA extension_data(const DAT_EVENT *event);
 DAT_RETURN post_software_event(DAT_EVD_HANDLE evd, void *pointer);
 
@@ -250,6 +257,8 @@ struct endpoint endpoint_prepare(struct node *node);
 DAT_RETURN try_create_ep(struct endpoint *endpoint, const DAT_EP_ATTR *attr);
 struct endpoint endpoint_create_with(struct node *node, const DAT_EP_ATTR *attr);
 struct endpoint endpoint_create(struct node *node);
+/* With one EVD for all of its events. */
+struct endpoint endpoint_create_merged(struct node *node);
 DAT_EP_PARAM endpoint_query(const struct endpoint *endpoint);
 DAT_EP_STATE endpoint_state(const struct endpoint *endpoint);
 
@@ -272,6 +281,9 @@ void accept_connection(DAT_CR_HANDLE cr, const struct endpoint *active,
 void endpoints_connect(const struct endpoint *active, const struct endpoint *passive);
 /* Not connected yet. */
 struct pair pair_create(void);
+/* As pair_connect, with the default attributes of both ends adjusted. */
+struct pair pair_connect_with(void (*adjust)(DAT_EP_ATTR *attr, const struct node *node));
+/* Either end may send first, here and after peer_connect, whatever the device. */
 struct pair pair_connect(void);
 /* Sends a message from one to the other, and checks it. */
 void expect_working(const struct endpoint *sender, const struct endpoint *receiver);
@@ -292,6 +304,12 @@ DAT_RETURN try_read(const struct endpoint *endpoint, DAT_LMR_TRIPLET local, DAT_
 #define post_send(...) expect_ok(try_send(__VA_ARGS__, DAT_COMPLETION_DEFAULT_FLAG))
 #define post_write(...) expect_ok(try_write(__VA_ARGS__, DAT_COMPLETION_DEFAULT_FLAG))
 #define post_read(...) expect_ok(try_read(__VA_ARGS__, DAT_COMPLETION_DEFAULT_FLAG))
+
+enum operation { OP_SEND, OP_WRITE, OP_READ, OPERATIONS };
+
+/* A send ignores the remote segment. */
+DAT_RETURN try_post(const struct endpoint *endpoint, enum operation operation,
+		    DAT_LMR_TRIPLET local, DAT_RMR_TRIPLET remote, uint64_t cookie);
 
 /* The next completion is this request's, and a success. */
 void expect_done(const struct endpoint *endpoint, uint64_t cookie);
@@ -349,6 +367,7 @@ void session_finish(const struct session *session);
 #ifndef HARNESS_INTERNAL
 #define FROM_HERE(call) (harness_at(__FILE__, __LINE__), call)
 #define accept_connection(...) FROM_HERE(accept_connection(__VA_ARGS__))
+#define await_pattern(...) FROM_HERE(await_pattern(__VA_ARGS__))
 #define endpoints_connect(...) FROM_HERE(endpoints_connect(__VA_ARGS__))
 #define expect_completion(...) FROM_HERE(expect_completion(__VA_ARGS__))
 #define expect_connection_end(...) FROM_HERE(expect_connection_end(__VA_ARGS__))

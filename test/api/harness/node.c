@@ -73,6 +73,28 @@ DAT_IA_ADDRESS_PTR node_address(struct node *node)
 	return (DAT_IA_ADDRESS_PTR)&node->address;
 }
 
+struct sockaddr_storage address_with_port(const struct node *node, DAT_CONN_QUAL port)
+{
+	struct sockaddr_storage address = node->address;
+	in_port_t wire_port = htons((uint16_t)port);
+
+	/* The port is at the same place in both families. */
+	memcpy((char *)&address + offsetof(struct sockaddr_in, sin_port), &wire_port,
+	       sizeof(wire_port));
+	return address;
+}
+
+bool is_address_of(const struct node *node, const struct sockaddr *address)
+{
+	bool ipv6 = node->address.ss_family == AF_INET6;
+	size_t offset = ipv6 ? offsetof(struct sockaddr_in6, sin6_addr)
+			     : offsetof(struct sockaddr_in, sin_addr);
+
+	return address && address->sa_family == node->address.ss_family &&
+	       memcmp((const char *)address + offset, (const char *)&node->address + offset,
+		      ipv6 ? sizeof(struct in6_addr) : sizeof(struct in_addr)) == 0;
+}
+
 const char *find_attribute(const DAT_NAMED_ATTR *list, DAT_COUNT count, const char *name)
 {
 	for (DAT_COUNT i = 0; i < count; i++)

@@ -128,6 +128,19 @@ void peer_idle(void)
 		pause();
 }
 
+static void greet(const struct peer *peer, const struct endpoint *endpoint)
+{
+	if (peer->pid == 0) {
+		post_recv(endpoint, NO_DATA, 0);
+		peer_signal(peer);
+		expect_received(endpoint, 0, 0);
+	} else {
+		peer_await(peer);
+		post_send(endpoint, NO_DATA, 0);
+		expect_done(endpoint, 0);
+	}
+}
+
 void peer_connect(const struct peer *peer, const struct endpoint *endpoint)
 {
 	struct listener_address server;
@@ -144,6 +157,8 @@ void peer_connect(const struct peer *peer, const struct endpoint *endpoint)
 				      server.qualifier, 0, NULL));
 	}
 	expect_established(endpoint);
+	if (!node_can(endpoint->node, DAT_DAPL_ATTR_PASSIVE_SENDS_FIRST))
+		greet(peer, endpoint);
 	peer_barrier(peer);
 }
 

@@ -39,6 +39,16 @@ DAT_RETURN try_read(const struct endpoint *endpoint, DAT_LMR_TRIPLET local, DAT_
 				     flags);
 }
 
+DAT_RETURN try_post(const struct endpoint *endpoint, enum operation operation,
+		    DAT_LMR_TRIPLET local, DAT_RMR_TRIPLET remote, uint64_t cookie)
+{
+	if (operation == OP_SEND)
+		return try_send(endpoint, local, cookie, DAT_COMPLETION_DEFAULT_FLAG);
+	if (operation == OP_WRITE)
+		return try_write(endpoint, local, remote, cookie, DAT_COMPLETION_DEFAULT_FLAG);
+	return try_read(endpoint, local, remote, cookie, DAT_COMPLETION_DEFAULT_FLAG);
+}
+
 void expect_done(const struct endpoint *endpoint, uint64_t cookie)
 {
 	DAT_DTO_COMPLETION_EVENT_DATA completion =

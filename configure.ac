@@ -1,10 +1,15 @@
 AC_PREREQ([2.69])
-AC_INIT([dapl], [3.0.0])
+m4_define([dapl_major], [3])
+m4_define([dapl_minor], [0])
+AC_INIT([dapl], [dapl_major.dapl_minor.0])
 AC_CONFIG_AUX_DIR([aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
+
+AC_DEFINE([DAPL_VERSION_MAJOR], dapl_major, [The release's first number.])
+AC_DEFINE([DAPL_VERSION_MINOR], dapl_minor, [The release's second number.])
 
 AC_PROG_CC
 AC_PROG_CXX

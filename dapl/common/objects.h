@@ -122,7 +122,6 @@ struct dapl_ia {
 	unsigned int pins; /* LMR calls that are under way with no lock */
 	sem_t *unpinned;   /* a close that waits for them */
 	unsigned int empty_polls;
-	uint64_t no_yield_until_ns;
 };
 
 struct dapl_pz {
@@ -333,8 +332,7 @@ enum dapl_conn_state {
 	DAPL_CONN_ENDED,
 };
 
-/* A connection. Its handle is a CR's while it is requested, and an address handle's for datagrams.
- */
+/* A connection. It has a handle, a CR's, while it waits for the consumer's answer. */
 struct dapl_conn {
 	struct dapl_object object;
 	void *impl; /* both locks */
@@ -344,10 +342,12 @@ struct dapl_conn {
 	enum dapl_conn_state state;
 	union dapl_address local, peer;
 	struct dapl_ep *ep;
-	struct dapl_list link; /* in ep->conns, then in ia->ended_conns */
+	struct dapl_list link;	      /* in ep->conns */
+	struct dapl_list ended_link;  /* in ia->ended_conns */
+	DAT_HANDLE path_handle;	      /* the address handle of a datagram path */
+	DAT_EVENT_NUMBER abort_event; /* 0 for an end that the consumer does not hear of */
 	struct dapl_timer timer;
 	struct dapl_notice *outcome_notice, *end_notice, *async_notice;
-	bool over_watermark;
 
 	/* Control lock: a request's own. */
 	DAT_CONN_QUAL qual;

@@ -25,7 +25,7 @@ struct dapl_transport {
 	 * Control. Sets the IA's address, features and adapter name, and lowers its limits. device
 	 * is the first word of ia_params and port the second. On failure writes the cause.
 	 */
-	DAT_RETURN (*open)
+	DAT_RETURN(*open)
 	(struct dapl_ia *ia, const char *device, unsigned int port, char cause[DAPL_CAUSE_SIZE]);
 	/* No lock. Every object is gone and the reactor's thread has ended; turns still work. */
 	void (*close)(struct dapl_ia *ia);

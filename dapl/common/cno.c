@@ -1,0 +1,347 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Consumer notification objects.
+ *
+ * An EVD triggers its CNO when an event arrives, and again whenever a dequeue leaves events behind.
+ * So a consumer may take one event or all of them for each wait, and misses none either way.
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "dapl/common/evd.h"
+#include "dapl/common/wait.h"
+#include "dapl/util/os.h"
+
+/* The descriptor is readable exactly while some EVD is triggered. */
+static void set_readable(const struct dapl_cno *cno, bool readable)
+{
+	uint64_t count = 1;
+
+	if (cno->fd >= 0)
+		syscall(readable ? SYS_write : SYS_read, cno->fd, &count, sizeof(count));
+}
+
+static void untrigger(struct dapl_evd *evd)
+{
+	if (dapl_list_empty(&evd->trigger_link))
+		return;
+	dapl_list_remove(&evd->trigger_link);
+	if (dapl_list_empty(&evd->cno->triggered))
+		set_readable(evd->cno, false);
+}
+
+static void wake_a_waiter(struct dapl_cno *cno)
+{
+	dapl_list_for_each (link, &cno->waiters) {
+		struct dapl_waiter *waiter = container_of(link, struct dapl_waiter, link);
+
+		if (!waiter->done) {
+			dapl_waiter_finish(waiter, DAT_SUCCESS);
+			return;
+		}
+	}
+}
+
+void dapl_cno_signal(struct dapl_evd *evd)
+{
+	struct dapl_cno *cno = evd->cno;
+
+	if (evd->disabled)
+		return;
+	if (dapl_list_empty(&evd->trigger_link)) {
+		if (dapl_list_empty(&cno->triggered))
+			set_readable(cno, true);
+		dapl_list_append(&cno->triggered, &evd->trigger_link);
+	}
+	wake_a_waiter(cno);
+	if (cno->agent.proxy_agent_func && !dapl_timer_is_running(&cno->agent_call)) {
+		cno->agent_evd = evd->object.handle;
+		dapl_timer_start(&cno->object.ia->reactor, &cno->agent_call, 0);
+	}
+}
+
+/* With a descriptor or an agent, the consumer sleeps where we cannot see it. */
+static void arm_if_watched(struct dapl_evd *evd)
+{
+	if (evd->cno->fd >= 0 || evd->cno->agent.proxy_agent_func ||
+	    !dapl_list_empty(&evd->cno->waiters))
+		dapl_transport.arm(evd);
+}
+
+void dapl_cno_evd_was_read(struct dapl_evd *evd)
+{
+	if (evd->count && !evd->disabled && !evd->waiter)
+		dapl_cno_signal(evd);
+	else
+		untrigger(evd);
+	if (!evd->count)
+		arm_if_watched(evd);
+}
+
+void dapl_cno_move_evd(struct dapl_evd *evd, struct dapl_cno *cno)
+{
+	struct dapl_cno *former = evd->cno;
+
+	if (former == cno)
+		return;
+	if (former) {
+		untrigger(evd);
+		dapl_list_remove(&evd->cno_link);
+		/* Nothing can trigger it now. Its waiters return with no EVD. */
+		if (dapl_list_empty(&former->evds))
+			dapl_list_for_each (link, &former->waiters)
+				wake_a_waiter(former);
+	}
+	evd->cno = cno;
+	if (cno) {
+		dapl_list_append(&cno->evds, &evd->cno_link);
+		dapl_cno_evd_was_read(evd);
+	}
+}
+
+/* As DAT specifies, an agent is called once, and then has to be set again. */
+static void call_agent(struct dapl_timer *timer)
+{
+	struct dapl_cno *cno = container_of(timer, struct dapl_cno, agent_call);
+	struct dapl_locks *locks = cno->object.ia->locks;
+	DAT_OS_WAIT_PROXY_AGENT agent = cno->agent;
+	DAT_EVD_HANDLE evd = cno->agent_evd;
+
+	cno->agent = DAT_OS_WAIT_PROXY_AGENT_NULL;
+	dapl_unlock(&locks->data);
+	pthread_mutex_unlock(&locks->control);
+	agent.proxy_agent_func(agent.instance_data, evd);
+	pthread_mutex_lock(&locks->control);
+	dapl_lock(&locks->data);
+}
+
+static DAT_RETURN create(struct dapl_ia *ia, DAT_OS_WAIT_PROXY_AGENT agent, DAT_FD *fd,
+			 DAT_CNO_HANDLE *handle)
+{
+	struct dapl_cno *cno;
+	DAT_RETURN result;
+
+	if (!handle)
+		return dapl_bad_argument(3);
+	cno = calloc(1, sizeof(*cno));
+	if (!cno)
+		return DAPL_NO_MEMORY;
+	cno->agent = agent;
+	cno->agent_call.expired = call_agent;
+	dapl_list_init(&cno->evds);
+	dapl_list_init(&cno->triggered);
+	dapl_list_init(&cno->waiters);
+	cno->fd = fd ? DAPL_OWN_FD(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) : -1;
+	if (fd && cno->fd < 0)
+		result = dapl_return_of_errno(errno);
+	else
+		result = dapl_object_publish(ia, &cno->object, DAPL_CNO);
+	if (result) {
+		dapl_close_fd(&cno->fd);
+		free(cno);
+		return result;
+	}
+	if (fd)
+		*fd = cno->fd;
+	*handle = cno->object.handle;
+	return DAT_SUCCESS;
+}
+
+DAT_RETURN dapl_cno_create(DAT_IA_HANDLE ia_handle, DAT_OS_WAIT_PROXY_AGENT agent,
+			   DAT_CNO_HANDLE *handle)
+{
+	struct dapl_ia *ia = dapl_control_begin(ia_handle, DAPL_IA);
+
+	return ia ? dapl_control_end(ia, create(ia, agent, NULL, handle))
+		  : dapl_bad_handle(DAPL_IA);
+}
+
+DAT_RETURN dapl_cno_fd_create(DAT_IA_HANDLE ia_handle, DAT_FD *fd, DAT_CNO_HANDLE *handle)
+{
+	struct dapl_ia *ia = dapl_control_begin(ia_handle, DAPL_IA);
+
+	if (!ia)
+		return dapl_bad_handle(DAPL_IA);
+	if (!fd)
+		return dapl_control_end(ia, dapl_bad_argument(2));
+	return dapl_control_end(ia, create(ia, DAT_OS_WAIT_PROXY_AGENT_NULL, fd, handle));
+}
+
+static struct dapl_evd *member(struct dapl_list *link)
+{
+	return container_of(link, struct dapl_evd, cno_link);
+}
+
+DAT_RETURN dapl_cno_modify_agent(DAT_CNO_HANDLE handle, DAT_OS_WAIT_PROXY_AGENT agent)
+{
+	struct dapl_cno *cno = dapl_data_begin(handle, DAPL_CNO);
+
+	if (!cno)
+		return dapl_bad_handle(DAPL_CNO);
+	dapl_timer_stop(&cno->object.ia->reactor, &cno->agent_call);
+	cno->agent = agent;
+	/* Events that came while no agent was set must not go unnoticed. */
+	if (agent.proxy_agent_func)
+		dapl_list_for_each (link, &cno->evds)
+			dapl_cno_evd_was_read(member(link));
+	return dapl_data_end(cno->object.ia, DAT_SUCCESS);
+}
+
+DAT_RETURN dapl_cno_query(DAT_CNO_HANDLE handle, DAT_CNO_PARAM_MASK mask, DAT_CNO_PARAM *param)
+{
+	struct dapl_cno *cno = dapl_data_begin(handle, DAPL_CNO);
+	DAT_RETURN result;
+
+	if (!cno)
+		return dapl_bad_handle(DAPL_CNO);
+	/* DAT 2.0 numbers these fields instead of giving each a bit. */
+	result = dapl_check_query(mask, DAT_CNO_FIELD_ALL | DAT_CNO_FIELD_PROXY, param);
+	if (result)
+		return dapl_data_end(cno->object.ia, result);
+	*param = (DAT_CNO_PARAM){ .ia_handle = dapl_consumer_ia_handle(cno->object.ia) };
+	if (cno->agent.proxy_agent_func) {
+		param->proxy_type = DAT_PROXY_TYPE_AGENT;
+		param->proxy.agent = cno->agent;
+	} else if (cno->fd >= 0) {
+		param->proxy_type = DAT_PROXY_TYPE_FD;
+		param->proxy.fd = cno->fd;
+	}
+	return dapl_data_end(cno->object.ia, DAT_SUCCESS);
+}
+
+void dapl_cno_destroy(struct dapl_object *object)
+{
+	struct dapl_cno *cno = (struct dapl_cno *)object;
+	struct dapl_list *link;
+
+	dapl_ia_lock(object->ia);
+	dapl_object_remove(object);
+	dapl_timer_stop(&object->ia->reactor, &cno->agent_call);
+	while ((link = dapl_list_pop(&cno->waiters)))
+		dapl_waiter_abort(container_of(link, struct dapl_waiter, link));
+	dapl_ia_unlock(object->ia);
+	dapl_close_fd(&cno->fd);
+	free(cno);
+}
+
+DAT_RETURN dapl_cno_free(DAT_CNO_HANDLE handle)
+{
+	struct dapl_cno *cno = dapl_control_begin(handle, DAPL_CNO);
+	struct dapl_ia *ia;
+
+	if (!cno)
+		return dapl_bad_handle(DAPL_CNO);
+	ia = cno->object.ia;
+	if (!dapl_list_empty(&cno->evds))
+		return dapl_control_end(ia, DAPL_BAD_STATE(DAT_INVALID_STATE_CNO_IN_USE));
+	dapl_cno_destroy(&cno->object);
+	return dapl_control_end(ia, DAT_SUCCESS);
+}
+
+static bool poll_members(void *target)
+{
+	struct dapl_cno *cno = target;
+	bool polled = false;
+
+	dapl_list_for_each (link, &cno->evds) {
+		if (dapl_evd_takes_work(member(link))) {
+			dapl_transport.poll(member(link));
+			polled = true;
+		}
+	}
+	return polled;
+}
+
+static void arm_members(void *target)
+{
+	struct dapl_cno *cno = target;
+
+	dapl_list_for_each (link, &cno->evds)
+		dapl_transport.arm(member(link));
+}
+
+static void leave_cno(struct dapl_waiter *waiter)
+{
+	struct dapl_cno *cno = waiter->target;
+
+	dapl_list_remove(&waiter->link);
+	if (!dapl_list_empty(&cno->triggered))
+		wake_a_waiter(cno);
+}
+
+static const struct dapl_wait_ops cno_wait_ops = { poll_members, arm_members, leave_cno };
+
+static DAT_EVD_HANDLE take_trigger(struct dapl_cno *cno)
+{
+	struct dapl_evd *evd;
+
+	if (dapl_list_empty(&cno->triggered))
+		return DAT_HANDLE_NULL;
+	evd = container_of(cno->triggered.next, struct dapl_evd, trigger_link);
+	untrigger(evd);
+	arm_if_watched(evd);
+	return evd->object.handle;
+}
+
+static DAT_TIMEOUT time_left(DAT_TIMEOUT timeout, uint64_t start_ns)
+{
+	if (timeout == DAT_TIMEOUT_INFINITE)
+		return timeout;
+	return timeout -
+	       (DAT_TIMEOUT)dapl_min(timeout, (dapl_now_ns() - start_ns) / DAPL_NS_PER_US);
+}
+
+/* Data lock. */
+static DAT_RETURN wait_for_trigger(struct dapl_cno *cno, DAT_TIMEOUT timeout, DAT_EVD_HANDLE *evd)
+{
+	uint64_t start_ns = dapl_now_ns();
+
+	/* Another thread may empty the EVD between the trigger and our waking. */
+	while (!(*evd = take_trigger(cno))) {
+		struct dapl_waiter waiter = { .ops = &cno_wait_ops,
+					      .locks = cno->object.ia->locks,
+					      .target = cno };
+
+		dapl_list_append(&cno->waiters, &waiter.link);
+		dapl_wait(&waiter, time_left(timeout, start_ns));
+		if (!waiter.target)
+			return waiter.result;
+		dapl_list_remove(&waiter.link);
+		if (waiter.result || dapl_list_empty(&cno->evds))
+			return waiter.result;
+	}
+	return DAT_SUCCESS;
+}
+
+DAT_RETURN dapl_cno_wait(DAT_CNO_HANDLE handle, DAT_TIMEOUT timeout, DAT_EVD_HANDLE *evd)
+{
+	int cancel_type = dapl_defer_cancellation();
+	struct dapl_cno *cno = dapl_data_begin(handle, DAPL_CNO);
+	DAT_RETURN result;
+
+	if (cno) {
+		struct dapl_locks *locks = cno->object.ia->locks;
+
+		result = evd ? wait_for_trigger(cno, timeout, evd) : dapl_bad_argument(3);
+		dapl_unlock(&locks->data);
+	} else {
+		result = dapl_bad_handle(DAPL_CNO);
+	}
+	dapl_restore_cancellation(cancel_type);
+	return result;
+}
+
+DAT_RETURN dapl_cno_trigger(DAT_CNO_HANDLE handle, DAT_EVD_HANDLE *evd)
+{
+	struct dapl_cno *cno = dapl_data_begin(handle, DAPL_CNO);
+
+	if (!cno)
+		return dapl_bad_handle(DAPL_CNO);
+	if (!evd)
+		return dapl_data_end(cno->object.ia, dapl_bad_argument(2));
+	*evd = take_trigger(cno);
+	return dapl_data_end(cno->object.ia, DAT_SUCCESS);
+}

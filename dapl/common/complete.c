@@ -1,0 +1,157 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Completing and flushing posted work, and the watermarks that receives move. */
+#include "dapl/common/evd.h"
+#include "dapl/common/post.h"
+
+static DAPL_COLD void log_failure(const struct dapl_ep *ep, struct dapl_work *work)
+{
+	dapl_log(DAPL_LOG_DTO_ERROR, "EP %p: operation %u with cookie %#llx ends with status %u",
+		 ep->object.handle, work->op, (unsigned long long)work->cookie.as_64, work->status);
+	work->length = 0;
+}
+
+static DAPL_COLD void fail_bind(struct dapl_ia *ia, const struct dapl_work *work)
+{
+	struct dapl_rmr *rmr = dapl_lookup(ia, work->owner, DAPL_RMR);
+
+	if (rmr && rmr->region.key == work->remote_key)
+		dapl_rmr_unbind(rmr);
+}
+
+DAPL_INLINE void report_request(struct dapl_ep *ep, struct dapl_work *work)
+{
+	bool quiet =
+		work->flags & ep->attr.request_completion_flags & DAT_COMPLETION_UNSIGNALLED_FLAG;
+
+	DAPL_TRACE(complete, ep->object.handle, work->op, work->length, work->cookie.as_64,
+		   work->status);
+	if (unlikely(work->status)) {
+		if (work->op == DAPL_OP_BIND)
+			fail_bind(ep->object.ia, work);
+		log_failure(ep, work);
+		dapl_evd_push(ep->request_evd, &work->node, true);
+	} else if (work->flags & DAT_COMPLETION_SUPPRESS_FLAG) {
+		dapl_pool_give(&work->node);
+	} else {
+		dapl_evd_push(ep->request_evd, &work->node, !quiet);
+	}
+}
+
+void dapl_request_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPLETION_STATUS status)
+{
+	work->status = (uint8_t)status;
+	work->done = true;
+	while ((work = dapl_work_of(ep->requests.head)) && work->done) {
+		ep->requests.head = work->node.next;
+		report_request(ep, work);
+	}
+	if (unlikely(ep->state == DAT_EP_STATE_DISCONNECT_PENDING) && !work)
+		dapl_conn_drained(ep->conn);
+}
+
+void dapl_srq_check_watermark(struct dapl_srq *srq)
+{
+	if (!srq->watermark_armed || srq->available >= srq->low_watermark)
+		return;
+	srq->watermark_armed = false;
+	dapl_log(DAPL_LOG_SRQ, "SRQ %p: below its watermark of %d", srq->object.handle,
+		 srq->low_watermark);
+	dapl_async_event(srq->object.ia, DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR,
+			 srq->object.handle, DAT_SRQ_LOW_WATERMARK_EVENT);
+}
+
+static bool exceeds(DAT_COUNT count, DAT_COUNT watermark)
+{
+	return watermark != DAT_WATERMARK_INFINITE && count > watermark;
+}
+
+void dapl_ep_check_watermarks(struct dapl_ep *ep)
+{
+	if (exceeds(ep->recv_count, ep->soft_watermark)) {
+		ep->soft_watermark = DAT_WATERMARK_INFINITE;
+		dapl_async_event(ep->object.ia, DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR,
+				 ep->object.handle, DAT_SRQ_SOFT_HIGH_WATERMARK_EVENT);
+	}
+	if (exceeds(ep->recv_count, ep->hard_watermark) && ep->state == DAT_EP_STATE_CONNECTED &&
+	    ep->conn && !ep->conn->abort_event) {
+		dapl_log(DAPL_LOG_WARN, "EP %p: holds more receives than its hard watermark of %d",
+			 ep->object.handle, ep->hard_watermark);
+		dapl_conn_abort_after(ep->conn, DAT_CONNECTION_EVENT_BROKEN, 0);
+	}
+}
+
+struct dapl_work *dapl_srq_take(struct dapl_srq *srq)
+{
+	return dapl_work_of(dapl_queue_pop(&srq->posted));
+}
+
+void dapl_srq_adopt(struct dapl_ep *ep, struct dapl_work *work)
+{
+	dapl_queue_push(&ep->taken_recvs, &work->node);
+	ep->recv_count++;
+	ep->srq->available--;
+	dapl_srq_check_watermark(ep->srq);
+	if (ep->has_watermark)
+		dapl_ep_check_watermarks(ep);
+}
+
+struct dapl_work *dapl_recv_take(struct dapl_ep *ep)
+{
+	struct dapl_work *work = dapl_work_of(dapl_queue_pop(&ep->posted_recvs));
+
+	if (likely(work))
+		dapl_queue_push(&ep->taken_recvs, &work->node);
+	else if (ep->srq && (work = dapl_srq_take(ep->srq)))
+		dapl_srq_adopt(ep, work);
+	return work;
+}
+
+DAPL_INLINE DAT_EP_COUNTERS counter_of_recv(enum dapl_op op)
+{
+	if (op == DAPL_OP_RECV_IMMEDIATE)
+		return DCNT_EP_RECV_RDMA_IMM;
+	return op == DAPL_OP_RECV_DATAGRAM ? DCNT_EP_RECV_UD : DCNT_EP_RECV;
+}
+
+void dapl_recv_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPLETION_STATUS status,
+		    bool solicited)
+{
+	unsigned int mode = ep->attr.recv_completion_flags;
+	bool quiet = (work->flags & mode & DAT_COMPLETION_UNSIGNALLED_FLAG) ||
+		     ((mode & DAT_COMPLETION_SOLICITED_WAIT_FLAG) && !solicited);
+
+	dapl_queue_remove(&ep->taken_recvs, &work->node);
+	ep->recv_count--;
+	work->owner = ep->object.handle;
+	work->status = (uint8_t)status;
+	DAPL_TRACE(complete, ep->object.handle, work->op, work->length, work->cookie.as_64,
+		   work->status);
+	if (likely(!status))
+		dapl_ep_count(ep, counter_of_recv(work->op), work->length);
+	else
+		log_failure(ep, work);
+	dapl_evd_push(ep->recv_evd, &work->node, !quiet || status);
+}
+
+void dapl_ep_flush_taken_recvs(struct dapl_ep *ep)
+{
+	while (ep->taken_recvs.head)
+		dapl_recv_done(ep, dapl_work_of(ep->taken_recvs.head), DAT_DTO_ERR_FLUSHED, true);
+}
+
+void dapl_ep_flush(struct dapl_ep *ep)
+{
+	struct dapl_node *node;
+
+	while ((node = dapl_queue_pop(&ep->requests))) {
+		struct dapl_work *work = dapl_work_of(node);
+
+		/* Nothing succeeds after a failure, even if it had finished out of turn. */
+		if (!work->status)
+			work->status = DAT_DTO_ERR_FLUSHED;
+		report_request(ep, work);
+	}
+	while ((node = dapl_queue_pop(&ep->posted_recvs)))
+		dapl_queue_push(&ep->taken_recvs, node);
+	dapl_ep_flush_taken_recvs(ep);
+}

@@ -1,0 +1,372 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The life of a connection, from the endpoint taking it on to the events that end it. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dapl/common/evd.h"
+
+static void on_timer(struct dapl_timer *timer);
+
+struct dapl_conn *dapl_conn_create(struct dapl_ia *ia)
+{
+	struct dapl_conn *conn = calloc(1, sizeof(*conn));
+
+	if (!conn)
+		return NULL;
+	conn->object.ia = ia;
+	conn->local = ia->address;
+	conn->timer.expired = on_timer;
+	dapl_list_init(&conn->link);
+	dapl_list_init(&conn->ended_link);
+	return conn;
+}
+
+static void return_notice(struct dapl_notice **notice)
+{
+	if (*notice)
+		dapl_pool_give(&(*notice)->node);
+	*notice = NULL;
+}
+
+static void return_notices(struct dapl_conn *conn)
+{
+	return_notice(&conn->async_notice);
+	return_notice(&conn->end_notice);
+	return_notice(&conn->outcome_notice);
+}
+
+/* The events that a connection will need are set aside now, as the data path cannot allocate. */
+static bool reserve_notices(struct dapl_conn *conn, struct dapl_ep *ep)
+{
+	struct dapl_notice **wanted[] = { &conn->outcome_notice, &conn->end_notice,
+					  &conn->async_notice };
+	size_t count = ep->datagram ? 1 : 2 + (ep->srq != NULL);
+
+	for (size_t i = 0; i < count; i++) {
+		*wanted[i] =
+			(struct dapl_notice *)dapl_pool_take_or_grow(ep->object.ia, ep->notices);
+		if (!*wanted[i])
+			return false;
+	}
+	return true;
+}
+
+DAT_RETURN dapl_conn_attach(struct dapl_conn *conn, struct dapl_ep *ep)
+{
+	struct dapl_ia *ia = ep->object.ia;
+	bool ready = reserve_notices(conn, ep);
+
+	dapl_ia_lock(ia);
+	if (ready && ep->datagram) {
+		conn->path_handle = dapl_handle_issue(ia, &dapl_provider, DAPL_AH, conn);
+		ready = conn->path_handle != DAT_HANDLE_NULL;
+	}
+	if (ready) {
+		conn->ep = ep;
+		conn->state = DAPL_CONN_OPENING;
+		dapl_list_append(&ep->conns, &conn->link);
+		if (!ep->datagram)
+			ep->conn = conn;
+		if (ep->state != DAT_EP_STATE_CONNECTED)
+			dapl_ep_set_state(ep, conn->active ? DAT_EP_STATE_ACTIVE_CONNECTION_PENDING
+							   : DAT_EP_STATE_COMPLETION_PENDING);
+		ep->was_active = conn->active;
+		ep->record->ep.peer = conn->peer;
+		*(conn->active ? &ep->remote_qual : &ep->local_qual) = conn->qual;
+	} else {
+		return_notices(conn);
+	}
+	dapl_ia_unlock(ia);
+	return ready ? DAT_SUCCESS : DAPL_NO_MEMORY;
+}
+
+static void retire_path_handle(struct dapl_conn *conn)
+{
+	if (conn->path_handle)
+		dapl_handle_retire(conn->path_handle);
+	conn->path_handle = DAT_HANDLE_NULL;
+}
+
+static void leave_ep(struct dapl_conn *conn)
+{
+	return_notices(conn);
+	retire_path_handle(conn);
+	dapl_timer_stop(&conn->object.ia->reactor, &conn->timer);
+	dapl_list_remove(&conn->link);
+	conn->ep->conn = NULL;
+	conn->ep = NULL;
+}
+
+void dapl_conn_detach(struct dapl_conn *conn, DAT_EP_STATE former_state)
+{
+	dapl_ia_lock(conn->object.ia);
+	if (conn->ep->state != DAT_EP_STATE_CONNECTED)
+		dapl_ep_set_state(conn->ep, former_state);
+	leave_ep(conn);
+	conn->state = DAPL_CONN_REQUESTED;
+	dapl_ia_unlock(conn->object.ia);
+}
+
+void dapl_conn_discard(struct dapl_conn *conn)
+{
+	struct dapl_ia *ia = conn->object.ia;
+
+	conn->state = DAPL_CONN_ENDED;
+	if (dapl_list_empty(&conn->ended_link))
+		dapl_list_append(&ia->ended_conns, &conn->ended_link);
+	if (!dapl_timer_is_running(&ia->conn_reaper))
+		dapl_timer_start(&ia->reactor, &ia->conn_reaper, 0);
+}
+
+void dapl_conn_reap(struct dapl_timer *reaper)
+{
+	struct dapl_ia *ia = container_of(reaper, struct dapl_ia, conn_reaper);
+	struct dapl_list *link;
+
+	while ((link = dapl_list_pop(&ia->ended_conns))) {
+		struct dapl_conn *conn = container_of(link, struct dapl_conn, ended_link);
+		bool still_named = conn->path_handle != DAT_HANDLE_NULL;
+
+		dapl_ia_unlock(ia);
+		if (conn->impl)
+			dapl_transport.conn_destroy(conn);
+		if (!still_named)
+			free(conn);
+		dapl_ia_lock(ia);
+		if (still_named)
+			conn->impl = NULL;
+	}
+	dapl_timer_stop(&ia->reactor, reaper);
+}
+
+/* The path itself stays until an endpoint goes, since the peer's address handle rests on it too. */
+void dapl_conn_free_path_handle(struct dapl_conn *conn)
+{
+	retire_path_handle(conn);
+	if (conn->state == DAPL_CONN_ENDED) {
+		leave_ep(conn);
+		dapl_conn_discard(conn);
+	}
+}
+
+void dapl_conn_describe(struct dapl_conn *conn, const char *link, const char *fallback)
+{
+	struct dapl_record *record = conn->ep->record;
+
+	(void)snprintf(record->ep.link, sizeof(record->ep.link), "%s", link);
+	(void)snprintf(record->ep.fallback, sizeof(record->ep.fallback), "%s", fallback);
+	dapl_log(DAPL_LOG_CM, "EP %p: link %s to %s%s%s", conn->ep->object.handle, link,
+		 DAPL_ADDRESS_TEXT(&conn->peer), *fallback ? ", because " : "", fallback);
+}
+
+static void add_datagram_details(const struct dapl_conn *conn, DAT_EVENT *event)
+{
+	DAT_IB_EXTENSION_EVENT_DATA details = { .context.as_ptr = conn->path_handle };
+
+	memcpy(&details.remote_ah.ia_addr, &conn->peer, sizeof(conn->peer));
+	if (event->event_number == DAT_CONNECTION_EVENT_ESTABLISHED) {
+		event->event_number = (DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED;
+		details.type = conn->active ? DAT_IB_UD_REMOTE_AH : DAT_IB_UD_PASSIVE_REMOTE_AH;
+		details.remote_ah.ah = conn->path_handle;
+	} else if (event->event_number == DAT_CONNECTION_EVENT_PEER_REJECTED) {
+		event->event_number = (DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_REJECT_EVENT;
+		details.type = DAT_IB_UD_CONNECT_REJECT;
+		details.status = DAT_IB_OP_ERR;
+	} else {
+		event->event_number = (DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_ERROR_EVENT;
+		details.type = DAT_IB_UD_CONNECT_ERROR;
+		details.status = DAT_IB_OP_ERR;
+	}
+	memcpy(event->event_extension_data, &details, sizeof(details));
+}
+
+static void post_event(struct dapl_conn *conn, struct dapl_notice **reserved,
+		       DAT_EVENT_NUMBER number, const void *private_data, size_t size)
+{
+	struct dapl_notice *notice = *reserved;
+	struct dapl_ep *ep = conn->ep;
+
+	*reserved = NULL;
+	size = dapl_min(size, DAPL_MAX_PRIVATE_DATA);
+	if (size)
+		memcpy(notice->private_data, private_data, size);
+	notice->event = (DAT_EVENT){
+		.event_number = number,
+		.event_data.connect_event_data = { ep->object.handle, (DAT_COUNT)size,
+						   size ? notice->private_data : NULL },
+	};
+	if (conn->datagram)
+		add_datagram_details(conn, &notice->event);
+	dapl_log(DAPL_LOG_CM, "EP %p: event %#x, peer %s", ep->object.handle, number,
+		 DAPL_ADDRESS_TEXT(&conn->peer));
+	dapl_evd_push(ep->connect_evd, &notice->node, true);
+}
+
+void dapl_conn_established(struct dapl_conn *conn, const void *private_data, size_t size)
+{
+	struct dapl_ia *ia = conn->object.ia;
+	struct dapl_ep *ep = conn->ep;
+
+	if (conn->state != DAPL_CONN_OPENING)
+		return;
+	conn->state = DAPL_CONN_ESTABLISHED;
+	conn->abort_event = 0;
+	dapl_timer_stop(&ia->reactor, &conn->timer);
+	dapl_ep_set_state(ep, DAT_EP_STATE_CONNECTED);
+	ep->record->ep.local = conn->local;
+	ep->record->ep.peer = conn->peer;
+	if (conn->active)
+		ep->local_qual = dapl_address_port(&conn->local);
+	else
+		ep->remote_qual = dapl_address_port(&conn->peer);
+	ia->records.file->counters[conn->active ? DCNT_IA_CM_ACTIVE_EST : DCNT_IA_CM_PASSIVE_EST]++;
+	if (conn->datagram && !conn->active)
+		post_event(conn, &conn->outcome_notice, DAT_CONNECTION_EVENT_ESTABLISHED,
+			   conn->private_data, conn->private_data_size);
+	else
+		post_event(conn, &conn->outcome_notice, DAT_CONNECTION_EVENT_ESTABLISHED,
+			   private_data, size);
+	if (ep->has_watermark)
+		dapl_ep_check_watermarks(ep);
+}
+
+static void end_datagram_path(struct dapl_conn *conn, bool was_open, DAT_EVENT_NUMBER event,
+			      const void *private_data, size_t size)
+{
+	struct dapl_ep *ep = conn->ep;
+
+	if (!was_open && event)
+		post_event(conn, &conn->outcome_notice, event, private_data, size);
+	/* An address handle outlives its peer: what is sent through it is dropped. */
+	if (!was_open || !event || !conn->path_handle)
+		leave_ep(conn);
+	if (ep->state != DAT_EP_STATE_CONNECTED && dapl_list_empty(&ep->conns))
+		dapl_ep_set_state(ep, DAT_EP_STATE_UNCONNECTED);
+}
+
+/* The event comes before the flushed work, or some consumers take that for a failure. */
+static void end_reliable(struct dapl_conn *conn, bool was_open, DAT_EVENT_NUMBER event,
+			 const void *private_data, size_t size)
+{
+	struct dapl_ep *ep = conn->ep;
+
+	dapl_ep_set_state(ep, DAT_EP_STATE_DISCONNECTED);
+	if (event) {
+		post_event(conn, was_open ? &conn->end_notice : &conn->outcome_notice, event,
+			   private_data, size);
+		dapl_ep_flush(ep);
+	}
+	/* This tells the consumer that the endpoint will take no more from its SRQ. */
+	if (event && was_open && conn->async_notice) {
+		dapl_async_post(ep->object.ia, conn->async_notice, DAT_ASYNC_ERROR_EP_BROKEN,
+				ep->object.handle, DAT_EP_OTHER_ERROR);
+		conn->async_notice = NULL;
+	}
+	leave_ep(conn);
+}
+
+static void end(struct dapl_conn *conn, DAT_EVENT_NUMBER event, const void *private_data,
+		size_t size)
+{
+	enum dapl_conn_state former = conn->state;
+
+	conn->state = DAPL_CONN_ENDED;
+	/* A request keeps its handle until the consumer answers it. */
+	if (former == DAPL_CONN_ENDED || former == DAPL_CONN_REQUESTED)
+		return;
+	if (conn->datagram)
+		end_datagram_path(conn, former != DAPL_CONN_OPENING, event, private_data, size);
+	else
+		end_reliable(conn, former != DAPL_CONN_OPENING, event, private_data, size);
+	dapl_conn_discard(conn);
+}
+
+void dapl_conn_ended(struct dapl_conn *conn, DAT_EVENT_NUMBER why)
+{
+	bool closed =
+		why == DAT_CONNECTION_EVENT_DISCONNECTED || why == DAT_CONNECTION_EVENT_BROKEN;
+
+	if (conn->state != DAPL_CONN_OPENING)
+		why = closed ? why : DAT_CONNECTION_EVENT_BROKEN;
+	else if (!conn->active)
+		why = DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR;
+	else if (closed)
+		why = DAT_CONNECTION_EVENT_NON_PEER_REJECTED;
+	end(conn, why, NULL, 0);
+}
+
+void dapl_conn_rejected(struct dapl_conn *conn, const void *private_data, size_t size)
+{
+	const unsigned char *bytes = private_data;
+
+	if (conn->state == DAPL_CONN_OPENING && conn->active && size >= DAPL_REJECT_HEADER_SIZE &&
+	    bytes[0])
+		end(conn, DAT_CONNECTION_EVENT_PEER_REJECTED, bytes + DAPL_REJECT_HEADER_SIZE,
+		    size - DAPL_REJECT_HEADER_SIZE);
+	else
+		dapl_conn_ended(conn, DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
+}
+
+void dapl_conn_aborted(struct dapl_conn *conn)
+{
+	end(conn, conn->abort_event, NULL, 0);
+}
+
+void dapl_conn_abort_after(struct dapl_conn *conn, DAT_EVENT_NUMBER event, uint64_t delay_ns)
+{
+	conn->abort_event = event;
+	dapl_timer_start(&conn->object.ia->reactor, &conn->timer, delay_ns);
+}
+
+void dapl_conn_drained(struct dapl_conn *conn)
+{
+	if (conn->state == DAPL_CONN_DRAINING && !conn->abort_event)
+		dapl_timer_start(&conn->object.ia->reactor, &conn->timer, 0);
+}
+
+static void on_timer(struct dapl_timer *timer)
+{
+	struct dapl_conn *conn = container_of(timer, struct dapl_conn, timer);
+	void (*step)(struct dapl_conn *) =
+		conn->abort_event ? dapl_transport.abort : dapl_transport.shutdown;
+	struct dapl_ia *ia = conn->object.ia;
+
+	if (conn->abort_event == DAT_CONNECTION_EVENT_TIMED_OUT) {
+		ia->records.file->counters[DCNT_IA_CM_ERR_TIMEOUT]++;
+		dapl_log(DAPL_LOG_WARN, "connect to %s: no answer within the caller's time-out",
+			 DAPL_ADDRESS_TEXT(&conn->peer));
+	} else if (!conn->abort_event) {
+		conn->state = DAPL_CONN_CLOSING;
+		dapl_conn_abort_after(conn, DAT_CONNECTION_EVENT_DISCONNECTED,
+				      dapl_setting_ns(ia, DAPL_SET_DISCONNECT_TIMEOUT_MS));
+	}
+	dapl_ia_unlock(ia);
+	step(conn);
+	dapl_ia_lock(ia);
+}
+
+void dapl_conn_abort_all(struct dapl_ep *ep, DAT_EVENT_NUMBER event)
+{
+	struct dapl_ia *ia = ep->object.ia;
+
+	dapl_ia_lock(ia);
+	while (!dapl_list_empty(&ep->conns)) {
+		struct dapl_conn *conn = container_of(ep->conns.next, struct dapl_conn, link);
+
+		if (conn->state == DAPL_CONN_ENDED) {
+			dapl_conn_free_path_handle(conn);
+			continue;
+		}
+		conn->abort_event = event;
+		dapl_timer_stop(&ia->reactor, &conn->timer);
+		dapl_ia_unlock(ia);
+		dapl_transport.abort(conn);
+		dapl_ia_lock(ia);
+	}
+	/* Now, so that what the connections held is free when the call returns. */
+	dapl_conn_reap(&ia->conn_reaper);
+	dapl_ia_unlock(ia);
+	if (dapl_transport.ep_release)
+		dapl_transport.ep_release(ep);
+}

@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Taking events from an event dispatcher. */
+#include <sched.h>
+#include <string.h>
+
+#include "dapl/common/evd.h"
+#include "dapl/common/trace.h"
+#include "dapl/common/wait.h"
+
+/* An idle loop lets others have the core this often, or ranks that share one would trade time
+ * slices. */
+#define EMPTY_POLLS_PER_YIELD 256
+#define NOT_AN_EXTENSION (-1)
+
+static const struct op_report {
+	int operation;
+	int extension;
+} op_reports[DAPL_OP_COUNT] = {
+	[DAPL_OP_SEND] = { DAT_DTO_SEND, NOT_AN_EXTENSION },
+	[DAPL_OP_SEND_INVALIDATE] = { DAT_DTO_SEND, NOT_AN_EXTENSION },
+	[DAPL_OP_SEND_DATAGRAM] = { DAT_IB_DTO_SEND_UD, DAT_IB_UD_SEND },
+	[DAPL_OP_WRITE] = { DAT_DTO_RDMA_WRITE, NOT_AN_EXTENSION },
+	[DAPL_OP_WRITE_IMMEDIATE] = { DAT_IB_DTO_RDMA_WRITE_IMMED, DAT_IB_RDMA_WRITE_IMMED },
+	[DAPL_OP_READ] = { DAT_DTO_RDMA_READ, NOT_AN_EXTENSION },
+	[DAPL_OP_FETCH_ADD] = { DAT_IB_DTO_FETCH_ADD, DAT_IB_FETCH_AND_ADD },
+	[DAPL_OP_COMPARE_SWAP] = { DAT_IB_DTO_CMP_SWAP, DAT_IB_CMP_AND_SWAP },
+	[DAPL_OP_RECV] = { DAT_DTO_RECEIVE, NOT_AN_EXTENSION },
+	[DAPL_OP_RECV_INVALIDATE] = { DAT_DTO_RECEIVE_WITH_INVALIDATE, NOT_AN_EXTENSION },
+	[DAPL_OP_RECV_IMMEDIATE] = { DAT_IB_DTO_RECV_IMMED, DAT_IB_RDMA_WRITE_IMMED_DATA },
+	[DAPL_OP_RECV_DATAGRAM] = { DAT_IB_DTO_RECV_UD, DAT_IB_UD_RECV },
+};
+
+static_assert(sizeof(DAT_IB_EXTENSION_EVENT_DATA) <= sizeof(((DAT_EVENT *)0)->event_extension_data),
+	      "extension data fits in an event");
+
+static __attribute__((noinline)) void report_unusual_work(const struct dapl_work *work,
+							  DAT_EVENT *event)
+{
+	DAT_IB_EXTENSION_EVENT_DATA extension = {
+		.type = (DAT_IB_EXT_TYPE)op_reports[work->op].extension,
+		.status = work->status ? DAT_IB_OP_ERR : DAT_OP_SUCCESS,
+	};
+
+	if (work->op == DAPL_OP_BIND) {
+		event->event_number = DAT_RMR_BIND_COMPLETION_EVENT;
+		event->event_data.rmr_completion_event_data.status = work->status;
+		return;
+	}
+	if (work->op == DAPL_OP_RECV_IMMEDIATE || work->op == DAPL_OP_WRITE_IMMEDIATE)
+		extension.val.immed.data = work->immediate;
+	event->event_number = (DAT_EVENT_NUMBER)DAT_IB_DTO_EVENT;
+	memcpy(event->event_extension_data, &extension, sizeof(extension));
+}
+
+DAPL_INLINE void report_work(const struct dapl_work *work, DAT_EVENT *event)
+{
+	const struct op_report *report = &op_reports[work->op];
+
+	/* A bind's completion begins as a transfer's does. */
+	event->event_number = DAT_DTO_COMPLETION_EVENT;
+	event->event_data.dto_completion_event_data = (DAT_DTO_COMPLETION_EVENT_DATA){
+		.ep_handle = work->owner,
+		.user_cookie = work->cookie,
+		.status = work->status,
+		.transfered_length = work->length,
+		.operation = (DAT_DTOS)report->operation,
+		.rmr_context = work->op == DAPL_OP_RECV_INVALIDATE ? work->remote_key : 0,
+	};
+	if (unlikely(report->extension != NOT_AN_EXTENSION))
+		report_unusual_work(work, event);
+}
+
+DAPL_INLINE void take_event(struct dapl_evd *evd, DAT_EVENT *event)
+{
+	struct dapl_node *node = dapl_queue_pop(&evd->events);
+
+	if (likely(node->pool->holds_work))
+		report_work(dapl_work_of(node), event);
+	else
+		*event = ((struct dapl_notice *)node)->event;
+	event->evd_handle = evd->object.handle;
+	dapl_evd_release(evd->object.ia, node);
+	if (!--evd->count)
+		evd->overflowed = false;
+	DAPL_TRACE(dequeue, evd->object.handle, event->event_number);
+}
+
+static bool poll_evd(void *target)
+{
+	struct dapl_evd *evd = target;
+
+	if (!dapl_evd_takes_work(evd))
+		return false;
+	dapl_transport.poll(evd);
+	return true;
+}
+
+DAT_RETURN dapl_evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT *event)
+{
+	struct dapl_evd *evd = dapl_data_begin(handle, DAPL_EVD);
+	struct dapl_ia *ia;
+	bool found, idle;
+
+	if (unlikely(!evd))
+		return dapl_bad_handle(DAPL_EVD);
+	ia = evd->object.ia;
+	if (unlikely(!event))
+		return dapl_data_end(ia, dapl_bad_argument(2));
+	if (unlikely(evd->waiter))
+		return dapl_data_end(ia, DAPL_BAD_STATE(DAT_INVALID_STATE_EVD_WAITER));
+	if (!evd->events.head)
+		poll_evd(evd);
+	found = evd->events.head != NULL;
+	if (found) {
+		take_event(evd, event);
+		evd->counters[DCNT_EVD_DEQUEUE_FOUND]++;
+		ia->empty_polls = 0;
+		idle = false;
+	} else {
+		evd->counters[DCNT_EVD_DEQUEUE_NOT_FOUND]++;
+		idle = ++ia->empty_polls % EMPTY_POLLS_PER_YIELD == 0;
+	}
+	if (unlikely(evd->cno))
+		dapl_cno_evd_was_read(evd);
+	dapl_ia_unlock(ia);
+	if (unlikely(idle))
+		sched_yield();
+	/* Bare, as from the reference: consumers compare it without DAT_GET_TYPE. */
+	return found ? DAT_SUCCESS : DAT_QUEUE_EMPTY;
+}
+
+static void arm_evd(void *target)
+{
+	struct dapl_evd *evd = target;
+
+	evd->counters[DCNT_EVD_WAIT_BLOCKED]++;
+	dapl_transport.arm(evd);
+}
+
+static void leave_evd(struct dapl_waiter *waiter)
+{
+	struct dapl_evd *evd = waiter->target;
+
+	evd->waiter = NULL;
+	if (evd->cno)
+		dapl_cno_evd_was_read(evd);
+}
+
+static const struct dapl_wait_ops evd_wait_ops = { poll_evd, arm_evd, leave_evd };
+
+static DAT_RETURN check_wait(const struct dapl_evd *evd, DAT_COUNT threshold,
+			     const DAT_EVENT *event)
+{
+	if (threshold < 1 || threshold > evd->length)
+		return dapl_bad_argument(3);
+	if (!event)
+		return dapl_bad_argument(4);
+	if (evd->waiter)
+		return DAPL_BAD_STATE(DAT_INVALID_STATE_EVD_WAITER);
+	if (evd->unwaitable)
+		return DAPL_BAD_STATE(DAT_INVALID_STATE_EVD_UNWAITABLE);
+	if (threshold > 1 && evd->quiet_users)
+		return DAPL_BAD_STATE(DAT_INVALID_STATE_EVD_CONFIG_NOTIFY);
+	return DAT_SUCCESS;
+}
+
+/* Called with the data lock, and releases it. */
+static DAT_RETURN wait_for_event(struct dapl_evd *evd, DAT_TIMEOUT timeout, DAT_COUNT threshold,
+				 DAT_EVENT *event, DAT_COUNT *remaining)
+{
+	struct dapl_locks *locks = evd->object.ia->locks;
+	DAT_RETURN result = DAT_SUCCESS;
+
+	evd->counters[DCNT_EVD_WAIT]++;
+	if (evd->count < threshold) {
+		struct dapl_waiter waiter = {
+			.ops = &evd_wait_ops, .locks = locks, .target = evd, .threshold = threshold
+		};
+
+		evd->waiter = &waiter;
+		dapl_wait(&waiter, timeout);
+		result = waiter.result;
+		if (!waiter.target) {
+			dapl_unlock(&locks->data);
+			return result;
+		}
+		evd->waiter = NULL;
+		/* With no time-out the call is a poll, which also takes what does not notify. */
+		if (DAT_GET_TYPE(result) == DAT_TIMEOUT_EXPIRED && evd->count >= threshold &&
+		    !timeout)
+			result = DAT_SUCCESS;
+	}
+	if (!result)
+		take_event(evd, event);
+	if (remaining)
+		*remaining = evd->count;
+	if (unlikely(evd->cno))
+		dapl_cno_evd_was_read(evd);
+	dapl_unlock(&locks->data);
+	return result;
+}
+
+DAT_RETURN dapl_evd_wait(DAT_EVD_HANDLE handle, DAT_TIMEOUT timeout, DAT_COUNT threshold,
+			 DAT_EVENT *event, DAT_COUNT *remaining)
+{
+	int cancel_type = dapl_defer_cancellation();
+	struct dapl_evd *evd = dapl_data_begin(handle, DAPL_EVD);
+	DAT_RETURN result = evd ? check_wait(evd, threshold, event) : dapl_bad_handle(DAPL_EVD);
+
+	if (likely(!result))
+		result = wait_for_event(evd, timeout, threshold, event, remaining);
+	else if (evd)
+		dapl_data_end(evd->object.ia, result);
+	dapl_restore_cancellation(cancel_type);
+	return result;
+}

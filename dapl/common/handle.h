@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Handles, and the way into an IA through one. */
+#ifndef DAPL_COMMON_HANDLE_H
+#define DAPL_COMMON_HANDLE_H
+
+#include "dapl/common/api.h"
+#include "dapl/common/transport.h"
+#include "dapl/util/log.h"
+#include "dat/provider_hooks.h"
+
+#define DAPL_HANDLE_SLOTS (1 << 21)
+
+/* What a handle points at. Slots and locks are never freed, so a stale handle is safe to follow. */
+struct dapl_slot {
+	_Alignas(DATS_HANDLE_SLOT_SIZE) _Atomic(const DAT_PROVIDER *) provider;
+	_Atomic(struct dapl_locks *) locks;
+	void *object;	  /* its IA's data lock */
+	atomic_uint kind; /* changes under its IA's data lock */
+	uint32_t next_free;
+};
+
+extern struct dapl_slot *dapl_slots;
+
+/* Makes the arena on first use. */
+bool dapl_handles_init(void);
+
+/* The locks for a new IA, or NULL if DAPL_MAX_IAS are open. */
+struct dapl_locks *dapl_locks_claim(void);
+void dapl_locks_release(struct dapl_locks *locks);
+
+/* Data lock. NULL if the arena is full. */
+DAT_HANDLE dapl_handle_issue(struct dapl_ia *ia, const DAT_PROVIDER *provider, enum dapl_kind kind,
+			     void *object);
+void dapl_handle_retire(DAT_HANDLE handle);
+
+/* Data lock. Gives an object its handle and counts it against the IA's limit for its kind. */
+DAT_RETURN dapl_object_add(struct dapl_ia *ia, struct dapl_object *object, enum dapl_kind kind);
+void dapl_object_remove(struct dapl_object *object);
+
+/* The same, for a caller with the control lock alone. */
+DAT_RETURN dapl_object_publish(struct dapl_ia *ia, struct dapl_object *object, enum dapl_kind kind);
+void dapl_object_withdraw(struct dapl_object *object);
+
+/* The kind that a handle seems to have. No lock, so only a hint for choosing a begin. */
+enum dapl_kind dapl_kind_of(DAT_HANDLE handle);
+
+DAPL_COLD DAT_RETURN_SUBTYPE dapl_invalid_subtype(enum dapl_kind kind);
+DAPL_COLD void dapl_log_failed_call(const char *function, DAT_RETURN result);
+
+static inline DAT_RETURN dapl_bad_handle(enum dapl_kind kind)
+{
+	return DAPL_ERROR(DAT_INVALID_HANDLE, dapl_invalid_subtype(kind));
+}
+
+static inline DAT_RETURN dapl_bad_argument(int position)
+{
+	return DAPL_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG1 + position - 1);
+}
+
+/* Takes the control lock of the handle's IA and defers cancellation; or returns NULL. */
+void *dapl_control_begin(DAT_HANDLE handle, enum dapl_kind kind);
+DAT_RETURN dapl_control_leave(struct dapl_ia *ia, const char *function, DAT_RETURN result);
+#define dapl_control_end(ia, result) dapl_control_leave((ia), __func__, (result))
+
+/* The whole of a free call, for a kind that nothing else can be using. */
+DAT_RETURN dapl_free_object(DAT_HANDLE handle, enum dapl_kind kind,
+			    void (*destroy)(struct dapl_object *object));
+
+DAPL_INLINE struct dapl_slot *dapl_slot_of(DAT_HANDLE handle)
+{
+	uintptr_t offset = (uintptr_t)handle - (uintptr_t)dapl_slots;
+
+	/* One test for range and alignment, as both sizes are powers of two. */
+	return offset & ~((DAPL_HANDLE_SLOTS - 1) * sizeof(struct dapl_slot)) ? NULL : handle;
+}
+
+/* With either of the locks held: the slot's object, if it is of that kind and theirs to guard. */
+DAPL_INLINE void *dapl_slot_object(struct dapl_slot *slot, const struct dapl_locks *locks,
+				   enum dapl_kind kind)
+{
+	if (unlikely(atomic_load_explicit(&slot->kind, memory_order_acquire) != kind ||
+		     atomic_load_explicit(&slot->locks, memory_order_relaxed) != locks))
+		return NULL;
+	return slot->object;
+}
+
+DAPL_INLINE struct dapl_locks *dapl_locks_of(struct dapl_slot *slot)
+{
+	return likely(slot) ? atomic_load_explicit(&slot->locks, memory_order_acquire) : NULL;
+}
+
+/* Takes the data lock of the handle's IA; or returns NULL. */
+DAPL_INLINE void *dapl_data_begin(DAT_HANDLE handle, enum dapl_kind kind)
+{
+	struct dapl_slot *slot = dapl_slot_of(handle);
+	struct dapl_locks *locks = dapl_locks_of(slot);
+	void *object;
+
+	if (unlikely(!locks))
+		return NULL;
+	dapl_lock(&locks->data);
+	object = dapl_slot_object(slot, locks, kind);
+	if (unlikely(!object))
+		dapl_unlock(&locks->data);
+	return object;
+}
+
+DAPL_INLINE DAT_RETURN dapl_data_leave(struct dapl_ia *ia, const char *function, DAT_RETURN result)
+{
+	dapl_ia_unlock(ia);
+	if (unlikely(result))
+		dapl_log_failed_call(function, result);
+	return result;
+}
+#define dapl_data_end(ia, result) dapl_data_leave((ia), __func__, (result))
+
+static inline DAT_HANDLE dapl_handle_of(const void *object)
+{
+	return object ? ((const struct dapl_object *)object)->handle : DAT_HANDLE_NULL;
+}
+
+/* The IA's handle as the application knows it. */
+DAT_IA_HANDLE dapl_consumer_ia_handle(const struct dapl_ia *ia);
+
+#endif

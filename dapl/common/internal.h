@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the files of the common layer share with one another, and not with a transport. */
+#ifndef DAPL_COMMON_INTERNAL_H
+#define DAPL_COMMON_INTERNAL_H
+
+#include "dapl/common/api.h"
+#include "dapl/common/handle.h"
+
+#define DAPL_NOT_SUPPORTED DAPL_ERROR(DAT_MODEL_NOT_SUPPORTED, DAT_NO_SUBTYPE)
+#define DAPL_BAD_STATE(subtype) DAPL_ERROR(DAT_INVALID_STATE, (subtype))
+#define DAPL_LENGTH_ERROR DAPL_ERROR(DAT_LENGTH_ERROR, DAT_NO_SUBTYPE)
+
+#define DAPL_ALL_COMPLETION_FLAGS                                              \
+	(DAT_COMPLETION_SUPPRESS_FLAG | DAT_COMPLETION_SOLICITED_WAIT_FLAG |   \
+	 DAT_COMPLETION_UNSIGNALLED_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG | \
+	 DAT_COMPLETION_EVD_THRESHOLD_FLAG | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG)
+#define DAPL_ALL_QOS \
+	(DAT_QOS_HIGH_THROUGHPUT | DAT_QOS_LOW_LATENCY | DAT_QOS_ECONOMY | DAT_QOS_PREMIUM)
+#define DAPL_ALL_RIGHTS (DAT_MEM_PRIV_ALL_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC)
+
+/* The arguments of a query: its mask is the second, and its result the third. */
+static inline DAT_RETURN dapl_check_query(uint64_t mask, uint64_t known, const void *result)
+{
+	if (mask & ~known)
+		return dapl_bad_argument(2);
+	return result ? DAT_SUCCESS : dapl_bad_argument(3);
+}
+
+/*
+ * Each destroys an object that nothing else uses any more, whatever its state. Control lock alone,
+ * except for an LMR: see dapl_lmr_destroy_all.
+ */
+void dapl_cr_destroy(struct dapl_object *object);
+void dapl_sp_destroy(struct dapl_object *object);
+void dapl_ep_destroy(struct dapl_object *object);
+void dapl_srq_destroy(struct dapl_object *object);
+void dapl_rmr_destroy(struct dapl_object *object);
+void dapl_evd_destroy(struct dapl_object *object);
+void dapl_cno_destroy(struct dapl_object *object);
+void dapl_pz_destroy(struct dapl_object *object);
+
+/* ia_attr.c */
+void dapl_ia_preset_attributes(struct dapl_ia *ia);
+void dapl_ia_name_features(struct dapl_ia *ia);
+
+/* pz.c. Takes the data lock. */
+void dapl_pz_add_users(struct dapl_pz *pz, int count);
+
+/* lmr.c */
+
+/* Frees the IA's LMRs and waits out the LMR calls of other threads. Control lock alone. */
+void dapl_lmr_destroy_all(struct dapl_ia *ia);
+DAT_RETURN dapl_lmr_alloc(DAT_PZ_HANDLE pz_handle, va_list arguments);
+
+/* ep.c */
+
+/* An endpoint with no zone or EVDs, for a service point that provides them. Control lock alone. */
+struct dapl_ep *dapl_ep_create_tentative(struct dapl_ia *ia, bool datagram);
+/* Data lock. */
+void dapl_ep_set_state(struct dapl_ep *ep, DAT_EP_STATE state);
+DAPL_COLD DAT_RETURN_SUBTYPE dapl_ep_state_subtype(const struct dapl_ep *ep);
+#define dapl_ep_state_error(ep) DAPL_BAD_STATE(dapl_ep_state_subtype(ep))
+
+/* complete.c. Data lock. */
+void dapl_ep_flush(struct dapl_ep *ep);
+void dapl_ep_flush_taken_recvs(struct dapl_ep *ep);
+void dapl_ep_check_watermarks(struct dapl_ep *ep);
+void dapl_srq_check_watermark(struct dapl_srq *srq);
+
+/* conn.c */
+
+/* Control lock alone, these. */
+struct dapl_conn *dapl_conn_create(struct dapl_ia *ia);
+/* Makes conn the endpoint's, in the state of opening; detach undoes that. */
+DAT_RETURN dapl_conn_attach(struct dapl_conn *conn, struct dapl_ep *ep);
+void dapl_conn_detach(struct dapl_conn *conn, DAT_EP_STATE former_state);
+/* Ends all the endpoint's connections at once. With event 0, the consumer hears nothing. */
+void dapl_conn_abort_all(struct dapl_ep *ep, DAT_EVENT_NUMBER event);
+
+/* Both locks: destroys the connections that have ended. */
+void dapl_conn_reap(struct dapl_timer *reaper);
+
+/* Data lock, these. */
+void dapl_conn_abort_after(struct dapl_conn *conn, DAT_EVENT_NUMBER event, uint64_t delay_ns);
+/* A graceful disconnect has no request left to wait for. */
+void dapl_conn_drained(struct dapl_conn *conn);
+/* A connection that has no endpoint goes to the reaper. */
+void dapl_conn_discard(struct dapl_conn *conn);
+void dapl_conn_free_path_handle(struct dapl_conn *conn);
+
+/* connect.c */
+uint16_t dapl_port_of(DAT_CONN_QUAL qual);
+/* Whether the endpoint may take on a connection, if offered_state is the one for that. Control lock
+ * alone. */
+DAT_RETURN dapl_ep_check_connectable(struct dapl_ep *ep, DAT_EP_STATE offered_state,
+				     DAT_EP_STATE *state);
+/* position is that of the size among the call's arguments. */
+DAT_RETURN dapl_check_private_data(const struct dapl_ia *ia, DAT_COUNT size, const void *data,
+				   int position);
+
+/* counters.c. No lock. */
+DAT_RETURN dapl_counters_op(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list arguments);
+/* Data lock. */
+void dapl_counters_log_ia(struct dapl_ia *ia);
+
+#endif

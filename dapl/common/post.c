@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Posting sends, receives, writes and reads. */
+#include "dapl/common/post.h"
+
+DAT_RETURN dapl_segment_error(const struct dapl_lmr *lmr, const struct dapl_pz *pz, bool written)
+{
+	if (lmr && lmr->pz != pz)
+		return DAPL_ERROR(DAT_PROTECTION_VIOLATION,
+				  written ? DAT_PROTECTION_WRITE : DAT_PROTECTION_READ);
+	if (!lmr || (written && !(lmr->region.rights & DAT_MEM_PRIV_LOCAL_WRITE_FLAG)))
+		return DAPL_ERROR(DAT_PRIVILEGES_VIOLATION,
+				  written ? DAT_PRIVILEGES_WRITE : DAT_PRIVILEGES_READ);
+	return dapl_bad_argument(3);
+}
+
+void dapl_work_trim(struct dapl_work *work, uint32_t length)
+{
+	work->length = length;
+	for (work->segment_count = 0; length; work->segment_count++) {
+		struct dapl_segment *segment = &work->segments[work->segment_count];
+
+		segment->length = (uint32_t)dapl_min(segment->length, length);
+		length -= segment->length;
+	}
+}
+
+DAPL_INLINE DAT_RETURN post_send(DAT_EP_HANDLE handle, enum dapl_op op, struct dapl_iov iov,
+				 DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags, uint32_t key)
+{
+	struct dapl_ep *ep = dapl_data_begin(handle, DAPL_EP);
+	struct dapl_work *work;
+	struct dapl_post post;
+	struct dapl_ia *ia;
+	DAT_RETURN result;
+
+	if (unlikely(!ep))
+		return dapl_bad_handle(DAPL_EP);
+	ia = ep->object.ia;
+	if (op == DAPL_OP_SEND_INVALIDATE && !(ia->features & DAPL_CAN_SEND_INVALIDATE))
+		return dapl_data_end(ia, DAPL_NOT_SUPPORTED);
+	post = (struct dapl_post){
+		op, iov, cookie, flags, ep->attr.max_request_iov, ia->attr.max_message_size
+	};
+	result = dapl_request_prepare(ep, &post, &work);
+	if (likely(!result)) {
+		work->remote_key = key;
+		dapl_ep_count(ep, DCNT_EP_POST_SEND, work->length);
+		dapl_request_submit(ep, ep->conn, work);
+	}
+	return dapl_data_end(ia, result);
+}
+
+DAT_RETURN dapl_ep_post_send(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
+			     DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
+{
+	return post_send(handle, DAPL_OP_SEND, (struct dapl_iov){ triplets, count }, cookie, flags,
+			 0);
+}
+
+DAT_RETURN dapl_ep_post_send_with_invalidate(DAT_EP_HANDLE handle, DAT_COUNT count,
+					     DAT_LMR_TRIPLET *triplets, DAT_DTO_COOKIE cookie,
+					     DAT_COMPLETION_FLAGS flags, DAT_BOOLEAN invalidate,
+					     DAT_RMR_CONTEXT key)
+{
+	return post_send(handle, invalidate ? DAPL_OP_SEND_INVALIDATE : DAPL_OP_SEND,
+			 (struct dapl_iov){ triplets, count }, cookie, flags, key);
+}
+
+DAT_RETURN dapl_ep_post_recv(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
+			     DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
+{
+	struct dapl_ep *ep = dapl_data_begin(handle, DAPL_EP);
+	struct dapl_work *work;
+	struct dapl_post post;
+	DAT_RETURN result;
+
+	if (unlikely(!ep))
+		return dapl_bad_handle(DAPL_EP);
+	if (unlikely(ep->srq || !ep->pz))
+		return dapl_data_end(ep->object.ia,
+				     DAPL_BAD_STATE(ep->srq ? DAT_INVALID_STATE_SRQ_IN_USE
+							    : DAT_INVALID_STATE_EP_PZ));
+	post = (struct dapl_post){ DAPL_OP_RECV, { triplets, count },	cookie,
+				   flags,	 ep->attr.max_recv_iov, UINT32_MAX };
+	result = dapl_work_prepare(ep->recv_pool, ep->pz, &post, &work);
+	if (unlikely(result))
+		return dapl_data_end(ep->object.ia, result);
+	DAPL_TRACE(post, handle, work->op, work->length, cookie.as_64);
+	dapl_ep_count(ep, DCNT_EP_POST_RECV, work->length);
+	dapl_queue_push(&ep->posted_recvs, &work->node);
+	ep->recv_count++;
+	if (unlikely(ep->has_watermark))
+		dapl_ep_check_watermarks(ep);
+	if (likely(!dapl_list_empty(&ep->conns)))
+		dapl_transport.post_recv(ep);
+	else if (ep->state == DAT_EP_STATE_DISCONNECTED)
+		dapl_ep_flush(ep);
+	return dapl_data_end(ep->object.ia, DAT_SUCCESS);
+}
+
+DAPL_INLINE DAT_RETURN prepare_rdma(struct dapl_ep *ep, struct dapl_post *post,
+				    DAT_COUNT max_segments, const DAT_RMR_TRIPLET *remote,
+				    struct dapl_work **work)
+{
+	DAT_RETURN result;
+
+	if (unlikely(!remote))
+		return dapl_bad_argument(5);
+	post->max_segments =
+		(DAT_COUNT)dapl_min((uint64_t)ep->max_request_segments, (uint64_t)max_segments);
+	result = dapl_request_prepare(ep, post, work);
+	if (likely(!result)) {
+		(*work)->remote_address = remote->virtual_address;
+		(*work)->remote_key = remote->rmr_context;
+	}
+	return result;
+}
+
+DAPL_INLINE DAT_RETURN prepare_write(struct dapl_ep *ep, struct dapl_post *post,
+				     const DAT_RMR_TRIPLET *remote, struct dapl_work **work)
+{
+	const DAT_IA_ATTR *limits = &ep->object.ia->attr;
+
+	post->max_length =
+		(uint32_t)dapl_min(limits->max_rdma_size, remote ? remote->segment_length : 0);
+	return prepare_rdma(ep, post, limits->max_iov_segments_per_rdma_write, remote, work);
+}
+
+DAT_RETURN dapl_write_prepare(struct dapl_ep *ep, struct dapl_post *post,
+			      const DAT_RMR_TRIPLET *remote, struct dapl_work **work)
+{
+	return prepare_write(ep, post, remote, work);
+}
+
+DAT_RETURN dapl_ep_post_rdma_write(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
+				   DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET *remote,
+				   DAT_COMPLETION_FLAGS flags)
+{
+	struct dapl_post post = {
+		.op = DAPL_OP_WRITE, .iov = { triplets, count }, .cookie = cookie, .flags = flags
+	};
+	struct dapl_ep *ep = dapl_data_begin(handle, DAPL_EP);
+	struct dapl_work *work;
+	DAT_RETURN result;
+
+	if (unlikely(!ep))
+		return dapl_bad_handle(DAPL_EP);
+	result = prepare_write(ep, &post, remote, &work);
+	if (likely(!result)) {
+		dapl_ep_count(ep, DCNT_EP_POST_WRITE, work->length);
+		dapl_request_submit(ep, ep->conn, work);
+	}
+	return dapl_data_end(ep->object.ia, result);
+}
+
+/*
+ * DAT reads the whole remote triplet, and the reference fills the whole local buffer. Reading the
+ * shorter of the two serves programs written for either.
+ */
+static DAT_RETURN post_read(struct dapl_ep *ep, struct dapl_iov iov, DAT_DTO_COOKIE cookie,
+			    const DAT_RMR_TRIPLET *remote, DAT_COMPLETION_FLAGS flags)
+{
+	struct dapl_post post = { .op = DAPL_OP_READ,
+				  .iov = iov,
+				  .cookie = cookie,
+				  .flags = flags,
+				  .max_length = UINT32_MAX };
+	const struct dapl_ia *ia = ep->object.ia;
+	struct dapl_work *work;
+	DAT_RETURN result;
+
+	if (!(ia->features & DAPL_CAN_READ))
+		return DAPL_NOT_SUPPORTED;
+	result = prepare_rdma(ep, &post, ia->attr.max_iov_segments_per_rdma_read, remote, &work);
+	if (result)
+		return result;
+	if (work->length > remote->segment_length)
+		dapl_work_trim(work, remote->segment_length);
+	if (work->length > ia->attr.max_rdma_size) {
+		dapl_pool_give(&work->node);
+		return DAPL_LENGTH_ERROR;
+	}
+	dapl_ep_count(ep, DCNT_EP_POST_READ, work->length);
+	dapl_request_submit(ep, ep->conn, work);
+	return DAT_SUCCESS;
+}
+
+DAT_RETURN dapl_ep_post_rdma_read(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
+				  DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET *remote,
+				  DAT_COMPLETION_FLAGS flags)
+{
+	struct dapl_ep *ep = dapl_data_begin(handle, DAPL_EP);
+
+	if (!ep)
+		return dapl_bad_handle(DAPL_EP);
+	return dapl_data_end(ep->object.ia, post_read(ep, (struct dapl_iov){ triplets, count },
+						      cookie, remote, flags));
+}
+
+/* The part of an LMR that a local RMR triplet stands for. */
+static DAT_RETURN resolve_sink(const struct dapl_ep *ep, const DAT_RMR_TRIPLET *sink,
+			       DAT_LMR_TRIPLET *local)
+{
+	const struct dapl_region *region, *whole;
+
+	if (!sink)
+		return dapl_bad_argument(2);
+	region = dapl_region_find(ep->object.ia, sink->rmr_context);
+	if (!region || !(region->rights & DAT_MEM_PRIV_REMOTE_WRITE_FLAG))
+		return DAPL_ERROR(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_RDMA_WRITE);
+	if (region->only_ep && region->only_ep != ep->object.handle)
+		return DAPL_ERROR(DAT_PROTECTION_VIOLATION, DAT_PROTECTION_RDMA_WRITE);
+	if (!dapl_range_holds(region->base, region->length, sink->virtual_address,
+			      sink->segment_length))
+		return dapl_bad_argument(2);
+	whole = &region->lmr->region;
+	*local = (DAT_LMR_TRIPLET){
+		.virtual_address = whole->base + (uint64_t)(region->memory - whole->memory) +
+				   (sink->virtual_address - region->base),
+		.segment_length = sink->segment_length,
+		.lmr_context = region->lmr->context,
+	};
+	return DAT_SUCCESS;
+}
+
+DAT_RETURN dapl_ep_post_rdma_read_to_rmr(DAT_EP_HANDLE handle, const DAT_RMR_TRIPLET *sink,
+					 DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET *remote,
+					 DAT_COMPLETION_FLAGS flags)
+{
+	struct dapl_ep *ep = dapl_data_begin(handle, DAPL_EP);
+	DAT_LMR_TRIPLET local;
+	DAT_RETURN result;
+
+	if (!ep)
+		return dapl_bad_handle(DAPL_EP);
+	result = resolve_sink(ep, sink, &local);
+	if (!result)
+		result = post_read(ep, (struct dapl_iov){ &local, 1 }, cookie, remote, flags);
+	return dapl_data_end(ep->object.ia, result);
+}

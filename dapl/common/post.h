@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The steps that every post shares. Data lock. */
+#ifndef DAPL_COMMON_POST_H
+#define DAPL_COMMON_POST_H
+
+#include "dapl/common/internal.h"
+#include "dapl/common/keys.h"
+#include "dapl/common/trace.h"
+
+#define DAPL_QUEUE_IS_FULL DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_CREDITS)
+
+/* A consumer's local buffer. */
+struct dapl_iov {
+	const DAT_LMR_TRIPLET *triplets;
+	DAT_COUNT count;
+};
+
+static inline size_t dapl_work_size(DAT_COUNT segments)
+{
+	return sizeof(struct dapl_work) + (size_t)segments * sizeof(struct dapl_segment);
+}
+
+DAPL_COLD DAT_RETURN dapl_segment_error(const struct dapl_lmr *lmr, const struct dapl_pz *pz,
+					bool written);
+
+/* Checks the triplets against their LMRs, and makes them the work's segments. Empty ones are left
+ * out. */
+DAPL_INLINE DAT_RETURN dapl_work_set_segments(struct dapl_work *work, const struct dapl_pz *pz,
+					      struct dapl_iov iov, bool written,
+					      uint32_t max_length)
+{
+	struct dapl_segment *segment = work->segments;
+	uint64_t length = 0;
+
+	for (DAT_COUNT i = 0; i < iov.count; i++) {
+		const DAT_LMR_TRIPLET *triplet = &iov.triplets[i];
+		const struct dapl_lmr *lmr = dapl_lmr_find(pz->object.ia, triplet->lmr_context);
+
+		if (unlikely(!triplet->segment_length))
+			continue;
+		/* Reading needs no right: consumers send from memory that has only local write. */
+		if (unlikely(!lmr || lmr->pz != pz ||
+			     (written && !(lmr->region.rights & DAT_MEM_PRIV_LOCAL_WRITE_FLAG)) ||
+			     !dapl_range_holds(lmr->region.base, lmr->region.length,
+					       triplet->virtual_address, triplet->segment_length)))
+			return DAT_CLASS_ERROR | dapl_segment_error(lmr, pz, written);
+		*segment++ = (struct dapl_segment){ triplet->virtual_address + lmr->local_offset,
+						    triplet->segment_length, lmr->local_key };
+		length += triplet->segment_length;
+	}
+	if (unlikely(length > max_length))
+		return DAPL_LENGTH_ERROR;
+	work->length = (uint32_t)length;
+	work->segment_count = (uint8_t)(segment - work->segments);
+	work->lmr_epoch = pz->object.ia->lmr_epoch;
+	return DAT_SUCCESS;
+}
+
+/* What a post has been asked for, apart from the remote side. */
+struct dapl_post {
+	enum dapl_op op;
+	struct dapl_iov iov;
+	DAT_DTO_COOKIE cookie;
+	DAT_COMPLETION_FLAGS flags;
+	DAT_COUNT max_segments;
+	uint32_t max_length;
+};
+
+DAPL_INLINE bool dapl_op_writes_local_memory(enum dapl_op op)
+{
+	return op == DAPL_OP_READ || op == DAPL_OP_FETCH_ADD || op == DAPL_OP_COMPARE_SWAP ||
+	       op >= DAPL_OP_RECV;
+}
+
+/* Takes a work from the pool and fills it in. After a later error, dapl_pool_give returns it. */
+DAPL_INLINE DAT_RETURN dapl_work_prepare(struct dapl_pool *pool, const struct dapl_pz *pz,
+					 const struct dapl_post *post, struct dapl_work **prepared)
+{
+	struct dapl_work *work;
+	DAT_RETURN result;
+
+	if (unlikely((uint32_t)post->iov.count > (uint32_t)post->max_segments))
+		return dapl_bad_argument(2);
+	if (unlikely(post->iov.count && !post->iov.triplets))
+		return dapl_bad_argument(3);
+	if (unlikely(post->flags & ~DAPL_ALL_COMPLETION_FLAGS))
+		return DAPL_ERROR(DAT_INVALID_PARAMETER, DAT_NO_SUBTYPE);
+	work = dapl_work_of(dapl_pool_take(pool));
+	if (unlikely(!work))
+		return DAPL_QUEUE_IS_FULL;
+	result = dapl_work_set_segments(work, pz, post->iov, dapl_op_writes_local_memory(post->op),
+					post->max_length);
+	if (unlikely(result)) {
+		dapl_pool_give(&work->node);
+		return result;
+	}
+	work->cookie = post->cookie;
+	work->op = (uint8_t)post->op;
+	work->flags = (uint8_t)post->flags;
+	work->status = DAT_DTO_SUCCESS;
+	work->done = false;
+	*prepared = work;
+	return DAT_SUCCESS;
+}
+
+DAPL_INLINE DAT_RETURN dapl_request_prepare(struct dapl_ep *ep, const struct dapl_post *post,
+					    struct dapl_work **work)
+{
+	DAT_RETURN result;
+
+	if (unlikely(ep->state != DAT_EP_STATE_CONNECTED && ep->state != DAT_EP_STATE_DISCONNECTED))
+		return dapl_ep_state_error(ep);
+	if (unlikely(ep->datagram != (post->op == DAPL_OP_SEND_DATAGRAM)))
+		return DAPL_NOT_SUPPORTED;
+	result = dapl_work_prepare(ep->request_pool, ep->pz, post, work);
+	if (likely(!result))
+		(*work)->owner = ep->object.handle;
+	return result;
+}
+
+/* conn is NULL if the endpoint is disconnected. */
+DAPL_INLINE void dapl_request_submit(struct dapl_ep *ep, struct dapl_conn *conn,
+				     struct dapl_work *work)
+{
+	DAPL_TRACE(post, ep->object.handle, work->op, work->length, work->cookie.as_64);
+	dapl_queue_push(&ep->requests, &work->node);
+	if (likely(conn))
+		dapl_transport.post_request(conn, work);
+	else
+		dapl_ep_flush(ep);
+}
+
+/* calls is a DCNT_EP_* that is followed by its count of bytes. */
+DAPL_INLINE void dapl_ep_count(struct dapl_ep *ep, DAT_EP_COUNTERS calls, uint32_t bytes)
+{
+	ep->record->ep.counters[calls]++;
+	ep->record->ep.counters[calls + 1] += bytes;
+}
+
+/* Prepares an RDMA write, with or without immediate data. */
+DAT_RETURN dapl_write_prepare(struct dapl_ep *ep, struct dapl_post *post,
+			      const DAT_RMR_TRIPLET *remote, struct dapl_work **work);
+
+/* Shortens the work's segments to this many bytes, which they hold. */
+void dapl_work_trim(struct dapl_work *work, uint32_t length);
+
+#endif

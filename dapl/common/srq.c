@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Shared receive queues. */
+#include <stdlib.h>
+
+#include "dapl/common/post.h"
+
+static DAT_RETURN check_create(const struct dapl_ia *ia, const DAT_SRQ_ATTR *attr,
+			       const DAT_SRQ_HANDLE *handle)
+{
+	if (!ia->attr.max_srqs)
+		return DAPL_NOT_SUPPORTED;
+	if (!attr || attr->max_recv_dtos < 1 || attr->max_recv_dtos > ia->attr.max_recv_per_srq ||
+	    attr->max_recv_iov < 0 || attr->max_recv_iov > ia->attr.max_iov_segments_per_dto ||
+	    attr->low_watermark < 0 || attr->low_watermark > attr->max_recv_dtos)
+		return dapl_bad_argument(3);
+	return handle ? DAT_SUCCESS : dapl_bad_argument(4);
+}
+
+static DAT_RETURN create(struct dapl_pz *pz, const DAT_SRQ_ATTR *attr, DAT_SRQ_HANDLE *handle)
+{
+	struct dapl_srq *srq = calloc(1, sizeof(*srq));
+	struct dapl_ia *ia = pz->object.ia;
+	DAT_RETURN result;
+
+	if (!srq)
+		return DAPL_NO_MEMORY;
+	srq->object.ia = ia;
+	srq->pz = pz;
+	srq->max_segments = attr->max_recv_iov ? attr->max_recv_iov : 1;
+	/* A new queue is empty, so its mark is first tested when a message takes a receive. */
+	srq->low_watermark = attr->low_watermark;
+	srq->watermark_armed = true;
+	srq->pool = dapl_pool_create(ia, dapl_work_size(srq->max_segments),
+				     (uint32_t)attr->max_recv_dtos, true);
+	result = srq->pool ? dapl_transport.srq_create(srq, attr->max_recv_dtos) : DAPL_NO_MEMORY;
+	if (!result) {
+		result = dapl_object_publish(ia, &srq->object, DAPL_SRQ);
+		if (result)
+			dapl_transport.srq_destroy(srq);
+	}
+	if (result) {
+		dapl_pool_orphan(ia, srq->pool);
+		free(srq);
+		return result;
+	}
+	dapl_pz_add_users(pz, 1);
+	*handle = srq->object.handle;
+	return DAT_SUCCESS;
+}
+
+DAT_RETURN dapl_srq_create(DAT_IA_HANDLE ia_handle, DAT_PZ_HANDLE pz_handle, DAT_SRQ_ATTR *attr,
+			   DAT_SRQ_HANDLE *handle)
+{
+	struct dapl_ia *ia = dapl_control_begin(ia_handle, DAPL_IA);
+	struct dapl_pz *pz;
+	DAT_RETURN result;
+
+	if (!ia)
+		return dapl_bad_handle(DAPL_IA);
+	pz = dapl_lookup(ia, pz_handle, DAPL_PZ);
+	if (!pz)
+		return dapl_control_end(ia, dapl_bad_handle(DAPL_PZ));
+	result = check_create(ia, attr, handle);
+	return dapl_control_end(ia, result ? result : create(pz, attr, handle));
+}
+
+DAT_RETURN dapl_srq_post_recv(DAT_SRQ_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
+			      DAT_DTO_COOKIE cookie)
+{
+	struct dapl_srq *srq = dapl_data_begin(handle, DAPL_SRQ);
+	struct dapl_work *work;
+	struct dapl_post post;
+	DAT_RETURN result;
+
+	if (!srq)
+		return dapl_bad_handle(DAPL_SRQ);
+	post = (struct dapl_post){
+		DAPL_OP_RECV,	   { triplets, count }, cookie, DAT_COMPLETION_DEFAULT_FLAG,
+		srq->max_segments, UINT32_MAX
+	};
+	result = dapl_work_prepare(srq->pool, srq->pz, &post, &work);
+	if (!result) {
+		DAPL_TRACE(post, handle, work->op, work->length, cookie.as_64);
+		dapl_queue_push(&srq->posted, &work->node);
+		srq->available++;
+		dapl_transport.post_srq_recv(srq);
+	}
+	return dapl_data_end(srq->object.ia, result);
+}
+
+DAT_RETURN dapl_srq_query(DAT_SRQ_HANDLE handle, DAT_SRQ_PARAM_MASK mask, DAT_SRQ_PARAM *param)
+{
+	struct dapl_srq *srq = dapl_data_begin(handle, DAPL_SRQ);
+	DAT_RETURN result;
+
+	if (!srq)
+		return dapl_bad_handle(DAPL_SRQ);
+	result = dapl_check_query(mask, DAT_SRQ_FIELD_ALL, param);
+	if (!result)
+		*param = (DAT_SRQ_PARAM){
+			.ia_handle = dapl_consumer_ia_handle(srq->object.ia),
+			.srq_state = DAT_SRQ_STATE_OPERATIONAL,
+			.pz_handle = srq->pz->object.handle,
+			.max_recv_dtos = (DAT_COUNT)srq->pool->limit,
+			.max_recv_iov = srq->max_segments,
+			.low_watermark = srq->low_watermark,
+			.available_dto_count = srq->available,
+			.outstanding_dto_count = (DAT_COUNT)srq->pool->used,
+		};
+	return dapl_data_end(srq->object.ia, result);
+}
+
+static DAT_RETURN resize(struct dapl_srq *srq, DAT_COUNT depth)
+{
+	struct dapl_ia *ia = srq->object.ia;
+	DAT_RETURN result = DAT_SUCCESS;
+
+	if (depth < 1 || depth > ia->attr.max_recv_per_srq)
+		return dapl_bad_argument(2);
+	dapl_ia_lock(ia);
+	if ((uint32_t)depth < srq->pool->used || depth < srq->low_watermark)
+		result = DAPL_BAD_STATE(DAT_INVALID_STATE_SRQ_IN_USE);
+	dapl_ia_unlock(ia);
+	if (!result && dapl_transport.srq_resize)
+		result = dapl_transport.srq_resize(srq, depth);
+	if (!result && !dapl_pool_set_limit(ia, srq->pool, (uint32_t)depth))
+		result = DAPL_NO_MEMORY;
+	return result;
+}
+
+DAT_RETURN dapl_srq_resize(DAT_SRQ_HANDLE handle, DAT_COUNT depth)
+{
+	struct dapl_srq *srq = dapl_control_begin(handle, DAPL_SRQ);
+
+	if (!srq)
+		return dapl_bad_handle(DAPL_SRQ);
+	return dapl_control_end(srq->object.ia, resize(srq, depth));
+}
+
+DAT_RETURN dapl_srq_set_lw(DAT_SRQ_HANDLE handle, DAT_COUNT watermark)
+{
+	struct dapl_srq *srq = dapl_data_begin(handle, DAPL_SRQ);
+
+	if (!srq)
+		return dapl_bad_handle(DAPL_SRQ);
+	if ((uint32_t)watermark > srq->pool->limit)
+		return dapl_data_end(srq->object.ia, dapl_bad_argument(2));
+	srq->low_watermark = watermark;
+	srq->watermark_armed = true;
+	dapl_srq_check_watermark(srq);
+	return dapl_data_end(srq->object.ia, DAT_SUCCESS);
+}
+
+void dapl_srq_destroy(struct dapl_object *object)
+{
+	struct dapl_srq *srq = (struct dapl_srq *)object;
+
+	dapl_object_withdraw(object);
+	dapl_transport.srq_destroy(srq);
+	dapl_pool_orphan(object->ia, srq->pool);
+	dapl_pz_add_users(srq->pz, -1);
+	free(srq);
+}
+
+DAT_RETURN dapl_srq_free(DAT_SRQ_HANDLE handle)
+{
+	struct dapl_srq *srq = dapl_control_begin(handle, DAPL_SRQ);
+	struct dapl_ia *ia;
+
+	if (!srq)
+		return dapl_bad_handle(DAPL_SRQ);
+	ia = srq->object.ia;
+	if (srq->users)
+		return dapl_control_end(ia, DAPL_BAD_STATE(DAT_INVALID_STATE_SRQ_IN_USE));
+	dapl_srq_destroy(&srq->object);
+	return dapl_control_end(ia, DAT_SUCCESS);
+}

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A thread in dat_evd_wait or dat_cno_wait: it polls for a while, then sleeps. */
+#ifndef DAPL_COMMON_WAIT_H
+#define DAPL_COMMON_WAIT_H
+
+#include "dapl/common/objects.h"
+
+/* On the waiting thread's stack. Data lock. */
+struct dapl_waiter {
+	const struct dapl_wait_ops *ops;
+	struct dapl_locks *locks;
+	void *target; /* NULL once it is freed: then nothing of its IA may be touched but locks */
+	DAT_COUNT threshold;
+	struct dapl_list link; /* in a CNO's waiters */
+	bool done, asleep;
+	DAT_RETURN result;
+	struct dapl_timer timeout;
+	sem_t wake;
+};
+
+/* All are called with the data lock, and only while the target lives. */
+struct dapl_wait_ops {
+	/* False if polling cannot bring the target an event. */
+	bool (*poll)(void *target);
+	void (*arm)(void *target);
+	/* The thread is cancelled: the target must forget it. */
+	void (*abandon)(struct dapl_waiter *waiter);
+};
+
+/* Data lock, which is released meanwhile. Returns with waiter->done set. */
+void dapl_wait(struct dapl_waiter *waiter, DAT_TIMEOUT timeout_us);
+
+/* Data lock. The first result stands. */
+void dapl_waiter_finish(struct dapl_waiter *waiter, DAT_RETURN result);
+
+/* Data lock. The target is being freed. */
+void dapl_waiter_abort(struct dapl_waiter *waiter);
+
+/* Cancellation, even if asynchronous, takes effect only while a wait sleeps and after it ends. */
+static inline int dapl_defer_cancellation(void)
+{
+	int type;
+
+	pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, &type);
+	return type;
+}
+
+static inline void dapl_restore_cancellation(int type)
+{
+	if (unlikely(type != PTHREAD_CANCEL_DEFERRED))
+		pthread_setcanceltype(type, NULL);
+}
+
+#endif

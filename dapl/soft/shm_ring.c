@@ -1,0 +1,296 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The rings of a shared-memory connection. */
+#include <sys/socket.h>
+
+#include "dapl/soft/shm.h"
+
+#define RECORDS_PER_POLL 16
+#define RECORDS_PER_RING (SHM_RING_SIZE / SHM_CELL_SIZE)
+#define SMALLEST_CHUNK (4 << 10)
+#define CHUNKS_PER_MESSAGE 4
+
+static_assert(SOFT_DATAGRAM_SIZE <= SMALLEST_CHUNK, "a datagram is one record");
+
+void shm_use_channel(struct shm_conn *shm, struct shm_channel *channel, bool active)
+{
+	int me = !active, peer = active;
+
+	shm->channel = channel;
+	shm->mine = &channel->ends[me];
+	shm->theirs = &channel->ends[peer];
+	shm->out_ring = channel->rings[me];
+	shm->in_ring = channel->rings[peer];
+	shm->out_bulk = channel->bulk[me];
+	shm->in_bulk = channel->bulk[peer];
+}
+
+DAPL_INLINE uint32_t ring_share(uint32_t length)
+{
+	return (uint32_t)dapl_round_up(
+		sizeof(struct shm_record) + (length > SHM_INLINE_MAX ? 0 : length), SHM_CELL_SIZE);
+}
+
+DAPL_INLINE uint32_t bulk_share(uint32_t length)
+{
+	return length > SHM_INLINE_MAX ? (uint32_t)dapl_round_up(length, SHM_CELL_SIZE) : 0;
+}
+
+DAPL_INLINE uint64_t both_positions(uint64_t position, uint32_t bulk_position)
+{
+	return (uint64_t)bulk_position << 32 | (uint32_t)position;
+}
+
+/* A peer that lies about what it has consumed only garbles its own input. */
+DAPL_INLINE bool fits(const struct shm_conn *shm, uint32_t length)
+{
+	uint32_t in_ring = (uint32_t)shm->out_position - (uint32_t)shm->consumed;
+	uint32_t in_bulk = shm->out_bulk_position - (uint32_t)(shm->consumed >> 32);
+
+	return in_ring <= SHM_RING_SIZE - ring_share(length) &&
+	       in_bulk <= SHM_BULK_SIZE - bulk_share(length);
+}
+
+DAPL_INLINE bool has_room(struct shm_conn *shm, uint32_t length)
+{
+	if (likely(fits(shm, length)))
+		return true;
+	shm->consumed = atomic_load_explicit(&shm->theirs->consumed, memory_order_acquire);
+	return fits(shm, length);
+}
+
+bool shm_is_drained(struct shm_conn *shm)
+{
+	uint64_t all = both_positions(shm->out_position, shm->out_bulk_position);
+
+	if (shm->consumed != all)
+		shm->consumed = atomic_load_explicit(&shm->theirs->consumed, memory_order_acquire);
+	return shm->consumed == all &&
+	       !atomic_load_explicit(&shm->theirs->parks, memory_order_acquire);
+}
+
+/* The fence pairs with the one after the peer turns cold: it sees our news, or we see it cold. */
+DAPL_INLINE void wake_peer(struct shm_conn *shm)
+{
+	atomic_thread_fence(memory_order_seq_cst);
+	if (unlikely(atomic_load_explicit(&shm->theirs->attention, memory_order_relaxed) ==
+		     SHM_COLD))
+		shm_ring_bell(shm);
+}
+
+DAPL_INLINE void put_record(struct shm_conn *shm, struct soft_message *message, uint32_t length)
+{
+	struct shm_record *record = shm_record_at(shm->out_ring, shm->out_position);
+	uint64_t next = shm->out_position + ring_share(length);
+	_Atomic uint64_t *next_stamp = &shm_record_at(shm->out_ring, next)->stamp;
+	void *payload = record + 1;
+
+	if (length > SHM_INLINE_MAX) {
+		payload = shm->out_bulk + shm->out_bulk_position % SHM_BULK_SIZE;
+		shm->out_bulk_position += bulk_share(length);
+	}
+	/* An old payload may by chance look like the next record. */
+	if (unlikely(atomic_load_explicit(next_stamp, memory_order_relaxed) == next + 1))
+		atomic_store_explicit(next_stamp, 0, memory_order_relaxed);
+	soft_cursor_gather(&message->source, length, payload);
+	record->header = soft_message_cut(message, length);
+	atomic_store_explicit(&record->stamp, shm->out_position + 1, memory_order_release);
+	shm->out_position = next;
+	shm->unannounced = true;
+}
+
+/* Several chunks even to a short message, so that both cores copy at once. */
+static bool put_chunks(struct shm_conn *shm, struct soft_message *message)
+{
+	uint32_t chunk = (uint32_t)dapl_round_up(message->header.length / CHUNKS_PER_MESSAGE,
+						 SMALLEST_CHUNK);
+
+	chunk = (uint32_t)dapl_min(chunk, SHM_CHUNK_SIZE);
+	if (dapl_list_empty(&shm->bulky_link))
+		shm_note_bulk_use(shm);
+	for (;;) {
+		uint32_t length = soft_piece_length(message->header.length, chunk);
+
+		if (!has_room(shm, length))
+			return false;
+		put_record(shm, message, length);
+		if (!message->header.length)
+			return true;
+		if (atomic_load_explicit(&shm->theirs->attention, memory_order_relaxed) == SHM_COLD)
+			wake_peer(shm);
+	}
+}
+
+bool shm_put(struct soft_conn *conn, struct soft_message *message)
+{
+	struct shm_conn *shm = conn->wire;
+	uint32_t length = message->header.length;
+	bool done;
+
+	if (length > SHM_INLINE_MAX) {
+		done = put_chunks(shm, message);
+	} else {
+		done = has_room(shm, length);
+		if (likely(done))
+			put_record(shm, message, length);
+	}
+	shm->needs_room |= !done;
+	return done;
+}
+
+static void ask_for_room(struct shm_conn *shm)
+{
+	atomic_store(&shm->mine->wants_room, 1);
+	if (atomic_load(&shm->theirs->consumed) != shm->consumed || shm_is_drained(shm))
+		shm_kick(shm);
+}
+
+bool shm_flush(struct soft_conn *conn)
+{
+	struct shm_conn *shm = conn->wire;
+
+	if (likely(shm->unannounced))
+		wake_peer(shm);
+	shm->unannounced = false;
+	/* After the fence: either the peer's last look at the ring saw our records, or we see this.
+	 */
+	if (unlikely(atomic_load_explicit(&shm->theirs->sealed, memory_order_relaxed)) &&
+	    (uint32_t)atomic_load(&shm->theirs->consumed) != (uint32_t)shm->out_position) {
+		soft_peer_leaves(conn);
+		return false;
+	}
+	if (unlikely(shm->needs_room) && !shm->hot)
+		ask_for_room(shm);
+	shm->needs_room = false;
+	return true;
+}
+
+/* False if the record has to stay. */
+DAPL_INLINE bool take_record(struct shm_conn *shm)
+{
+	const struct shm_record *record = shm_record_at(shm->in_ring, shm->in_position);
+	struct rdmap_header header = record->header;
+	const void *payload = record + 1;
+
+	/* The compiler must not go back to the ring for what has been checked. */
+	__asm__("" : "+m"(header));
+	if (header.length > SHM_INLINE_MAX)
+		payload = shm->in_bulk + shm->in_bulk_position % SHM_BULK_SIZE;
+	if (unlikely(header.length > SHM_CHUNK_SIZE)) {
+		soft_conn_fail(shm->conn, DDP_CATASTROPHE, NULL);
+		return false;
+	}
+	if (unlikely(!soft_receive(shm->conn, &header, payload) || !shm->conn->open))
+		return false;
+	shm->in_position += ring_share(header.length);
+	shm->in_bulk_position += bulk_share(header.length);
+	return true;
+}
+
+DAPL_INLINE void publish_progress(struct shm_conn *shm)
+{
+	if (unlikely(shm->parks != shm->conn->diverted)) {
+		shm->parks = shm->conn->diverted;
+		atomic_store_explicit(&shm->mine->parks, shm->parks, memory_order_release);
+	}
+	atomic_store_explicit(&shm->mine->consumed,
+			      both_positions(shm->in_position, shm->in_bulk_position),
+			      memory_order_release);
+}
+
+static void offer_room(struct shm_conn *shm)
+{
+	if (atomic_exchange(&shm->theirs->wants_room, 0))
+		wake_peer(shm);
+}
+
+static DAPL_COLD void end_input(struct shm_conn *shm)
+{
+	bool finished = atomic_load(&shm->theirs->finished);
+	struct rdmap_terminate terminate;
+
+	if (shm_has_input(shm)) {
+		shm_kick(shm);
+		return;
+	}
+	terminate = shm->theirs->terminate;
+	__asm__("" : "+m"(terminate));
+	if (finished && terminate.size) {
+		soft_conn_terminated(shm->conn, terminate.bytes,
+				     dapl_min(terminate.size, sizeof(terminate.bytes)));
+		return;
+	}
+	if (!finished)
+		dapl_log(DAPL_LOG_CM, "%s has gone without a disconnect",
+			 DAPL_ADDRESS_TEXT(&shm->conn->dat->peer));
+	soft_input_ends(shm->conn,
+			finished ? DAT_CONNECTION_EVENT_DISCONNECTED : DAT_CONNECTION_EVENT_BROKEN);
+}
+
+/*
+ * Under a poll a lone record returns at once, as a look at the next cell could miss the cache.
+ * Nobody comes back for a connection that is not hot, so there the whole ring is read.
+ */
+void shm_receive(struct soft_conn *conn, bool all)
+{
+	struct shm_conn *shm = conn->wire;
+	unsigned int budget = shm->streaming ? RECORDS_PER_POLL : 1, taken = 0;
+
+	if (unlikely(all || !shm->hot))
+		budget = RECORDS_PER_RING;
+	while (taken < budget && !conn->stalled && shm_has_input(shm)) {
+		uint32_t bulk_position = shm->in_bulk_position;
+
+		if (!take_record(shm))
+			break;
+		taken++;
+		if (bulk_position != shm->in_bulk_position)
+			publish_progress(shm);
+	}
+	if (unlikely(!conn->open))
+		return;
+	shm->streaming = taken > 0;
+	if (taken || unlikely(shm->parks != conn->diverted)) {
+		publish_progress(shm);
+		shm->owes_room = true;
+	}
+	/* While it is hot, a request that slips past this look is seen by the next. */
+	if (unlikely(!shm->hot))
+		atomic_thread_fence(memory_order_seq_cst);
+	if (unlikely(atomic_load_explicit(&shm->theirs->wants_room, memory_order_relaxed)) &&
+	    shm->owes_room) {
+		shm->owes_room = false;
+		offer_room(shm);
+	}
+	if (unlikely(shm->hung_up) && !conn->stalled)
+		end_input(shm);
+}
+
+/* The end of the socket's stream is what makes the peer look at the flag. */
+void shm_shutdown(struct soft_conn *conn)
+{
+	struct shm_conn *shm = conn->wire;
+
+	atomic_store(&shm->mine->finished, 1);
+	shutdown(shm->socket.fd, SHUT_WR);
+}
+
+void shm_seal(struct soft_conn *conn)
+{
+	struct shm_conn *shm = conn->wire;
+
+	atomic_store(&shm->mine->sealed, 1);
+	atomic_thread_fence(memory_order_seq_cst);
+	shm_await_copy(shm, 0);
+}
+
+void shm_close(struct soft_conn *conn, const struct rdmap_terminate *terminate)
+{
+	struct shm_conn *shm = conn->wire;
+
+	publish_progress(shm);
+	shm_seal(conn);
+	if (terminate && !shm->mine->finished)
+		shm->mine->terminate = *terminate;
+	shm_shutdown(conn);
+	shm_forget(shm);
+}

@@ -1,0 +1,358 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Turns posted requests and owed responses into messages, and completes what has gone. */
+#include "dapl/soft/engine.h"
+
+#define FENCES (DAT_COMPLETION_BARRIER_FENCE_FLAG | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG)
+
+/* A lone post or a pair goes at once. Later ones wait for the poll that ends the burst. */
+#define BURST_STARTS_AT 3
+#define BURST_MOST 64
+#define BURST_BACKSTOP_NS (200 * DAPL_NS_PER_US)
+
+DAPL_INLINE void begin_message(struct soft_conn *conn, enum rdmap_opcode opcode, uint32_t key,
+			       uint64_t offset, struct soft_cursor source, uint32_t length)
+{
+	conn->message = (struct soft_message){
+		.header = { .offset = offset,
+			    .key = key,
+			    .length = length,
+			    .opcode = (uint8_t)opcode },
+		.source = source,
+	};
+}
+
+static void begin_own_message(struct soft_conn *conn, enum rdmap_opcode opcode, uint32_t length)
+{
+	conn->own_segment = (struct dapl_segment){ (uintptr_t)&conn->own_payload, length, 0 };
+	begin_message(conn, opcode, 0, 0, soft_cursor_at(&conn->own_segment, 0), length);
+}
+
+DAPL_INLINE enum rdmap_opcode send_opcode(const struct dapl_work *work)
+{
+	bool solicited = work->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG;
+
+	if (work->op == DAPL_OP_SEND_INVALIDATE)
+		return solicited ? RDMAP_SEND_SOLICITED_INVALIDATE : RDMAP_SEND_INVALIDATE;
+	return solicited ? RDMAP_SEND_SOLICITED : RDMAP_SEND;
+}
+
+/* A response names its request by number, so a read opens no memory of ours to the peer. */
+static void begin_read(struct soft_conn *conn, const struct dapl_work *work)
+{
+	conn->own_payload.read = (struct rdmap_read_request){
+		.sink_key = htobe32(++conn->requests_sent),
+		.length = htobe32(work->length),
+		.source_key = htobe32(work->remote_key),
+		.source_offset = htobe64(work->remote_address),
+	};
+	begin_own_message(conn, RDMAP_READ_REQUEST, sizeof(conn->own_payload.read));
+}
+
+static void begin_atomic(struct soft_conn *conn, const struct dapl_work *work)
+{
+	bool adds = work->op == DAPL_OP_FETCH_ADD;
+
+	conn->own_payload.atomic = (struct rdmap_atomic_request){
+		.opcode = htobe32(adds ? RDMAP_FETCH_ADD : RDMAP_COMPARE_SWAP),
+		.id = htobe32(++conn->requests_sent),
+		.key = htobe32(work->remote_key),
+		.offset = htobe64(work->remote_address),
+		.add_or_swap = htobe64(adds ? work->atomic.compare_or_add : work->atomic.swap),
+		.add_or_swap_mask = adds ? 0 : UINT64_MAX,
+		.compare = htobe64(adds ? 0 : work->atomic.compare_or_add),
+		.compare_mask = UINT64_MAX,
+	};
+	conn->used_extensions = true;
+	begin_own_message(conn, RDMAP_ATOMIC_REQUEST, sizeof(conn->own_payload.atomic));
+}
+
+static void begin_immediate(struct soft_conn *conn, const struct dapl_work *work)
+{
+	bool solicited = work->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG;
+
+	conn->own_payload.immediate =
+		(struct rdmap_immediate){ htobe32(work->immediate), htobe32(work->length) };
+	conn->used_extensions = true;
+	begin_own_message(conn, solicited ? RDMAP_IMMEDIATE_SOLICITED : RDMAP_IMMEDIATE,
+			  sizeof(conn->own_payload.immediate));
+}
+
+DAPL_INLINE bool expects_response(const struct dapl_work *work)
+{
+	return work->op >= DAPL_OP_READ && work->op <= DAPL_OP_COMPARE_SWAP;
+}
+
+DAPL_INLINE struct dapl_work *pop_unsent(struct soft_conn *conn)
+{
+	conn->shortcut_done = 0;
+	conn->immediate_is_due = false;
+	return soft_works_pop(&conn->unsent);
+}
+
+static DAPL_COLD void fail_request(struct soft_conn *conn, DAT_DTO_COMPLETION_STATUS status)
+{
+	struct dapl_work *work = pop_unsent(conn);
+
+	conn->sending = SOFT_NOTHING;
+	dapl_request_done(conn->ep, work, status);
+	/* A datagram goes whole or not at all, so its path is none the worse. */
+	if (!conn->datagram)
+		soft_conn_fail(conn, RDMAP_LOCAL_CATASTROPHE, NULL);
+}
+
+DAPL_INLINE void request_has_gone(struct soft_conn *conn, struct dapl_work *work)
+{
+	if (unlikely(work->op == DAPL_OP_WRITE_IMMEDIATE) && !conn->immediate_is_due) {
+		conn->immediate_is_due = true;
+		return;
+	}
+	pop_unsent(conn);
+	conn->reads_out += expects_response(work);
+	soft_works_push(expects_response(work) ? &conn->unanswered : &conn->unflushed, work);
+}
+
+/* A read that overtook an earlier one's response would place its data out of order. */
+static enum soft_shortcut try_shortcut(struct soft_conn *conn, struct dapl_work *work)
+{
+	enum soft_shortcut outcome;
+
+	if (!conn->link->shortcut || !work->length || (work->op == DAPL_OP_READ && conn->reads_out))
+		return SOFT_DECLINED;
+	outcome = conn->link->shortcut(conn, work, &conn->shortcut_done);
+	if (outcome == SOFT_FAULTED)
+		fail_request(conn, DAT_DTO_ERR_REMOTE_ACCESS);
+	else if (outcome == SOFT_COPIED && work->op == DAPL_OP_WRITE_IMMEDIATE)
+		conn->immediate_is_due = true;
+	else if (outcome == SOFT_COPIED)
+		dapl_request_done(conn->ep, pop_unsent(conn), DAT_DTO_SUCCESS);
+	return outcome;
+}
+
+static bool begin_read_or_atomic(struct soft_conn *conn, struct dapl_work *work)
+{
+	if (unlikely(!conn->max_reads_out)) {
+		dapl_log(DAPL_LOG_ERROR,
+			 "%s takes no RDMA reads or atomics: its max_rdma_read_in is 0",
+			 DAPL_ADDRESS_TEXT(&conn->dat->peer));
+		fail_request(conn, DAT_DTO_ERR_REMOTE_RESPONDER);
+		return false;
+	}
+	if (conn->reads_out == conn->max_reads_out)
+		return false;
+	if (work->op == DAPL_OP_READ)
+		begin_read(conn, work);
+	else
+		begin_atomic(conn, work);
+	conn->sending = SOFT_REQUEST;
+	return true;
+}
+
+/* False if the request has to wait. Otherwise it has begun a message, or needed none. */
+DAPL_INLINE bool begin_request(struct soft_conn *conn, struct dapl_work *work)
+{
+	enum soft_shortcut outcome;
+
+	if (unlikely(work->flags & FENCES) && conn->reads_out)
+		return false;
+	if (likely(work->op <= DAPL_OP_SEND_DATAGRAM)) {
+		begin_message(conn, send_opcode(work),
+			      work->op == DAPL_OP_SEND_INVALIDATE ? work->remote_key : 0, 0,
+			      soft_cursor_at(work->segments, 0), work->length);
+	} else if (work->op == DAPL_OP_BIND) {
+		dapl_request_done(conn->ep, pop_unsent(conn), DAT_DTO_SUCCESS);
+		return true;
+	} else if (conn->immediate_is_due) {
+		begin_immediate(conn, work);
+	} else {
+		outcome = work->op <= DAPL_OP_READ ? try_shortcut(conn, work) : SOFT_DECLINED;
+		if (outcome != SOFT_DECLINED)
+			return outcome == SOFT_COPIED;
+		if (expects_response(work))
+			return begin_read_or_atomic(conn, work);
+		begin_message(conn, RDMAP_WRITE, work->remote_key,
+			      work->remote_address + conn->shortcut_done,
+			      soft_cursor_at(work->segments, conn->shortcut_done),
+			      work->length - conn->shortcut_done);
+	}
+	conn->sending = SOFT_REQUEST;
+	return true;
+}
+
+/* False if there is no more to do for now. */
+DAPL_INLINE bool advance_request(struct soft_conn *conn)
+{
+	struct dapl_work *work = conn->unsent.head;
+
+	if (unlikely(!dapl_work_has_memory(conn->engine->ia, work))) {
+		fail_request(conn, DAT_DTO_ERR_LOCAL_PROTECTION);
+		return true;
+	}
+	if (conn->sending == SOFT_NOTHING && !begin_request(conn, work))
+		return false;
+	if (conn->sending == SOFT_NOTHING)
+		return true;
+	if (!conn->link->put(conn, &conn->message))
+		return false;
+	conn->sending = SOFT_NOTHING;
+	conn->responded_last = false;
+	request_has_gone(conn, work);
+	return true;
+}
+
+/* The region is looked up each time, as it may have been freed while the link was full. */
+static bool aim_read_response(struct soft_conn *conn, const struct soft_response *response)
+{
+	uint32_t left =
+		conn->sending == SOFT_RESPONSE ? conn->message.header.length : response->length;
+	uint32_t sent = response->length - left;
+	enum rdmap_error error = RDMAP_NO_ERROR;
+	char *memory = NULL;
+
+	if (left)
+		error = soft_check_access(conn, response->source_key, response->source + sent, left,
+					  DAT_MEM_PRIV_REMOTE_READ_FLAG, &memory);
+	if (error != RDMAP_NO_ERROR) {
+		soft_conn_fail(
+			conn, error,
+			&(struct rdmap_header){ .opcode = RDMAP_READ_REQUEST, .last = true });
+		return false;
+	}
+	conn->own_segment = (struct dapl_segment){ (uintptr_t)memory, left, 0 };
+	begin_message(conn, RDMAP_READ_RESPONSE, response->sink_key, response->sink_offset + sent,
+		      soft_cursor_at(&conn->own_segment, 0), left);
+	conn->message.source_may_change = true;
+	return true;
+}
+
+static bool advance_response(struct soft_conn *conn)
+{
+	const struct soft_response *response = &conn->responses[conn->first_response];
+
+	if (!response->atomic) {
+		if (!aim_read_response(conn, response))
+			return false;
+	} else if (conn->sending == SOFT_NOTHING) {
+		conn->own_payload.original =
+			(struct rdmap_atomic_response){ htobe32(response->sink_key),
+							htobe64(response->source) };
+		begin_own_message(conn, RDMAP_ATOMIC_RESPONSE, sizeof(conn->own_payload.original));
+	}
+	conn->sending = SOFT_RESPONSE;
+	if (!conn->link->put(conn, &conn->message))
+		return false;
+	conn->sending = SOFT_NOTHING;
+	conn->responded_last = true;
+	conn->first_response =
+		--conn->response_count ? (conn->first_response + 1) % DAPL_MAX_READS : 0;
+	return true;
+}
+
+/* A message is finished before the next begins: iWARP peers expect no interleaving. */
+DAPL_INLINE bool advance(struct soft_conn *conn)
+{
+	if (likely(!conn->response_count))
+		return conn->unsent.head && !conn->refused && advance_request(conn);
+	if (conn->sending == SOFT_REQUEST)
+		return advance_request(conn);
+	/* A request that waits for a fence or a shortcut must not hold up what the peer waits for.
+	 */
+	if (conn->sending == SOFT_NOTHING && conn->responded_last && conn->unsent.head &&
+	    !conn->refused) {
+		if (advance_request(conn))
+			return true;
+		if (conn->sending == SOFT_REQUEST || !conn->open)
+			return false;
+	}
+	return advance_response(conn);
+}
+
+DAPL_INLINE void produce(struct soft_conn *conn)
+{
+	while (likely(conn->open && !conn->output_closed) && advance(conn))
+		;
+}
+
+DAPL_INLINE bool flush(struct soft_conn *conn)
+{
+	struct dapl_work *work;
+
+	if (unlikely(!conn->open || conn->output_closed) || !conn->link->flush(conn))
+		return false;
+	while ((work = soft_works_pop(&conn->unflushed)))
+		dapl_request_done(conn->ep, work, DAT_DTO_SUCCESS);
+	return true;
+}
+
+static DAPL_COLD void close_output_if_done(struct soft_conn *conn, bool flushed)
+{
+	if (conn->refused && (!conn->response_count || conn->output_closed)) {
+		soft_conn_end(conn, DAT_CONNECTION_EVENT_BROKEN);
+	} else if (!conn->refused && flushed && !conn->output_waits) {
+		conn->output_closed = true;
+		conn->link->shutdown(conn);
+	}
+}
+
+DAPL_INLINE void transmit(struct soft_conn *conn)
+{
+	bool flushed;
+
+	produce(conn);
+	flushed = flush(conn);
+	conn->output_waits = conn->open && !conn->output_closed &&
+			     (!flushed || conn->unsent.head || conn->response_count);
+	if (unlikely(conn->refused || conn->shutdown_wanted))
+		close_output_if_done(conn, flushed);
+}
+
+void soft_transmit(struct soft_conn *conn)
+{
+	/* First, or a stream that always keeps the link full would never complete anything. */
+	if (conn->unflushed.head)
+		flush(conn);
+	transmit(conn);
+}
+
+void soft_end_bursts(struct soft_engine *engine)
+{
+	struct dapl_list *link;
+
+	dapl_timer_stop(&engine->ia->reactor, &engine->burst_backstop);
+	while ((link = dapl_list_pop(&engine->bursting)))
+		soft_transmit(container_of(link, struct soft_conn, burst_link));
+}
+
+/* Only a caller who polls is sure to end a burst soon. */
+static bool joins_burst(struct soft_conn *conn, const struct dapl_work *work)
+{
+	struct soft_engine *engine = conn->engine;
+
+	if (!engine->leased || conn->burst_poll != engine->polls) {
+		conn->burst_poll = engine->polls;
+		conn->burst = 0;
+	}
+	if (++conn->burst < BURST_STARTS_AT || conn->burst % BURST_MOST == 0 ||
+	    work->length >= TCP_GATHER_SIZE)
+		return false;
+	if (dapl_list_empty(&engine->bursting))
+		dapl_timer_start(&engine->ia->reactor, &engine->burst_backstop, BURST_BACKSTOP_NS);
+	if (dapl_list_empty(&conn->burst_link))
+		dapl_list_append(&engine->bursting, &conn->burst_link);
+	return true;
+}
+
+void soft_post_request(struct dapl_conn *dat, struct dapl_work *work)
+{
+	struct soft_conn *conn = dat->impl;
+	bool is_read = expects_response(work);
+
+	conn->engine->streak = 0;
+	soft_works_push(&conn->unsent, work);
+	if (conn->link->gains_from_bursts && joins_burst(conn, work))
+		produce(conn);
+	else
+		transmit(conn);
+	/* The response has to get past a send that waits. */
+	if (unlikely(conn->stalled) && is_read && conn->open)
+		soft_resume(conn, false);
+}

@@ -1,0 +1,4 @@
+noinst_PROGRAMS += bench/floor
+bench_floor_SOURCES = bench/floor.c
+
+EXTRA_DIST += bench/run bench/compare.py bench/goals.py bench/probes.py

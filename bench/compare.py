@@ -1,0 +1,142 @@
+# SPDX-License-Identifier: BSD-2-Clause
+"""Measures us beside UCX, libfabric and the machine's floor, and prints Markdown tables.
+
+Each round makes every measurement once, ours next to its yardsticks; the tables give the medians.
+Exits 1 if a goal is missed, and 2 if something could not be measured.
+"""
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import goals
+from probes import Failure, Ours, Probe, Setup, Unit, ucx_version
+
+Samples = dict[Probe, list[float]]
+Curves = dict[str, dict[int, float]]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--ucx", action="append", default=[], metavar="PATH",
+                        help="a further ucx_perftest; the best of all is the yardstick")
+    parser.add_argument("--rounds", type=int, default=5, help="default 5")
+    parser.add_argument("--seconds", type=float, default=0.4, help="about this long for each run; default 0.4")
+    parser.add_argument("--only", type=re.compile, default=re.compile(""), metavar="REGEX",
+                        help='only what matches, such as "shm 8 B" or "sweep"')
+    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="draw the sweeps over sizes")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or not 0 < arguments.seconds <= 10:
+        parser.error("--rounds must be at least 1, and --seconds above 0 and at most 10")
+    if not {0, 1} <= os.sched_getaffinity(0):
+        parser.error("CPUs 0 and 1 are needed")
+    return arguments
+
+
+def show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+
+
+def measure_rows(rows: list[goals.Row], setup: Setup, rounds: int) -> Samples:
+    probes = list(dict.fromkeys(probe for row in rows for probe in (row.ours, *row.rivals)))
+    samples: Samples = defaultdict(list)
+    for turn in range(rounds):
+        for index, probe in enumerate(reversed(probes) if turn % 2 else probes):
+            show_progress(f"round {turn + 1} of {rounds}: {index + 1} of {len(probes)}")
+            samples[probe].append(probe.measure(setup))
+    return samples
+
+
+def measure_sweeps(sweeps: dict[str, Ours], setup: Setup, rounds: int) -> Curves:
+    runs: dict[str, list[dict[int, float]]] = defaultdict(list)
+    for turn in range(rounds):
+        for name, probe in sweeps.items():
+            show_progress(f"round {turn + 1} of {rounds}: {name}")
+            runs[name].append(probe.sweep(setup))
+    return {name: {size: statistics.median(run[size] for run in each) for size in each[0]}
+            for name, each in runs.items()}
+
+
+def figure(values: list[float]) -> str:
+    return f"{statistics.median(values):.3g} ({min(values):.3g}–{max(values):.3g})"
+
+
+def print_rows(rows: list[goals.Row], samples: Samples) -> bool:
+    print("| Link | Work | Unit | Ours | Yardstick | Its figure | Ratio | Goal | Holds |\n" + "|---" * 9 + "|")
+    all_hold = True
+    for row in rows:
+        lower_is_better = row.ours.unit is Unit.LATENCY
+        rival = (min if lower_is_better else max)(row.rivals, key=lambda probe: statistics.median(samples[probe]))
+        ratio = statistics.median(samples[row.ours]) / statistics.median(samples[rival])
+        goal = verdict = ""
+        if row.goal is not None:
+            holds = ratio <= row.goal if lower_is_better else ratio >= row.goal
+            goal, verdict = f"{'≤' if lower_is_better else '≥'} {row.goal:g}", "yes" if holds else "NO"
+            all_hold &= holds
+        yardstick = "ours without" if isinstance(rival, Ours) else rival.label()
+        print(f"| {row.ours.link} | {row.work} | {row.ours.unit.value} | {figure(samples[row.ours])} "
+              f"| {yardstick} | {figure(samples[rival])} | {ratio:.2f} | {goal} | {verdict} |")
+    return all_hold
+
+
+def print_cliffs(curves: Curves) -> bool:
+    print("\n| Sweep, 1 B to 4 MiB | Worst step, bytes | Time per byte, ratio | Goal | Holds |\n" + "|---" * 5 + "|")
+    all_hold = True
+    for name, curve in curves.items():
+        sizes = sorted(curve)
+        ratio, before, size = max((curve[a] / curve[b], a, b) for a, b in zip(sizes, sizes[1:]))
+        holds = ratio <= goals.CLIFF
+        all_hold &= holds
+        print(f"| {name} | {before} to {size} | {ratio:.2f} | ≤ {goals.CLIFF:g} | {'yes' if holds else 'NO'} |")
+    return all_hold
+
+
+def plot(curves: Curves, path: Path) -> None:
+    styles = ", ".join(f"'-' with lines lw 2 dt {1 if name.startswith('shm') else 2} lc {1 + index % 4} title '{name}'"
+                       for index, name in enumerate(curves))
+    data = "".join("".join(f"{size} {value}\n" for size, value in curve.items()) + "e\n" for curve in curves.values())
+    script = ("set terminal svg size 800,480 background 'white'\nset logscale x 2\nset logscale y 10\nset grid\n"
+              "set key bottom right\nset xlabel 'message size'\nset ylabel 'GB/s'\nset format x '%.0b %BB'\n"
+              f"set xtics 1,4\nplot {styles}\n{data}")
+    try:
+        path.write_bytes(subprocess.run(["gnuplot"], input=script.encode(), stdout=subprocess.PIPE, check=True).stdout)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise Failure(f"cannot draw {path}: {error}") from error
+
+
+def compare(arguments: argparse.Namespace) -> bool:
+    setup = Setup(arguments.build, arguments.seconds)
+    programs = {program: ucx_version(program) for program in ("ucx_perftest", *arguments.ucx)}
+    rows = [row for row in goals.rows(programs) if arguments.only.search(f"{row.ours.link} {row.work}")]
+    sweeps = {name: probe for name, probe in goals.sweeps().items() if arguments.only.search(f"sweep {name}")}
+    if not rows and not sweeps:
+        raise Failure("--only matches nothing")
+    samples = measure_rows(rows, setup, arguments.rounds)
+    show_progress("")
+    rows_hold = not rows or print_rows(rows, samples)
+    sys.stdout.flush()
+    curves = measure_sweeps(sweeps, setup, arguments.rounds)
+    show_progress("")
+    sweeps_hold = not curves or print_cliffs(curves)
+    if arguments.plot and curves:
+        plot(curves, arguments.plot)
+    return rows_hold and sweeps_hold
+
+
+def main() -> int:
+    try:
+        return 0 if compare(parse_arguments()) else 1
+    except Failure as failure:
+        print(f"\nbench/run: {failure}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What this machine can do at best between two processes: the floor under any software RDMA.
+ *
+ * Prints "name value unit" lines for the measurements named, or for all. Latencies are one-way.
+ */
+#include <arpa/inet.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "dapl/util/base.h"
+
+enum { MIB = 1 << 20, CHUNK = 32 << 10, SLOTS = 8 };
+
+struct line {
+	_Alignas(128) atomic_ulong value;
+};
+
+static struct {
+	struct line word[2], arrived[2];
+	_Alignas(4096) char ring[SLOTS][CHUNK];
+	char window[MIB];
+} * shared;
+
+static int me, sock;
+static pid_t peer;
+static char *buffer;
+static volatile uint64_t inbox;
+static char **wanted;
+
+static void check(int ok, const char *what)
+{
+	if (!ok) {
+		perror(what);
+		exit(1);
+	}
+}
+
+static void publish(uint64_t n)
+{
+	atomic_store_explicit(&shared->word[me].value, n, memory_order_release);
+}
+
+static void await(uint64_t n)
+{
+	while (atomic_load_explicit(&shared->word[!me].value, memory_order_acquire) < n)
+		dapl_cpu_relax();
+}
+
+static void barrier(void)
+{
+	uint64_t n = ++shared->arrived[me].value;
+	while (shared->arrived[!me].value < n)
+		sched_yield();
+}
+
+static void cross_copy(int push, void *address, size_t size)
+{
+	struct iovec v = { address, size };
+	ssize_t n = (push ? process_vm_writev : process_vm_readv)(peer, &v, 1, &v, 1, 0);
+	check(n == (ssize_t)size, "process_vm");
+}
+
+static void cache_line(uint64_t i)
+{
+	if (me)
+		await(i);
+	publish(i);
+	if (!me)
+		await(i);
+}
+
+static void cross_write(uint64_t i)
+{
+	struct iovec from = { &i, 8 }, to = { (void *)&inbox, 8 };
+	while (me && inbox != i)
+		;
+	check(process_vm_writev(peer, &from, 1, &to, 1, 0) == 8, "process_vm_writev");
+	while (!me && inbox != i)
+		;
+}
+
+static void tcp_poll(uint64_t i)
+{
+	while (me && recv(sock, &i, 8, MSG_DONTWAIT) < 0)
+		;
+	send(sock, &i, 8, 0);
+	while (!me && recv(sock, &i, 8, MSG_DONTWAIT) < 0)
+		;
+}
+
+static void *place_arrivals(void *unused)
+{
+	uint64_t i;
+	while (recv(sock, &i, 8, MSG_WAITALL) == 8)
+		inbox = i;
+	return unused;
+}
+
+/* The application spins on memory while a sleeping thread places what arrives. */
+static void tcp_thread(uint64_t i)
+{
+	while (me && inbox != i)
+		;
+	send(sock, &i, 8, 0);
+	while (!me && inbox != i)
+		;
+}
+
+static void mapped_copy(uint64_t i)
+{
+	if (!me)
+		memcpy(shared->window, buffer, MIB);
+	__asm__ volatile("" : : "r"(i) : "memory");
+}
+
+static void cross_one_core(uint64_t i)
+{
+	if (!me && i)
+		cross_copy(1, buffer, MIB);
+}
+
+static void cross_two_cores(uint64_t i)
+{
+	cross_copy(!me, buffer + me * MIB / 2, MIB / 2);
+	publish(i);
+	await(i);
+}
+
+static void ring_two_copies(uint64_t i)
+{
+	for (uint64_t k = 0; k < MIB / CHUNK; k++) {
+		uint64_t n = (i - 1) * (MIB / CHUNK) + k;
+		if (me) {
+			await(n + 1);
+			memcpy(buffer + k * CHUNK, shared->ring[n % SLOTS], CHUNK);
+		} else {
+			await(n < SLOTS ? 0 : n - SLOTS + 1);
+			memcpy(shared->ring[n % SLOTS], buffer + k * CHUNK, CHUNK);
+		}
+		publish(n + 1);
+	}
+}
+
+static void tcp_stream(uint64_t i)
+{
+	ssize_t n = me ? recv(sock, buffer, MIB, MSG_WAITALL) : send(sock, buffer, MIB, 0);
+	check(i && n == MIB, "tcp");
+}
+
+static bool is_wanted(const char *name)
+{
+	for (char **each = wanted; *each; each++)
+		if (!strcmp(*each, name))
+			return true;
+	return !*wanted;
+}
+
+static void measure(const char *name, void (*step)(uint64_t), uint64_t steps, int is_latency)
+{
+	if (!is_wanted(name))
+		return;
+	barrier();
+	publish(0);
+	inbox = 0;
+	barrier();
+	uint64_t start = dapl_now_ns();
+	for (uint64_t i = 1; i <= steps; i++)
+		step(i);
+	barrier();
+	double each = (double)(dapl_now_ns() - start) / 1e9 / (double)steps;
+	if (!me)
+		printf("%-18s %9.3f %s\n", name, is_latency ? each / 2 * 1e6 : MIB / each / 1e9,
+		       is_latency ? "us" : "GB/s");
+}
+
+static void fork_and_connect(void)
+{
+	struct sockaddr_in at = { .sin_family = AF_INET,
+				  .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	socklen_t size = sizeof at;
+	int listener = socket(AF_INET, SOCK_STREAM, 0), on = 1;
+	check(!bind(listener, (void *)&at, size) && !listen(listener, 1), "listen");
+	getsockname(listener, (void *)&at, &size);
+	peer = fork();
+	check(peer >= 0, "fork");
+	me = peer == 0;
+	if (me) {
+		peer = getppid();
+		sock = socket(AF_INET, SOCK_STREAM, 0);
+		check(!connect(sock, (void *)&at, size), "connect");
+	} else {
+		sock = accept(listener, NULL, NULL);
+	}
+	setsockopt(sock, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+}
+
+int main(int argc, char **argv)
+{
+	wanted = argv + (argc > 0);
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+		      0);
+	buffer = aligned_alloc(4096, MIB);
+	check(shared != MAP_FAILED && buffer, "memory");
+	fork_and_connect();
+	memset(buffer, 1, MIB);
+	cpu_set_t cpu;
+	CPU_ZERO(&cpu);
+	CPU_SET(me, &cpu);
+	check(!sched_setaffinity(0, sizeof cpu, &cpu), "needs CPUs 0 and 1");
+
+	measure("cache_line", cache_line, 1000000, 1);
+	measure("cross_write", cross_write, 100000, 1);
+	measure("tcp_poll", tcp_poll, 20000, 1);
+	measure("mapped_copy", mapped_copy, 4000, 0);
+	measure("cross_one_core", cross_one_core, 2000, 0);
+	measure("cross_two_cores", cross_two_cores, 2000, 0);
+	measure("ring_two_copies", ring_two_copies, 2000, 0);
+	measure("tcp_stream", tcp_stream, 1000, 0);
+
+	pthread_t thread;
+	pthread_create(&thread, NULL, place_arrivals, NULL);
+	measure("tcp_thread", tcp_thread, 500, 1);
+	if (!me)
+		wait(NULL);
+	return 0;
+}

@@ -44,4 +44,6 @@ include test/dtest/Makefile.inc
 
 include test/dapltest/Makefile.inc
 
+include examples/Makefile.inc
+
 include bench/Makefile.inc

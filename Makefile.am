@@ -38,6 +38,10 @@ include test/registry/Makefile.inc
 
 include test/abi/Makefile.inc
 
+include test/dat12/Makefile.inc
+
+include test/stock/Makefile.inc
+
 include test/support/Makefile.inc
 
 include test/dtest/Makefile.inc

@@ -33,3 +33,11 @@ test_dapltest_dapltest_SOURCES = \
 	test/dapltest/transaction.c \
 	test/dapltest/usage.c
 dist_man_MANS += man/dapltest.1
+
+dapltest_tests = \
+	test/dapltest/tests/cluster.sh \
+	test/dapltest/tests/failures.sh \
+	test/dapltest/tests/performance.sh \
+	test/dapltest/tests/stock.sh
+TESTS += $(dapltest_tests)
+EXTRA_DIST += $(dapltest_tests)

@@ -75,6 +75,7 @@ static bool admit(struct coordinator *coordinator, DAT_CR_HANDLE request)
 			coordinator->channels[message.member.rank] = channel;
 			coordinator->matrix.ranks[message.member.rank] =
 				(struct rank_record){ .joined = true, .member = message.member };
+			trace("rank %" PRIu32 " has joined", message.member.rank);
 			return true;
 		}
 		channel_send_failure(&channel);

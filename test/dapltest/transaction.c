@@ -170,6 +170,7 @@ static bool side_open(struct side *side, struct channel *control, const struct t
 		if (!lane_open(&side->lanes[i], control->adapter, &side->program, i) ||
 		    !(is_server ? accept_lane : connect_lane)(side, &side->lanes[i]))
 			return fail_in("endpoint %" PRIu32, i + 1);
+	trace("%" PRIu32 " endpoints are connected", count);
 	return true;
 }
 

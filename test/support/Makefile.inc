@@ -26,3 +26,21 @@ test_support_libsupport_la_SOURCES = \
 	test/support/round.c \
 	test/support/round.h \
 	test/support/transfer.c
+
+EXTRA_DIST += test/support/tests/tools.sh
+
+# Without -rpath, libtool would make a static library of it.
+check_LTLIBRARIES += test/support/tests/damage.la
+test_support_tests_damage_la_LDFLAGS = -module -avoid-version -rpath $(libdir)
+test_support_tests_damage_la_LIBADD = -ldl
+
+if HAVE_CHECK
+check_PROGRAMS += test/support/tests/units
+TESTS += test/support/tests/units
+test_support_tests_units_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS)
+test_support_tests_units_LDADD = $(TOOL_LIBS) $(CHECK_LIBS)
+test_support_tests_units_SOURCES = \
+	test/dapltest/launcher.c \
+	test/dapltest/matrix.c \
+	test/support/tests/units.c
+endif

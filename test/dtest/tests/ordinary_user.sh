@@ -1,0 +1,28 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# dtest needs no privilege and no locked memory.
+set -u
+# shellcheck source=test/support/tests/tools.sh
+. "${top_srcdir:?}/test/support/tests/tools.sh"
+begin
+
+as_user=()
+if ((EUID == 0)); then
+	need_commands setpriv
+	# Not nobody: that is also the overflow uid, which gets no shared memory.
+	as_user=(setpriv --reuid 54321 --regid 54321 --clear-groups)
+	"${as_user[@]}" true || lacking 'a second user'
+fi
+
+# The build tree may be out of that user's reach.
+cp -L "$(command -v dtest)" "$top_builddir"/{dat/.libs/libdat2,dapl/soft/.libs/libdaplsoft}.so.2 "$work"
+: >"$work/dat.conf"
+chmod -R a+rX "$work"
+ulimit -l 0
+
+for link in shm tcp; do
+	use_link $link
+	check "$link" gives 0 "^Link: $link" "${as_user[@]}" \
+		env LD_LIBRARY_PATH="$work" DAT_OVERRIDE="$work/dat.conf" "$work/dtest" -P soft-lo -L -B 20
+done
+finish

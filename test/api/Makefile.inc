@@ -17,4 +17,50 @@ test_api_libharness_la_SOURCES = \
 	test/api/harness/post.c \
 	test/api/harness/resources.c \
 	test/api/harness/run.c
+
+check_PROGRAMS += test/api/suite test/api/replaced_malloc test/api/unload
+test_api_suite_CFLAGS = $(HARNESS_CFLAGS)
+test_api_suite_LDADD = $(HARNESS_LIBS)
+test_api_suite_SOURCES = \
+	test/api/atomics.c \
+	test/api/boundaries.c \
+	test/api/cno.c \
+	test/api/connect.c \
+	test/api/consumer_connections.c \
+	test/api/consumers.c \
+	test/api/counters.c \
+	test/api/delivery.c \
+	test/api/ep.c \
+	test/api/evd.c \
+	test/api/guest.c \
+	test/api/handles.c \
+	test/api/ia.c \
+	test/api/limits.c \
+	test/api/lmr.c \
+	test/api/main.c \
+	test/api/one_sided.c \
+	test/api/protection.c \
+	test/api/rmr.c \
+	test/api/service_points.c \
+	test/api/srq.c \
+	test/api/threads.c \
+	test/api/transfer.c \
+	test/api/ud.c
+
+test_api_replaced_malloc_CFLAGS = $(HARNESS_CFLAGS)
+test_api_replaced_malloc_LDADD = $(HARNESS_LIBS)
+test_api_replaced_malloc_SOURCES = test/api/main.c test/api/replaced_malloc.c
+
+test_api_unload_LDADD = -ldl
+
+TESTS += $(API_TESTS)
 endif
+
+API_TESTS = \
+	test/api/exports.sh \
+	test/api/ipv6.sh \
+	test/api/shm-rings.sh \
+	test/api/shm.sh \
+	test/api/tcp-no-crc.sh \
+	test/api/tcp.sh
+EXTRA_DIST += $(API_TESTS) test/api/ipv6.conf test/api/run-suite

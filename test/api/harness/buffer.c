@@ -119,7 +119,9 @@ struct buffer buffer_create_with(const struct node *node, size_t size,
 
 struct buffer buffer_create(const struct node *node, size_t size)
 {
-	return buffer_create_with(node, size, DAT_MEM_PRIV_ALL_FLAG);
+	int atomic = node_can(node, DAT_IB_ATTR_FETCH_AND_ADD) ? DAT_IB_MEM_PRIV_REMOTE_ATOMIC : 0;
+
+	return buffer_create_with(node, size, DAT_MEM_PRIV_ALL_FLAG | atomic);
 }
 
 struct buffer buffer_create_filled(const struct node *node, size_t size, unsigned int seed)

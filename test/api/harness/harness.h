@@ -169,7 +169,7 @@ struct buffer buffer_register(const struct node *node, DAT_PZ_HANDLE pz, void *d
 			      DAT_MEM_PRIV_FLAGS privileges);
 struct buffer buffer_create_with(const struct node *node, size_t size,
 				 DAT_MEM_PRIV_FLAGS privileges);
-/* With all privileges. */
+/* With all privileges, that of atomics too if the provider has them. */
 struct buffer buffer_create(const struct node *node, size_t size);
 /* With all privileges, and holding a pattern. */
 struct buffer buffer_create_filled(const struct node *node, size_t size, unsigned int seed);

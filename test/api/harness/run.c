@@ -21,7 +21,7 @@ void harness_enrol(const struct test_group *group, const TTest *test, int varian
 
 	if (!runner)
 		runner = srunner_create(NULL);
-	if (group != last_group) {
+	if (!suite || group != last_group) {
 		last_group = group;
 		suite = suite_create(group->name);
 		srunner_add_suite(runner, suite);

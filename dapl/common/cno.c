@@ -327,6 +327,9 @@ DAT_RETURN dapl_cno_wait(DAT_CNO_HANDLE handle, DAT_TIMEOUT timeout, DAT_EVD_HAN
 
 		result = evd ? wait_for_trigger(cno, timeout, evd) : dapl_bad_argument(3);
 		dapl_unlock(&locks->data);
+		/* Unlike dat_evd_wait, this call reports a time-out as an empty queue. */
+		if (DAT_GET_TYPE(result) == DAT_TIMEOUT_EXPIRED)
+			result = DAT_QUEUE_EMPTY;
 	} else {
 		result = dapl_bad_handle(DAPL_CNO);
 	}

@@ -64,10 +64,19 @@ void dapl_cno_signal(struct dapl_evd *evd)
 }
 
 /* With a descriptor or an agent, the consumer sleeps where we cannot see it. */
+static bool is_watched(const struct dapl_cno *cno)
+{
+	return cno->fd >= 0 || cno->agent.proxy_agent_func || !dapl_list_empty(&cno->waiters);
+}
+
+bool dapl_evd_is_awaited(const struct dapl_evd *evd)
+{
+	return (evd->waiter && evd->waiter->asleep) || (evd->cno && is_watched(evd->cno));
+}
+
 static void arm_if_watched(struct dapl_evd *evd)
 {
-	if (evd->cno->fd >= 0 || evd->cno->agent.proxy_agent_func ||
-	    !dapl_list_empty(&evd->cno->waiters))
+	if (is_watched(evd->cno))
 		dapl_transport.arm(evd);
 }
 

@@ -106,6 +106,16 @@ struct dapl_work *dapl_recv_take(struct dapl_ep *ep)
 	return work;
 }
 
+void dapl_recvs_put_back(struct dapl_ep *ep)
+{
+	struct dapl_node *node;
+
+	while ((node = dapl_queue_pop(&ep->posted_recvs)))
+		dapl_queue_push(&ep->taken_recvs, node);
+	ep->posted_recvs = ep->taken_recvs;
+	ep->taken_recvs = (struct dapl_queue){ 0 };
+}
+
 DAPL_INLINE DAT_EP_COUNTERS counter_of_recv(enum dapl_op op)
 {
 	if (op == DAPL_OP_RECV_IMMEDIATE)

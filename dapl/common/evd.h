@@ -45,11 +45,6 @@ DAPL_INLINE void dapl_evd_release(struct dapl_ia *ia, struct dapl_node *node)
 		dapl_pool_mark_garbage(ia, pool);
 }
 
-DAPL_INLINE bool dapl_evd_takes_work(const struct dapl_evd *evd)
-{
-	return evd->flags & (DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG);
-}
-
 /* Posts an asynchronous event in a notice that was set aside for it. */
 void dapl_async_post(struct dapl_ia *ia, struct dapl_notice *notice, DAT_EVENT_NUMBER number,
 		     DAT_HANDLE about, DAT_COUNT reason);

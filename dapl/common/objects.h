@@ -70,9 +70,12 @@ enum dapl_feature {
 	DAPL_CAN_LEAVE_UNPINNED = 1 << 8,
 	DAPL_CAN_RANDOMISE_KEYS = 1 << 9,
 	DAPL_CAN_MAP_MEMORY = 1 << 10,
-	DAPL_CAN_BIND_FOR_ZONE = 1 << 11, /* dat_rmr_create */
-	DAPL_CAN_BIND_FOR_EP = 1 << 12,	  /* dat_rmr_create_for_ep */
-	DAPL_READ_NEEDS_REMOTE_WRITE = 1 << 13,
+	DAPL_CAN_CHECK_ACCESS = 1 << 11,
+	DAPL_CAN_TELL_SOLICITED = 1 << 12,
+	DAPL_CAN_ZERO_BASE_ANYTHING = 1 << 13,
+	DAPL_CAN_BIND_FOR_ZONE = 1 << 14, /* dat_rmr_create */
+	DAPL_CAN_BIND_FOR_EP = 1 << 15,	  /* dat_rmr_create_for_ep */
+	DAPL_READ_NEEDS_REMOTE_WRITE = 1 << 16,
 };
 
 /* The first member of every object. */
@@ -231,8 +234,11 @@ enum dapl_op {
 /* A posted operation, and then its completion event. Data lock. */
 struct dapl_work {
 	struct dapl_node node;
-	struct dapl_work *next_issued; /* the transport's to use */
-	DAT_HANDLE owner;	       /* the EP that the event names; for a bind, the RMR */
+	union { /* the transport's to use */
+		struct dapl_work *next_issued;
+		void *issuer;
+	};
+	DAT_HANDLE owner; /* the EP that the event names; for a bind, the RMR */
 	DAT_DTO_COOKIE cookie;
 	uint64_t lmr_epoch; /* ia->lmr_epoch at the post */
 	uint64_t remote_address;

@@ -103,11 +103,21 @@ DAPL_INLINE DAT_RETURN dapl_work_prepare(struct dapl_pool *pool, const struct da
 	return DAT_SUCCESS;
 }
 
+/* Has the transport report what has become of the endpoint's requests. */
+static inline void dapl_ep_poll(struct dapl_ep *ep)
+{
+	if (!dapl_list_empty(&ep->conns))
+		dapl_transport.poll(ep->request_evd ? ep->request_evd : ep->connect_evd);
+}
+
 DAPL_INLINE DAT_RETURN dapl_request_prepare(struct dapl_ep *ep, const struct dapl_post *post,
 					    struct dapl_work **work)
 {
 	DAT_RETURN result;
 
+	/* Requests that yield no event may be complete, with nobody having a reason to poll. */
+	if (unlikely(ep->request_pool->used >= ep->request_pool->limit))
+		dapl_ep_poll(ep);
 	if (unlikely(ep->state != DAT_EP_STATE_CONNECTED && ep->state != DAT_EP_STATE_DISCONNECTED))
 		return dapl_ep_state_error(ep);
 	if (unlikely(ep->datagram != (post->op == DAPL_OP_SEND_DATAGRAM)))

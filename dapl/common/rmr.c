@@ -104,7 +104,8 @@ static DAT_RETURN check_binding(const struct dapl_rmr *rmr, DAT_LMR_HANDLE lmr_h
 		return dapl_bad_argument(4);
 	if (binding->va_type != DAT_VA_TYPE_VA && binding->va_type != DAT_VA_TYPE_ZB)
 		return dapl_bad_argument(5);
-	if (binding->va_type == DAT_VA_TYPE_ZB && !ia->attr.zb_supported)
+	if (binding->va_type == DAT_VA_TYPE_ZB && !(ia->features & DAPL_CAN_ZERO_BASE_ANYTHING) &&
+	    !(ia->attr.zb_supported && rmr->scope == DAT_RMR_SCOPE_EP))
 		return DAPL_NOT_SUPPORTED;
 	if (!binding->triplet.segment_length)
 		return DAT_SUCCESS;

@@ -144,6 +144,14 @@ void dapl_conn_aborted(struct dapl_conn *conn);
 void dapl_async_event(struct dapl_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE about,
 		      DAT_COUNT reason);
 
+DAPL_INLINE bool dapl_evd_takes_work(const struct dapl_evd *evd)
+{
+	return evd->flags & (DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG);
+}
+
+/* Data. Whether the consumer may still be asleep on an EVD that was armed. */
+bool dapl_evd_is_awaited(const struct dapl_evd *evd);
+
 /* Work. All under the data lock. */
 
 /* Requests may finish in any order; their events keep the order of posting. */
@@ -152,6 +160,9 @@ void dapl_request_done(struct dapl_ep *ep, struct dapl_work *work,
 
 /* The endpoint's next receive, from its SRQ if it has one, or NULL. */
 struct dapl_work *dapl_recv_take(struct dapl_ep *ep);
+
+/* For an endpoint without an SRQ: the receives that are taken and not done wait again, in order. */
+void dapl_recvs_put_back(struct dapl_ep *ep);
 
 /* For a device that picks from the SRQ itself: take each receive, and adopt it when it completes.
  */

@@ -53,7 +53,8 @@ static DAT_RETURN open_ia(struct dapl_ia *ia, const char *device, unsigned int p
 		       DAPL_CAN_SEND_INVALIDATE | DAPL_CAN_ORDER_PLACEMENT | DAPL_CAN_HOLD_SENDS |
 		       DAPL_CAN_SEND_FIRST_IF_PASSIVE | DAPL_CAN_LEAVE_UNPINNED |
 		       DAPL_CAN_RANDOMISE_KEYS | DAPL_CAN_MAP_MEMORY | DAPL_CAN_BIND_FOR_ZONE |
-		       DAPL_CAN_BIND_FOR_EP;
+		       DAPL_CAN_BIND_FOR_EP | DAPL_CAN_CHECK_ACCESS | DAPL_CAN_TELL_SOLICITED |
+		       DAPL_CAN_ZERO_BASE_ANYTHING;
 	(void)snprintf(ia->attr.adapter_name, sizeof(ia->attr.adapter_name), "soft-%.200s", device);
 	(void)snprintf(ia->attr.vendor_name, sizeof(ia->attr.vendor_name), "DAPL software RDMA");
 	return DAT_SUCCESS;

@@ -85,8 +85,7 @@ const char *dapl_address_format(const union dapl_address *address, struct dapl_a
 	return out->text;
 }
 
-/* Many consumers pass on only 16 bytes of an address, so IPv4 comes first. */
-static int preference(const union dapl_address *address)
+int dapl_address_preference(const union dapl_address *address)
 {
 	if (!is_v6(address))
 		return 3;
@@ -107,7 +106,7 @@ static bool address_of_netdev(const struct ifaddrs *entries, const char *netdev,
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
 		if (strcmp(entry->ifa_name, netdev) != 0 || !usable_address(entry, &address))
 			continue;
-		if (!found || preference(&address) > preference(best))
+		if (!found || dapl_address_preference(&address) > dapl_address_preference(best))
 			*best = address;
 		found = true;
 	}
@@ -177,7 +176,7 @@ static const char *address_of_host(const struct ifaddrs *entries, const char *ho
 	for (const struct addrinfo *answer = answers; answer; answer = answer->ai_next) {
 		if (!dapl_address_copy(&address, answer->ai_addr) || !is_local(entries, &address))
 			continue;
-		if (!found || preference(&address) > preference(best))
+		if (!found || dapl_address_preference(&address) > dapl_address_preference(best))
 			*best = address;
 		found = true;
 	}

@@ -31,6 +31,9 @@ uint16_t dapl_address_port(const union dapl_address *address);
 void dapl_address_set_port(union dapl_address *address, uint16_t port);
 bool dapl_address_same_host(const union dapl_address *a, const union dapl_address *b);
 
+/* Higher is better. Many consumers pass on only 16 bytes of an address, so IPv4 comes first. */
+int dapl_address_preference(const union dapl_address *address);
+
 /*
  * Finds the address of this host that name stands for: an interface that is up (IPv4 first), an
  * address, a host name, or "default" for the interface of the default route, else loopback.

@@ -31,6 +31,20 @@
 	  "The time for one attempt to find a route to a peer.") \
 	X(CM_ROUTE_RETRY_COUNT, 15, 0, 1000000, "How often that attempt is repeated.") \
 	X(CM_TOS, 0, 0, 255, "The type of service of outgoing connections; 0 leaves it alone.") \
+	X(CM_CONNECT_RETRY_MS, 250, 0, DAPL_DAY_MS, \
+	  "Verbs: how long a connect that finds no listener is tried again.") \
+	X(WR_MAX, 0, 0, INT32_MAX, \
+	  "Verbs: the most work that a queue hands to the device at once; the rest waits its turn. " \
+	  "0 means the device's limit.") \
+	X(MAX_INLINE, 64, 0, 4096, \
+	  "Verbs: the longest send or write that is copied into its request, in bytes.") \
+	X(VERBS_REAP_MS, 20, 0, DAPL_DAY_MS, \
+	  "Verbs: how long a completion may go unnoticed while nobody polls or waits for it.") \
+	X(IB_MTU, 0, 0, 4096, "No effect: rdma_cm takes the MTU from the path.") \
+	X(IB_PKEY, 0, 0, 65535, "No effect: rdma_cm takes the partition from the interface.") \
+	X(IB_SL, 0, 0, 15, "No effect: rdma_cm takes the service level from the path.") \
+	X(MAX_CM_RESPONSE_TIME, 23, 0, 31, "No effect: the kernel fixes rdma_cm's response time.") \
+	X(MAX_CM_RETRIES, 15, 0, 15, "No effect: the kernel fixes rdma_cm's count of retries.") \
 	X(SOFT_SHM, 1, 0, 1, "Use shared memory between processes of one host; 0 forces TCP.") \
 	X(SOFT_DIRECT, 1, 0, 1, \
 	  "Copy straight to and from a peer on this host; 0 sends everything through the rings.") \

@@ -21,6 +21,17 @@
 #define DAT_DAPL_ATTR_RANDOM_KEYS "DAPL_RANDOM_KEYS"
 /* A peer on this host reaches the memory of dat_dapl_lmr_alloc with plain loads and stores. */
 #define DAT_DAPL_ATTR_MAPPABLE_MEMORY "DAPL_MAPPABLE_MEMORY"
+/*
+ * The provider checks each access itself: an RMR's bounds hold to the byte, a failed completion
+ * names its cause, and a refusal is DAT_CONNECTION_EVENT_BROKEN at both ends. Otherwise a device
+ * decides.
+ */
+#define DAT_DAPL_ATTR_OWN_CHECKS "DAPL_OWN_CHECKS"
+/* An endpoint that waits for solicited messages is not woken by others. */
+#define DAT_DAPL_ATTR_SOLICITED_WAIT "DAPL_SOLICITED_WAIT"
+/* Any LMR or RMR may be zero-based, not only an LMR that starts a page and an RMR for an endpoint.
+ */
+#define DAT_DAPL_ATTR_ANY_ZERO_BASE "DAPL_ANY_ZERO_BASE"
 
 /* Provider-specific attributes of dat_ep_query, from the time an endpoint is connected. */
 

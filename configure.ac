@@ -34,6 +34,16 @@ AC_SUBST([WARNING_CFLAGS])
 PKG_CHECK_MODULES([ISAL], [libisal])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 
+AC_ARG_WITH([verbs],
+	[AS_HELP_STRING([--without-verbs], [leave out the verbs provider, even if rdma-core is there])],
+	[], [with_verbs=auto])
+have_verbs=no
+AS_IF([test "$with_verbs" != no],
+	[PKG_CHECK_MODULES([VERBS], [libibverbs >= 1.14 librdmacm >= 1.3], [have_verbs=yes],
+		[AS_IF([test "$with_verbs" = yes], [AC_MSG_ERROR([$VERBS_PKG_ERRORS])])
+		 have_verbs="no (needs libibverbs and librdmacm of rdma-core 35 or later)"])])
+AM_CONDITIONAL([HAVE_VERBS], [test "$have_verbs" = yes])
+
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
@@ -46,5 +56,6 @@ AC_OUTPUT
 AC_MSG_NOTICE([
   prefix:            $prefix
   software provider: yes
+  verbs provider:    $have_verbs
   tests (Check):     $have_check
   debug:             $enable_debug])

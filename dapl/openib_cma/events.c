@@ -1,0 +1,141 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Reads the events of rdma_cm, and the device's asynchronous ones. */
+#include "dapl/openib_cma/link.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* So that a storm of requests lets other threads have the control lock now and then. */
+#define CM_EVENTS_PER_TURN 16
+
+void verbs_cm_ready(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
+{
+	struct verbs_ia *via = container_of(watch, struct verbs_ia, cm_watch);
+	struct rdma_cm_event *original;
+
+	for (int i = 0; i < CM_EVENTS_PER_TURN && !rdma_get_cm_event(via->cm_channel, &original);
+	     i++) {
+		/* An identifier cannot be destroyed while one of its events is unacknowledged. */
+		struct rdma_cm_event event = *original;
+		struct verbs_cm_handler *handler = event.id->context;
+		char private_data[UINT8_MAX];
+
+		/* param.ud begins as param.conn does. */
+		if (event.param.conn.private_data)
+			memcpy(private_data, event.param.conn.private_data,
+			       event.param.conn.private_data_len);
+		else
+			event.param.conn.private_data_len = 0;
+		event.param.conn.private_data = private_data;
+		rdma_ack_cm_event(original);
+		if (event.event == RDMA_CM_EVENT_DEVICE_REMOVAL)
+			verbs_ia_fail(via, "the device was removed");
+		else
+			handler->handle(handler, &event);
+	}
+}
+
+void verbs_anchor_event(struct verbs_cm_handler *handler, const struct rdma_cm_event *event)
+{
+	struct verbs_ia *via = container_of(handler, struct verbs_ia, anchor_handler);
+
+	if (event->event == RDMA_CM_EVENT_ADDR_CHANGE)
+		dapl_log(DAPL_LOG_WARN, "%s has moved to another hardware address",
+			 DAPL_ADDRESS_TEXT(&via->ia->address));
+}
+
+void verbs_ia_fail(struct verbs_ia *via, const char *cause)
+{
+	struct dapl_ia *ia = via->ia;
+
+	if (via->failed)
+		return;
+	via->failed = true;
+	dapl_log(DAPL_LOG_ERROR, "%s: %s; the IA can only be closed", ia->attr.adapter_name, cause);
+	/* Once the device has gone these are readable for ever. */
+	dapl_watch_remove(&ia->reactor, &via->async_watch);
+	dapl_watch_remove(&ia->reactor, &via->completion_watch);
+	dapl_ia_lock(ia);
+	dapl_async_event(ia, DAT_ASYNC_ERROR_IA_CATASTROPHIC, ia->object.handle,
+			 DAT_IA_CATASTROPHIC_ERROR);
+	dapl_ia_unlock(ia);
+	/* Endpoints come and go only under the control lock. */
+	dapl_list_for_each (entry, &ia->objects[DAPL_EP]) {
+		struct dapl_ep *ep = container_of(entry, struct dapl_ep, object.link);
+
+		verbs_end_links(ep, DAT_CONNECTION_EVENT_BROKEN);
+	}
+}
+
+static void qp_failed(struct verbs_qp *qp, enum ibv_event_type type)
+{
+	dapl_log(DAPL_LOG_WARN, "%s: QP %u: %s", qp->via->ia->attr.adapter_name, qp->qp->qp_num,
+		 ibv_event_type_str(type));
+	dapl_ia_lock(qp->via->ia);
+	verbs_qp_break(qp);
+	dapl_ia_unlock(qp->via->ia);
+}
+
+/* A message has overtaken the last step of the handshake, which may have been lost. */
+static void first_message_arrived(const struct verbs_qp *qp)
+{
+	struct dapl_conn *conn = qp->ep->conn;
+	struct verbs_link *link = conn ? conn->impl : NULL;
+
+	if (link && link->state == VERBS_ACCEPTING)
+		rdma_notify(link->id, IBV_EVENT_COMM_EST);
+}
+
+static void srq_failed(struct verbs_srq *srq)
+{
+	dapl_ia_lock(srq->via->ia);
+	verbs_srq_fail(srq);
+	dapl_ia_unlock(srq->via->ia);
+}
+
+static void handle_async_event(struct verbs_ia *via, const struct ibv_async_event *event)
+{
+	const char *name = via->ia->attr.adapter_name;
+
+	switch (event->event_type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		qp_failed(event->element.qp->qp_context, event->event_type);
+		break;
+	case IBV_EVENT_COMM_EST:
+		first_message_arrived(event->element.qp->qp_context);
+		break;
+	case IBV_EVENT_SRQ_ERR:
+		srq_failed(event->element.srq->srq_context);
+		break;
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_DEVICE_FATAL:
+		verbs_ia_fail(via, ibv_event_type_str(event->event_type));
+		break;
+	case IBV_EVENT_PORT_ERR:
+		/* Connections outlive a short outage, and break by themselves in a long one. */
+		if (event->element.port_num == via->port)
+			dapl_log(DAPL_LOG_WARN, "%s: port %u is down", name, via->port);
+		break;
+	default:
+		dapl_log(DAPL_LOG_UTIL, "%s: %s", name, ibv_event_type_str(event->event_type));
+	}
+}
+
+void verbs_async_ready(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
+{
+	struct verbs_ia *via = container_of(watch, struct verbs_ia, async_watch);
+	struct ibv_async_event event;
+
+	while (!via->failed) {
+		if (ibv_get_async_event(via->context, &event)) {
+			if (errno == EIO)
+				verbs_ia_fail(via, "the device was removed");
+			return;
+		}
+		/* The control lock keeps the event's object alive. */
+		ibv_ack_async_event(&event);
+		handle_async_event(via, &event);
+	}
+}

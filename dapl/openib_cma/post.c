@@ -1,0 +1,261 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Hands posted work to the device, at once if its queue has room and otherwise as room appears.
+ *
+ * Every request is signalled, suppressed or not. So the common layer always knows what is
+ * outstanding, and neither a disconnect nor a full queue waits for a completion that never comes.
+ */
+#include "dapl/openib_cma/link.h"
+
+#include <stdlib.h>
+
+static_assert(sizeof(struct dapl_segment) == sizeof(struct ibv_sge) &&
+		      offsetof(struct dapl_segment, length) == offsetof(struct ibv_sge, length) &&
+		      offsetof(struct dapl_segment, key) == offsetof(struct ibv_sge, lkey),
+	      "segments go to the device as they are");
+
+DAPL_INLINE unsigned int send_flags(const struct dapl_work *work)
+{
+	return IBV_SEND_SIGNALED |
+	       (work->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG ? IBV_SEND_SOLICITED : 0) |
+	       (work->flags & DAT_COMPLETION_BARRIER_FENCE_FLAG ? IBV_SEND_FENCE : 0);
+}
+
+/* Fills in a send or a write. Clearing the whole request would cost as much again. */
+DAPL_INLINE void describe(struct ibv_send_wr *wr, struct dapl_work *work, bool copy_inline)
+{
+	wr->wr_id = (uintptr_t)work | VERBS_REQUEST;
+	wr->next = NULL;
+	wr->sg_list = (struct ibv_sge *)work->segments;
+	wr->num_sge = work->segment_count;
+	wr->opcode = work->op == DAPL_OP_SEND ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+	wr->send_flags = send_flags(work) | (copy_inline ? IBV_SEND_INLINE : 0);
+	wr->wr.rdma.remote_addr = work->remote_address;
+	wr->wr.rdma.rkey = work->remote_key;
+}
+
+/* siw takes no receive or read without a segment. A work always has room for one. */
+static DAPL_COLD int pad_segments(const struct verbs_ia *via, struct dapl_work *work)
+{
+	work->segments[0] = (struct dapl_segment){ 0 };
+	return via->iwarp;
+}
+
+static void describe_atomic(struct ibv_send_wr *wr, const struct dapl_work *work)
+{
+	wr->opcode = work->op == DAPL_OP_FETCH_ADD ? IBV_WR_ATOMIC_FETCH_AND_ADD
+						   : IBV_WR_ATOMIC_CMP_AND_SWP;
+	wr->wr.atomic.remote_addr = work->remote_address;
+	wr->wr.atomic.rkey = work->remote_key;
+	wr->wr.atomic.compare_add = work->atomic.compare_or_add;
+	wr->wr.atomic.swap = work->atomic.swap;
+}
+
+static void describe_datagram(struct ibv_send_wr *wr, const struct verbs_link *path)
+{
+	wr->opcode = IBV_WR_SEND;
+	wr->wr.ud.ah = path->ah;
+	wr->wr.ud.remote_qpn = path->peer_qp_num;
+	wr->wr.ud.remote_qkey = RDMA_UDP_QKEY;
+}
+
+static bool needs_response(const struct dapl_work *work)
+{
+	return work->op == DAPL_OP_READ || work->op == DAPL_OP_FETCH_ADD ||
+	       work->op == DAPL_OP_COMPARE_SWAP;
+}
+
+static DAPL_COLD void refuse_request(struct verbs_qp *qp, struct dapl_work *work, const char *cause)
+{
+	dapl_log(DAPL_LOG_ERROR, "%s: cannot post a request: %s", qp->via->ia->attr.adapter_name,
+		 cause);
+	verbs_qp_break(qp);
+	verbs_request_failed(qp, work, DAT_DTO_ERR_LOCAL_EP);
+}
+
+/* Returns 0 or an errno value of either sign. */
+static int post_any(struct verbs_qp *qp, struct dapl_work *work, bool copy_inline)
+{
+	struct ibv_send_wr wr = { 0 }, *bad;
+
+	describe(&wr, work, copy_inline && !needs_response(work));
+	switch (work->op) {
+	case DAPL_OP_SEND_INVALIDATE:
+		wr.opcode = IBV_WR_SEND_WITH_INV;
+		wr.invalidate_rkey = work->remote_key;
+		break;
+	case DAPL_OP_SEND_DATAGRAM:
+		describe_datagram(&wr, work->path->impl);
+		break;
+	case DAPL_OP_WRITE_IMMEDIATE:
+		wr.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+		/* In host order, as the reference provider sends it. */
+		wr.imm_data = work->immediate;
+		break;
+	case DAPL_OP_READ:
+		wr.opcode = IBV_WR_RDMA_READ;
+		if (!wr.num_sge)
+			wr.num_sge = pad_segments(qp->via, work);
+		/* must_wait has been the fence. */
+		if (qp->via->iwarp)
+			wr.send_flags &= ~IBV_SEND_FENCE;
+		break;
+	case DAPL_OP_FETCH_ADD:
+	case DAPL_OP_COMPARE_SWAP:
+		describe_atomic(&wr, work);
+		break;
+	case DAPL_OP_BIND:
+		return verbs_issue_bind(qp, work, send_flags(work));
+	default:
+		break;
+	}
+	return ibv_post_send(qp->qp, &wr, &bad);
+}
+
+static void issue(struct verbs_qp *qp, struct dapl_work *work, bool copy_inline)
+{
+	int error;
+
+	if (needs_response(work) && !qp->may_read) {
+		refuse_request(qp, work, "the connection was made with a read depth of 0");
+		return;
+	}
+	qp->sends.room--;
+	work->issuer = qp;
+	error = post_any(qp, work, copy_inline);
+	if (error)
+		refuse_request(qp, work, dapl_errno_text(abs(error)));
+}
+
+/*
+ * siw refuses a fence on a read, and a bind may need the spare slot. Both start on an empty queue.
+ */
+static bool must_wait(const struct verbs_qp *qp, const struct dapl_work *work)
+{
+	bool alone =
+		work->op == DAPL_OP_BIND || (work->op == DAPL_OP_READ && qp->via->iwarp &&
+					     (work->flags & DAT_COMPLETION_BARRIER_FENCE_FLAG));
+
+	return qp->sends.room < (alone ? qp->sends.depth : 1);
+}
+
+/* Never inline: the work's LMR may have been freed since the post, and its memory unmapped. */
+void verbs_issue_backlog(struct verbs_qp *qp)
+{
+	struct dapl_work *work;
+	int cancel_state;
+
+	/* A software device's doorbell is write(2), and the caller may be in dat_evd_wait. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	while ((work = qp->backlog) && !must_wait(qp, work)) {
+		/* A datagram whose path has gone is done without being issued. */
+		do
+			qp->backlog = dapl_work_of(qp->backlog->node.next);
+		while (qp->backlog && qp->backlog->done);
+		issue(qp, work, false);
+	}
+	pthread_setcancelstate(cancel_state, NULL);
+	verbs_set_starved(qp->via, &qp->sends, qp->backlog);
+}
+
+static __attribute__((noinline)) void post_with_care(struct dapl_conn *conn, struct dapl_work *work)
+{
+	const struct verbs_link *link = conn->impl;
+	struct verbs_qp *qp = conn->ep->impl;
+
+	if (conn->datagram && (link->closed || !qp)) {
+		dapl_request_done(conn->ep, work, DAT_DTO_ERR_FLUSHED);
+		return;
+	}
+	if (qp && work->op == DAPL_OP_BIND)
+		verbs_bind_posted(qp, work);
+	/* Without a QP the connection is about to end, which flushes the work. */
+	if (!qp || qp->backlog)
+		return;
+	if (must_wait(qp, work)) {
+		qp->backlog = work;
+		verbs_set_starved(qp->via, &qp->sends, true);
+		return;
+	}
+	issue(qp, work, work->length < qp->inline_bound);
+}
+
+void verbs_post_request(struct dapl_conn *conn, struct dapl_work *work)
+{
+	struct verbs_qp *qp = conn->ep->impl;
+	struct ibv_send_wr wr, *bad;
+	int error;
+
+	if (unlikely((work->op != DAPL_OP_SEND && work->op != DAPL_OP_WRITE) || !qp ||
+		     qp->backlog || qp->sends.room <= 0)) {
+		post_with_care(conn, work);
+		return;
+	}
+	qp->sends.room--;
+	work->issuer = qp;
+	describe(&wr, work, work->length < qp->inline_bound);
+	error = ibv_post_send(qp->qp, &wr, &bad);
+	if (unlikely(error))
+		refuse_request(qp, work, dapl_errno_text(abs(error)));
+}
+
+DAPL_INLINE struct ibv_recv_wr recv_wr(const struct verbs_ia *via, struct dapl_work *work,
+				       enum verbs_tag tag)
+{
+	return (struct ibv_recv_wr){
+		.wr_id = (uintptr_t)work | tag,
+		.sg_list = (struct ibv_sge *)work->segments,
+		.num_sge =
+			likely(work->segment_count) ? work->segment_count : pad_segments(via, work),
+	};
+}
+
+/* The work stays taken, and is flushed with the rest. */
+static DAPL_COLD void refuse_recv(struct verbs_qp *qp, int error)
+{
+	dapl_log(DAPL_LOG_ERROR, "%s: cannot post a receive: %s", qp->via->ia->attr.adapter_name,
+		 dapl_errno_text(abs(error)));
+	verbs_qp_break(qp);
+}
+
+DAPL_INLINE void issue_recv(struct verbs_qp *qp, struct dapl_work *work)
+{
+	struct ibv_recv_wr wr = recv_wr(qp->via, work, VERBS_RECV), *bad;
+	int error;
+
+	qp->recvs.room--;
+	work->issuer = qp;
+	error = ibv_post_recv(qp->qp, &wr, &bad);
+	if (unlikely(error))
+		refuse_recv(qp, error);
+}
+
+void verbs_post_recv(struct dapl_ep *ep)
+{
+	struct verbs_qp *qp = ep->impl;
+	bool starved;
+
+	/* Between two attempts to connect, or just before the end. */
+	if (unlikely(!qp))
+		return;
+	while ((starved = ep->posted_recvs.head) && likely(qp->recvs.room > 0))
+		issue_recv(qp, dapl_recv_take(ep));
+	if (unlikely(starved != qp->recvs.starved))
+		verbs_set_starved(qp->via, &qp->recvs, starved);
+}
+
+void verbs_post_srq_recv(struct dapl_srq *owner)
+{
+	struct verbs_srq *srq = owner->impl;
+
+	while (owner->posted.head && srq->recvs.room > 0) {
+		struct dapl_work *work = dapl_srq_take(owner);
+		struct ibv_recv_wr wr = recv_wr(srq->via, work, VERBS_SRQ_RECV), *bad;
+
+		srq->recvs.room--;
+		work->issuer = srq;
+		if (unlikely(ibv_post_srq_recv(srq->srq, &wr, &bad)))
+			verbs_srq_fail(srq);
+	}
+	verbs_set_starved(srq->via, &srq->recvs, owner->posted.head);
+}

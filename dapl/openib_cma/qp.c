@@ -1,0 +1,273 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Makes, starts and destroys queue pairs.
+ *
+ * They belong to the IA's own device context, so rdma_cm knows them by number only, and their
+ * states are changed here.
+ */
+#include "dapl/openib_cma/link.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* 0.64 ms. rdma_cm's own choice makes a send that finds no receive wait 655 ms. */
+#define RNR_TIMER 12
+
+static void end_timer_expired(struct dapl_timer *timer)
+{
+	struct verbs_qp *qp = container_of(timer, struct verbs_qp, end_timer);
+	struct dapl_ia *ia = qp->via->ia;
+
+	dapl_ia_unlock(ia);
+	verbs_end_links(qp->ep, DAT_CONNECTION_EVENT_BROKEN);
+	dapl_ia_lock(ia);
+}
+
+static void close_queues(struct verbs_qp *qp)
+{
+	qp->broken = true;
+	verbs_queue_close(&qp->sends);
+	verbs_queue_close(&qp->recvs);
+}
+
+void verbs_qp_break(struct verbs_qp *qp)
+{
+	if (qp->broken)
+		return;
+	close_queues(qp);
+	dapl_timer_start(&qp->via->ia->reactor, &qp->end_timer, 0);
+}
+
+void verbs_qp_announce(struct verbs_qp *qp)
+{
+	if (!qp->accepting)
+		return;
+	qp->accepting = false;
+	dapl_conn_established(qp->ep->conn, NULL, 0);
+}
+
+static int advance(struct verbs_qp *qp, struct rdma_cm_id *id, enum ibv_qp_state state,
+		   int reads_in, int reads_out)
+{
+	struct ibv_qp_attr attr = { .qp_state = state };
+	int mask;
+
+	if (rdma_init_qp_attr(id, &attr, &mask))
+		return errno;
+	attr.min_rnr_timer = RNR_TIMER;
+	if (reads_in >= 0)
+		attr.max_dest_rd_atomic = (uint8_t)reads_in;
+	if (reads_out >= 0)
+		attr.max_rd_atomic = (uint8_t)reads_out;
+	if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
+		qp->may_read = attr.max_rd_atomic > 0;
+	return ibv_modify_qp(qp->qp, &attr, mask);
+}
+
+int verbs_qp_start(struct verbs_qp *qp, struct rdma_cm_id *id, int reads_in, int reads_out)
+{
+	/* INIT again, since the access flags are known only now. */
+	int error = advance(qp, id, IBV_QPS_INIT, reads_in, reads_out);
+
+	if (!error)
+		error = advance(qp, id, IBV_QPS_RTR, reads_in, reads_out);
+	return error ? error : advance(qp, id, IBV_QPS_RTS, reads_in, reads_out);
+}
+
+static int start_datagrams(struct verbs_qp *qp)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTR };
+	int error = ibv_modify_qp(qp->qp, &attr, IBV_QP_STATE);
+
+	attr.qp_state = IBV_QPS_RTS;
+	return error ? error : ibv_modify_qp(qp->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
+}
+
+static struct verbs_queue queue_for(const struct verbs_ia *via, DAT_COUNT wanted, int spare)
+{
+	int depth = (int)dapl_max(dapl_min(wanted, via->max_depth - spare), 1);
+
+	return (struct verbs_queue){ .depth = depth, .room = depth };
+}
+
+static int create_on_device(struct verbs_qp *qp)
+{
+	const struct dapl_ep *ep = qp->ep;
+	uint32_t inline_size = qp->via->ia->settings[DAPL_SET_MAX_INLINE];
+
+	for (;; inline_size /= 2) {
+		struct ibv_qp_init_attr init = {
+			.qp_context = qp,
+			.send_cq = qp->send_cq->cq,
+			.recv_cq = qp->srq ? qp->srq->cq->cq : qp->recv_cq->cq,
+			.srq = qp->srq ? qp->srq->srq : NULL,
+			.cap = { .max_send_wr = qp->sends.depth + VERBS_SPARE_SLOTS,
+				 .max_recv_wr = qp->recvs.depth,
+				 .max_send_sge = dapl_max(ep->max_request_segments, 1),
+				 .max_recv_sge = qp->srq ? 0 : dapl_max(ep->attr.max_recv_iov, 1),
+				 .max_inline_data = inline_size },
+			.qp_type = ep->datagram ? IBV_QPT_UD : IBV_QPT_RC,
+		};
+
+		qp->qp = ibv_create_qp(ep->pz->impl, &init);
+		if (qp->qp)
+			break;
+		/* No attribute tells how much a device takes inline. */
+		if (errno != EINVAL || !inline_size)
+			return errno;
+	}
+	qp->number = qp->qp->qp_num;
+	qp->inline_bound = inline_size ? inline_size + 1 : 0;
+	return 0;
+}
+
+static int build(struct verbs_qp *qp, struct rdma_cm_id *id)
+{
+	int error;
+
+	qp->sends = queue_for(qp->via, qp->ep->attr.max_request_dtos, VERBS_SPARE_SLOTS);
+	qp->send_cq = verbs_cq_reserve(qp->via, qp->sends.depth + VERBS_SPARE_SLOTS);
+	if (!qp->send_cq)
+		return errno;
+	if (!qp->srq) {
+		qp->recvs = queue_for(qp->via, qp->ep->attr.max_recv_dtos, 0);
+		qp->recv_cq = verbs_cq_reserve(qp->via, qp->recvs.depth);
+		if (!qp->recv_cq)
+			return errno;
+	}
+	error = create_on_device(qp);
+	if (!error)
+		error = advance(qp, id, IBV_QPS_INIT, -1, -1);
+	if (!error && qp->ep->datagram)
+		error = start_datagrams(qp);
+	return error;
+}
+
+static void release(struct verbs_qp *qp)
+{
+	verbs_cq_release(qp->via, qp->send_cq, qp->sends.depth + VERBS_SPARE_SLOTS);
+	verbs_cq_release(qp->via, qp->recv_cq, qp->recvs.depth);
+	free(qp);
+}
+
+int verbs_qp_create(struct dapl_ep *ep, struct rdma_cm_id *id)
+{
+	struct verbs_qp *qp = calloc(1, sizeof(*qp));
+	struct dapl_ia *ia = ep->object.ia;
+	int error;
+
+	if (!qp)
+		return ENOMEM;
+	qp->ep = ep;
+	qp->via = ia->impl;
+	qp->srq = ep->srq ? ep->srq->impl : NULL;
+	qp->recv_op = ep->datagram ? DAPL_OP_RECV_DATAGRAM : DAPL_OP_RECV;
+	qp->end_timer.expired = end_timer_expired;
+	dapl_list_init(&qp->windows);
+	error = build(qp, id);
+	if (error) {
+		dapl_log(DAPL_LOG_ERROR,
+			 "%s: cannot create a QP of %d requests and %d receives: %s",
+			 ia->attr.adapter_name, qp->sends.depth, qp->recvs.depth,
+			 dapl_errno_text(error));
+		if (qp->qp)
+			ibv_destroy_qp(qp->qp);
+		release(qp);
+		return error;
+	}
+	dapl_ia_lock(ia);
+	ep->impl = qp;
+	if (qp->srq)
+		*verbs_srq_slot(qp->srq, qp->number) = qp;
+	else
+		verbs_post_recv(ep);
+	dapl_ia_unlock(ia);
+	return 0;
+}
+
+bool verbs_qp_has_failed(struct verbs_qp *qp)
+{
+	struct verbs_ia *via = qp->via;
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+	bool broken;
+
+	dapl_ia_lock(via->ia);
+	verbs_drain(via);
+	broken = qp->broken;
+	dapl_ia_unlock(via->ia);
+	/* An iWARP QP is in that state after an orderly close too. */
+	return broken || (!via->iwarp && !ibv_query_qp(qp->qp, &attr, IBV_QP_STATE, &init) &&
+			  attr.qp_state == IBV_QPS_ERR);
+}
+
+/* Some drivers drop a QP's completions when it is destroyed, so they are reported first. */
+static void halt(struct verbs_qp *qp)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+	struct dapl_ia *ia = qp->via->ia;
+
+	dapl_ia_lock(ia);
+	close_queues(qp);
+	dapl_timer_stop(&ia->reactor, &qp->end_timer);
+	dapl_ia_unlock(ia);
+	ibv_modify_qp(qp->qp, &attr, IBV_QP_STATE);
+	dapl_ia_lock(ia);
+	verbs_drain(qp->via);
+	dapl_ia_unlock(ia);
+}
+
+/* Data. */
+static void leave_ep(struct verbs_qp *qp)
+{
+	verbs_set_starved(qp->via, &qp->sends, false);
+	verbs_set_starved(qp->via, &qp->recvs, false);
+	if (qp->srq)
+		*verbs_srq_slot(qp->srq, qp->number) = qp->next_in_bucket;
+	else
+		dapl_recvs_put_back(qp->ep);
+	qp->ep->impl = NULL;
+	qp->ep = NULL;
+}
+
+void verbs_qp_destroy(struct dapl_ep *ep)
+{
+	struct verbs_qp *qp = ep->impl;
+
+	if (!qp)
+		return;
+	halt(qp);
+	verbs_release_windows(qp);
+	ibv_destroy_qp(qp->qp);
+	/* Other drivers go on flushing until now. */
+	dapl_ia_lock(ep->object.ia);
+	verbs_drain(qp->via);
+	leave_ep(qp);
+	dapl_ia_unlock(ep->object.ia);
+	release(qp);
+}
+
+static bool is_flushed(const struct verbs_queue *queue)
+{
+	return queue->room == VERBS_CLOSED + queue->depth;
+}
+
+struct verbs_qp *verbs_qp_detach(struct dapl_ep *ep)
+{
+	struct verbs_qp *qp = ep->impl;
+	bool flushed;
+
+	halt(qp);
+	dapl_ia_lock(ep->object.ia);
+	flushed = is_flushed(&qp->sends) && is_flushed(&qp->recvs);
+	if (flushed)
+		leave_ep(qp);
+	dapl_ia_unlock(ep->object.ia);
+	return flushed ? qp : NULL;
+}
+
+void verbs_qp_free(struct verbs_qp *qp)
+{
+	ibv_destroy_qp(qp->qp);
+	release(qp);
+}

@@ -1,0 +1,218 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The verbs transport's adapter, queues and memory. link.h has its connections.
+ *
+ * "Control" and "data" name the lock that a caller holds, as in dapl/common/transport.h. Of
+ * rdma-core, only posting, polling and arming run under the data lock: all else may allocate.
+ */
+#ifndef DAPL_OPENIB_CMA_VERBS_H
+#define DAPL_OPENIB_CMA_VERBS_H
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#include "dapl/common/transport.h"
+#include "dapl/util/log.h"
+
+/* The context of every rdma_cm identifier. Control. The event is a copy, already acknowledged. */
+struct verbs_cm_handler {
+	void (*handle)(struct verbs_cm_handler *handler, const struct rdma_cm_event *event);
+};
+
+/*
+ * An IA's completion queues serve all its EVDs. A work queue reserves an entry for each of its
+ * slots, so none can overflow; when they are spoken for, a larger one is added.
+ */
+struct verbs_cq {
+	struct ibv_cq *cq;
+	struct verbs_cq *next; /* both locks */
+	int size, reserved;    /* control lock */
+	bool armed;	       /* data lock */
+};
+
+struct verbs_ia {
+	struct dapl_ia *ia;
+	struct ibv_context *context; /* our own, so that its events and its lifetime are too */
+	struct ibv_device_attr device;
+	uint8_t port;
+	bool iwarp, ethernet;
+	int max_depth; /* of a work queue on the device */
+
+	struct rdma_event_channel *cm_channel;
+	struct ibv_comp_channel *completion_channel;
+	struct dapl_watch cm_watch, completion_watch, async_watch;
+	struct rdma_cm_id *anchor; /* bound to the IA's address, to hear what becomes of it */
+	struct verbs_cm_handler anchor_handler;
+
+	struct verbs_cq *cqs; /* both locks */
+
+	/* Control lock. */
+	bool failed;
+	struct dapl_list abandoned; /* see abandon.c */
+
+	/* Data lock. */
+	unsigned int starved_queues;
+	struct dapl_evd *awaited; /* EVDs that were armed, chained through their impl */
+	struct dapl_timer arm_timer;
+};
+
+/* A work queue on the device. Data lock. */
+struct verbs_queue {
+	int depth;
+	int room;     /* far below zero once the queue is closed */
+	bool starved; /* work waits in the common layer for room */
+};
+
+/* Of a send queue, beyond its depth: for the invalidation that goes before a bind. */
+#define VERBS_SPARE_SLOTS 1
+#define VERBS_SRQ_BUCKETS 256
+
+struct verbs_srq {
+	struct verbs_ia *via;
+	struct dapl_srq *owner;
+	struct ibv_srq *srq;
+	struct verbs_cq *cq;
+	struct verbs_queue recvs;
+	struct verbs_qp *qps[VERBS_SRQ_BUCKETS]; /* both locks: by number */
+};
+
+/* An endpoint's impl, from connect or accept until its work is about to be flushed. */
+struct verbs_qp {
+	struct ibv_qp *qp;
+	struct dapl_ep *ep;
+	struct verbs_ia *via;
+	struct verbs_cq *send_cq, *recv_cq;
+	struct verbs_srq *srq;
+	struct verbs_qp *next_in_bucket;
+	uint32_t number;
+	uint32_t inline_bound; /* shorter messages are copied into the request */
+	uint8_t recv_op;       /* enum dapl_op */
+
+	/* Data lock. */
+	struct verbs_queue sends, recvs;
+	struct dapl_work *backlog; /* the first of ep->requests that is not issued */
+	bool may_read;		   /* the peer answers reads and atomics */
+	bool accepting;		   /* a message may overtake the news that the connection is up */
+	bool broken;
+	struct dapl_timer end_timer;
+	struct dapl_list windows; /* to be unbound when the QP goes */
+};
+
+/* The low bits of a work request's identifier. The rest is its struct dapl_work. */
+enum verbs_tag { VERBS_REQUEST, VERBS_RECV, VERBS_SRQ_RECV, VERBS_AUXILIARY, VERBS_TAG_MASK = 3 };
+
+static inline struct verbs_ia *verbs_ia_of(const struct dapl_object *object)
+{
+	return object->ia->impl;
+}
+
+#define VERBS_CLOSED (INT32_MIN / 2)
+
+/* Nothing more is issued on a closed queue, whatever completes. */
+static inline void verbs_queue_close(struct verbs_queue *queue)
+{
+	if (queue->room >= 0)
+		queue->room += VERBS_CLOSED;
+}
+
+/* locate.c. Control. Sets the IA's address, and via's anchor and port; or writes the cause. */
+DAT_RETURN verbs_locate(struct verbs_ia *via, struct ibv_device **devices, const char *name,
+			unsigned int port, char cause[DAPL_CAUSE_SIZE]);
+
+/* adapter.c */
+DAT_RETURN verbs_open(struct dapl_ia *ia, const char *device, unsigned int port,
+		      char cause[DAPL_CAUSE_SIZE]);
+void verbs_close(struct dapl_ia *ia);
+
+/* events.c. Control. */
+void verbs_cm_ready(struct dapl_watch *watch, uint32_t events);
+void verbs_async_ready(struct dapl_watch *watch, uint32_t events);
+void verbs_anchor_event(struct verbs_cm_handler *handler, const struct rdma_cm_event *event);
+/* The device is of no more use: tells the consumer, and breaks every connection. */
+void verbs_ia_fail(struct verbs_ia *via, const char *cause);
+
+/* cq.c */
+/* Control. NULL, with errno set, on failure. */
+struct verbs_cq *verbs_cq_reserve(struct verbs_ia *via, int entries);
+/* Control. Accepts NULL. */
+void verbs_cq_release(struct verbs_ia *via, struct verbs_cq *cq, int entries);
+void verbs_completion_ready(struct dapl_watch *watch, uint32_t events);
+void verbs_arm_timer_expired(struct dapl_timer *timer);
+void verbs_arm(struct dapl_evd *evd);
+void verbs_evd_destroy(struct dapl_evd *evd);
+/* Data. The progress thread reaps completions for as long as any queue is starved. */
+void verbs_set_starved(struct verbs_ia *via, struct verbs_queue *queue, bool starved);
+
+/* post.c. Data. */
+void verbs_post_request(struct dapl_conn *conn, struct dapl_work *work);
+void verbs_post_recv(struct dapl_ep *ep);
+void verbs_post_srq_recv(struct dapl_srq *srq);
+void verbs_issue_backlog(struct verbs_qp *qp);
+
+/* complete.c. Data. */
+void verbs_poll(struct dapl_evd *evd);
+DAPL_COLD void verbs_request_failed(struct verbs_qp *qp, struct dapl_work *work,
+				    DAT_DTO_COMPLETION_STATUS status);
+/* Reports everything that has completed. */
+void verbs_drain(struct verbs_ia *via);
+
+/* qp.c */
+/* Control. Attaches a QP in the INIT state, or ready if it is for datagrams. 0 or an errno value.
+ */
+int verbs_qp_create(struct dapl_ep *ep, struct rdma_cm_id *id);
+/* Control. Takes a reliable QP to RTS. Negative depths leave those of rdma_cm. 0 or an errno value.
+ */
+int verbs_qp_start(struct verbs_qp *qp, struct rdma_cm_id *id, int reads_in, int reads_out);
+/* Control. Whether the QP has failed, even if no completion has said so. */
+bool verbs_qp_has_failed(struct verbs_qp *qp);
+/* Control. Reports what has completed. Afterwards the device touches none of the EP's work. */
+void verbs_qp_destroy(struct dapl_ep *ep);
+/* Control. The same in two steps, if the device has given up all work at once; otherwise NULL. */
+struct verbs_qp *verbs_qp_detach(struct dapl_ep *ep);
+void verbs_qp_free(struct verbs_qp *qp);
+/* Data. The progress thread is to end the QP's connections as broken. */
+DAPL_COLD void verbs_qp_break(struct verbs_qp *qp);
+
+/* Data. Reports an accepted connection as established, unless that has been done. */
+void verbs_qp_announce(struct verbs_qp *qp);
+
+/* abandon.c. Control. */
+/* Takes the identifier of a connect that awaits its answer, and the EP's QP; or returns false. */
+bool verbs_abandon(struct dapl_ep *ep, struct rdma_cm_id *id);
+/* Waits for the abandoned connects that use this protection domain or SRQ. */
+void verbs_finish_abandoned(struct verbs_ia *via, const void *resource);
+
+/* srq.c */
+DAT_RETURN verbs_srq_create(struct dapl_srq *owner, DAT_COUNT depth);
+void verbs_srq_destroy(struct dapl_srq *owner);
+/* Data. Tells the consumer, and takes no more receives. */
+DAPL_COLD void verbs_srq_fail(struct verbs_srq *srq);
+/* The link that leads, or would lead, to the QP of this number. Either lock. */
+struct verbs_qp **verbs_srq_slot(struct verbs_srq *srq, uint32_t qp_num);
+
+/* memory.c */
+DAT_RETURN verbs_pz_create(struct dapl_pz *pz);
+void verbs_pz_destroy(struct dapl_pz *pz);
+DAT_RETURN verbs_lmr_register(struct dapl_lmr *lmr);
+void verbs_lmr_deregister(struct dapl_lmr *lmr);
+/* The remote rights among DAT_MEM_PRIV_* flags, as IBV_ACCESS_* flags. */
+unsigned int verbs_remote_access(const struct verbs_ia *via, unsigned int rights);
+/* The registration that local segments and windows use. */
+struct ibv_mr *verbs_local_mr(const struct dapl_lmr *lmr);
+
+/* window.c */
+DAT_RETURN verbs_rmr_create(struct dapl_rmr *rmr);
+void verbs_rmr_destroy(struct dapl_rmr *rmr);
+DAT_RETURN verbs_region_grant(struct dapl_region *region);
+/* Data. */
+void verbs_bind_posted(struct verbs_qp *qp, const struct dapl_work *work);
+/* Data. The window is to be unbound with the QP, since the common layer takes it for that. */
+void verbs_bind_failed(struct verbs_qp *qp, const struct dapl_work *work);
+/* Data. Posts a bind on an empty queue. 0 or an errno value. */
+int verbs_issue_bind(struct verbs_qp *qp, struct dapl_work *work, unsigned int send_flags);
+/* Data. A peer's send has invalidated this key. */
+void verbs_window_invalidated(struct verbs_qp *qp, uint32_t key);
+/* Control. Unbinds the QP's windows, and those whose bind or unbind is about to be flushed. */
+void verbs_release_windows(struct verbs_qp *qp);
+
+#endif

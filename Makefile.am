@@ -50,4 +50,6 @@ include test/dapltest/Makefile.inc
 
 include examples/Makefile.inc
 
+include test/lab/Makefile.inc
+
 include bench/Makefile.inc

@@ -1,0 +1,37 @@
+EXTRA_DIST += \
+	bench/verbs-instructions \
+	test/lab/common.sh \
+	test/lab/guest-init \
+	test/lab/prepare-kernel \
+	test/lab/run \
+	test/lab/rxe.sh \
+	test/lab/siw-host.sh \
+	test/lab/siw.sh \
+	test/lab/verbs-lab
+CLEANFILES += test/lab/rxe.log test/lab/siw.log
+
+if HAVE_VERBS
+check_PROGRAMS += bench/verbs_instructions
+bench_verbs_instructions_LDADD = dat/libdat2.la
+
+if HAVE_CHECK
+check_PROGRAMS += test/lab/lab
+test_lab_lab_CFLAGS = $(HARNESS_CFLAGS)
+test_lab_lab_LDADD = $(HARNESS_LIBS)
+test_lab_lab_SOURCES = \
+	test/lab/devices.c \
+	test/lab/lab.h \
+	test/lab/limits.c \
+	test/lab/main.c \
+	test/lab/naming.c \
+	test/lab/reference.c
+endif
+endif
+
+# The tests that need a kernel verbs device, in emulated machines.
+.PHONY: check-lab bench-verbs
+check-lab: all test/api/suite test/dat12/dat12 test/lab/lab bench/verbs_instructions
+	. test/env.sh && $(abs_top_srcdir)/test/lab/run
+
+bench-verbs: all bench/verbs_instructions
+	. test/env.sh && $(abs_top_srcdir)/bench/verbs-instructions

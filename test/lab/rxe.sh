@@ -1,0 +1,30 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# The tests on rxe, in the guest.
+# shellcheck source=test/lab/common.sh
+. "${top_srcdir:?}/test/lab/common.sh"
+stock=$top_srcdir/test/stock/run
+
+# across SERVER_IA CLIENT_IA QUALIFIER
+across() {
+	serve "$1" "$3" && transact "$2" "$LAB_GUEST_ADDR" "$3"
+}
+
+# Its lines name interfaces that the guest does not have, so the guest's gets one of those names.
+debians_dat_conf() {
+	ip link set "$LAB_NETDEV" down && ip link set "$LAB_NETDEV" name eth2 && ip link set eth2 up &&
+		DAT_OVERRIDE=$(dpkg -L libdapl2 | grep '/dat.conf$') \
+			across ofa-v2-cma-roe-eth2 ofa-v2-iwarp 7003
+}
+
+set_up_guest
+check 'the API suite' quietly "$top_builddir/test/api/suite"
+check "the provider's own tests" quietly "$top_builddir/test/lab/lab"
+check 'a DAT 1.2 program' quietly "$top_builddir/test/dat12/dat12"
+check "Debian's programs" quietly "$stock" lab "$LAB_GUEST_ADDR" data api srq ud
+check "Debian's provider serves ours, under our registry" across debian lab 7001
+check "our provider serves Debian's, under Debian's registry" \
+	with_debian_libraries across lab debian 7002
+check 'fewer instructions than Debian' "$top_srcdir/bench/verbs-instructions"
+check "Debian's dat.conf" debians_dat_conf
+finish

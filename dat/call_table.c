@@ -1,6 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The calls of libdat2 that libdat translates onto. */
-#include "dat/private.h"
+#include "dat/handles.h"
+
+/* Open MPI announces a write on another endpoint as soon as it sees the completion. */
+static DAT_RETURN post_rdma_write_12(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET *segments,
+				     DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET *remote,
+				     DAT_COMPLETION_FLAGS flags)
+{
+	if (!(flags & DAT_COMPLETION_SUPPRESS_FLAG) && dat_in_arena((uintptr_t)ep))
+		flags |= DATS_COMPLETION_PLACED_FLAG;
+	return dat_ep_post_rdma_write(ep, count, segments, cookie, remote, flags);
+}
 
 const struct dats_calls dats_calls = {
 	.ia_openv = dat_ia_openv,
@@ -69,7 +79,7 @@ const struct dats_calls dats_calls = {
 	.forward.ep_post_send_func = dat_ep_post_send,
 	.forward.ep_post_recv_func = dat_ep_post_recv,
 	.forward.ep_post_rdma_read_func = dat_ep_post_rdma_read,
-	.forward.ep_post_rdma_write_func = dat_ep_post_rdma_write,
+	.forward.ep_post_rdma_write_func = post_rdma_write_12,
 	.forward.srq_create_func = dat_srq_create,
 	.forward.srq_post_recv_func = dat_srq_post_recv,
 	.forward.srq_resize_func = dat_srq_resize,

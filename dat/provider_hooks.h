@@ -15,6 +15,12 @@
 /* Handles in an arena start at multiples of this. */
 #define DATS_HANDLE_SLOT_SIZE 32
 
+/*
+ * A flag that the registry adds to the RDMA writes of DAT 1.2 programs, if their provider has an
+ * arena. It asks that the write complete only once its data is in place, as on InfiniBand.
+ */
+#define DATS_COMPLETION_PLACED_FLAG 0x80
+
 #pragma GCC visibility push(default)
 
 /* Turns an application's IA handle into the provider's, or the provider's into the application's.

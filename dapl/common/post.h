@@ -6,6 +6,7 @@
 #include "dapl/common/internal.h"
 #include "dapl/common/keys.h"
 #include "dapl/common/trace.h"
+#include "dat/provider_hooks.h"
 
 #define DAPL_QUEUE_IS_FULL DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_CREDITS)
 
@@ -83,7 +84,8 @@ DAPL_INLINE DAT_RETURN dapl_work_prepare(struct dapl_pool *pool, const struct da
 		return dapl_bad_argument(2);
 	if (unlikely(post->iov.count && !post->iov.triplets))
 		return dapl_bad_argument(3);
-	if (unlikely(post->flags & ~DAPL_ALL_COMPLETION_FLAGS))
+	if (unlikely(post->flags & ~DAPL_ALL_COMPLETION_FLAGS &
+		     ~(post->op == DAPL_OP_WRITE ? DATS_COMPLETION_PLACED_FLAG : 0)))
 		return DAPL_ERROR(DAT_INVALID_PARAMETER, DAT_NO_SUBTYPE);
 	work = dapl_work_of(dapl_pool_take(pool));
 	if (unlikely(!work))

@@ -280,13 +280,13 @@ static void place_response(struct soft_conn *conn, const struct rdmap_header *he
 		soft_conn_fail(conn, RDMAP_UNEXPECTED_OPCODE, header);
 		return;
 	}
-	if (is_read != (work->op == DAPL_OP_READ)) {
+	if (is_read != soft_is_answered_as_read(work)) {
 		error = RDMAP_UNEXPECTED_OPCODE;
 	} else if (id != conn->responses_received + 1) {
 		error = is_read ? DDP_INVALID_STAG : RDMAP_STREAM_CATASTROPHE;
 	} else if (header->offset != conn->read_received ||
-		   length > work->length - conn->read_received ||
-		   (header->last && length != work->length - conn->read_received)) {
+		   length > soft_response_length(work) - conn->read_received ||
+		   (header->last && length != soft_response_length(work) - conn->read_received)) {
 		error = DDP_OUT_OF_BOUNDS;
 	} else if (!dapl_work_has_memory(conn->engine->ia, work)) {
 		error = RDMAP_LOCAL_CATASTROPHE;

@@ -112,6 +112,7 @@ struct soft_conn {
 	bool output_waits;     /* there is work for soft_transmit when the link next reports */
 	bool responded_last;   /* requests and responses take turns */
 	bool immediate_is_due; /* the first unsent request's write has gone */
+	bool read_back_is_due; /* the same, for a write that completes when it is in place */
 	bool used_extensions, shutdown_wanted, output_closed;
 	uint32_t shortcut_done;
 	uint32_t reads_out, max_reads_out, requests_sent;
@@ -132,7 +133,7 @@ struct soft_conn {
 	bool drops_sends, dropping;
 	bool peer_is_leaving;
 	DAT_EVENT_NUMBER
-		input_end; /* how the link's input ended, while segments are still parked */
+	input_end; /* how the link's input ended, while segments are still parked */
 	struct dapl_work *receiving;
 	uint32_t received, read_received, responses_received;
 	char *park;
@@ -175,6 +176,17 @@ DAPL_INLINE struct dapl_work *soft_works_pop(struct soft_works *works)
 	if (work)
 		works->head = work->next_issued;
 	return work;
+}
+
+/* For a request that awaits a response. A write that does so has sent an empty read. */
+DAPL_INLINE bool soft_is_answered_as_read(const struct dapl_work *work)
+{
+	return work->op == DAPL_OP_READ || work->op == DAPL_OP_WRITE;
+}
+
+DAPL_INLINE uint32_t soft_response_length(const struct dapl_work *work)
+{
+	return work->op == DAPL_OP_WRITE ? 0 : work->length;
 }
 
 /* conn.c */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Turns posted requests and owed responses into messages, and completes what has gone. */
 #include "dapl/soft/engine.h"
+#include "dat/provider_hooks.h"
 
 #define FENCES (DAT_COMPLETION_BARRIER_FENCE_FLAG | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG)
 
@@ -41,7 +42,7 @@ static void begin_read(struct soft_conn *conn, const struct dapl_work *work)
 {
 	conn->own_payload.read = (struct rdmap_read_request){
 		.sink_key = htobe32(++conn->requests_sent),
-		.length = htobe32(work->length),
+		.length = htobe32(soft_response_length(work)),
 		.source_key = htobe32(work->remote_key),
 		.source_offset = htobe64(work->remote_address),
 	};
@@ -86,6 +87,7 @@ DAPL_INLINE struct dapl_work *pop_unsent(struct soft_conn *conn)
 {
 	conn->shortcut_done = 0;
 	conn->immediate_is_due = false;
+	conn->read_back_is_due = false;
 	return soft_works_pop(&conn->unsent);
 }
 
@@ -102,13 +104,21 @@ static DAPL_COLD void fail_request(struct soft_conn *conn, DAT_DTO_COMPLETION_ST
 
 DAPL_INLINE void request_has_gone(struct soft_conn *conn, struct dapl_work *work)
 {
+	bool awaits_response = expects_response(work) || conn->read_back_is_due;
+
+	/* The answer to an empty read proves that the write before it has been placed. */
+	if (unlikely(work->flags & DATS_COMPLETION_PLACED_FLAG) && work->op == DAPL_OP_WRITE &&
+	    !conn->read_back_is_due && conn->max_reads_out) {
+		conn->read_back_is_due = true;
+		return;
+	}
 	if (unlikely(work->op == DAPL_OP_WRITE_IMMEDIATE) && !conn->immediate_is_due) {
 		conn->immediate_is_due = true;
 		return;
 	}
 	pop_unsent(conn);
-	conn->reads_out += expects_response(work);
-	soft_works_push(expects_response(work) ? &conn->unanswered : &conn->unflushed, work);
+	conn->reads_out += awaits_response;
+	soft_works_push(awaits_response ? &conn->unanswered : &conn->unflushed, work);
 }
 
 /* A read that overtook an earlier one's response would place its data out of order. */
@@ -139,7 +149,7 @@ static bool begin_read_or_atomic(struct soft_conn *conn, struct dapl_work *work)
 	}
 	if (conn->reads_out == conn->max_reads_out)
 		return false;
-	if (work->op == DAPL_OP_READ)
+	if (soft_is_answered_as_read(work))
 		begin_read(conn, work);
 	else
 		begin_atomic(conn, work);
@@ -163,6 +173,8 @@ DAPL_INLINE bool begin_request(struct soft_conn *conn, struct dapl_work *work)
 		return true;
 	} else if (conn->immediate_is_due) {
 		begin_immediate(conn, work);
+	} else if (conn->read_back_is_due) {
+		return begin_read_or_atomic(conn, work);
 	} else {
 		outcome = work->op <= DAPL_OP_READ ? try_shortcut(conn, work) : SOFT_DECLINED;
 		if (outcome != SOFT_DECLINED)
@@ -344,7 +356,7 @@ static bool joins_burst(struct soft_conn *conn, const struct dapl_work *work)
 void soft_post_request(struct dapl_conn *dat, struct dapl_work *work)
 {
 	struct soft_conn *conn = dat->impl;
-	bool is_read = expects_response(work);
+	bool is_read = expects_response(work) || (work->flags & DATS_COMPLETION_PLACED_FLAG);
 
 	conn->engine->streak = 0;
 	soft_works_push(&conn->unsent, work);

@@ -11,6 +11,8 @@
 
 #include "side.h"
 
+#include <dat2/dat_dapl_extensions.h>
+
 #define ERROR(type, subtype) (DAT_CLASS_ERROR | (type) | (subtype))
 #define FOUR_GIB (UINT64_C(1) << 32)
 
@@ -102,12 +104,22 @@ END_TEST
 
 /* The tests below start with an open side. */
 
+static bool provider_reports(const char *name)
+{
+	DAT_PROVIDER_ATTR provider;
+
+	must_succeed(dat_ia_query(side.ia, NULL, 0, NULL, DAT_PROVIDER_FIELD_ALL, &provider));
+	for (DAT_COUNT i = 0; i < provider.num_provider_specific_attr; i++)
+		if (strcmp(provider.provider_specific_attr[i].name, name) == 0)
+			return true;
+	return false;
+}
+
 START_TEST(ia_attributes_are_in_their_places)
 {
 	DAT_IA_ATTR attr;
 	DAT_PROVIDER_ATTR provider;
 	DAT_EVD_HANDLE async_evd;
-	bool reads = false;
 
 	memset(&attr, 0xFF, sizeof(attr));
 	must_succeed(dat_ia_query(side.ia, &async_evd, DAT_IA_ALL, &attr, DAT_PROVIDER_FIELD_ALL,
@@ -118,9 +130,7 @@ START_TEST(ia_attributes_are_in_their_places)
 	must(attr.max_lmr_block_size < FOUR_GIB && attr.max_pzs > 0 &&
 	     attr.num_transport_attr >= 0);
 	must(provider.dapl_version_major == 1 && provider.dapl_version_minor == 2);
-	for (DAT_COUNT i = 0; i < provider.num_provider_specific_attr; i++)
-		reads |= strcmp(provider.provider_specific_attr[i].name, "DAT_IB_RDMA_READ") == 0;
-	must(reads);
+	must(provider_reports("DAT_IB_RDMA_READ"));
 	must(dat_ia_query(side.ia, NULL, DAT_IA_ALL, NULL, 0, NULL) ==
 	     ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG4));
 }
@@ -166,23 +176,15 @@ START_TEST(memory_parameters_are_in_their_places)
 }
 END_TEST
 
-START_TEST(an_rmr_is_bound_by_context_alone)
+/* Returns the other end of the side's endpoint. */
+static DAT_EP_HANDLE connect_to_self(void)
 {
-	DAT_LMR_TRIPLET window = side_segment(&side, 64, 128);
-	DAT_RMR_COOKIE cookie = { .as_64 = 7 };
-	DAT_RMR_CONTEXT context;
 	DAT_CONN_QUAL qualifier;
-	DAT_RMR_PARAM param;
-	DAT_RMR_HANDLE rmr;
 	DAT_PSP_HANDLE psp;
 	DAT_EP_HANDLE peer;
 	DAT_IA_ATTR attr;
 
 	must_succeed(dat_ia_query(side.ia, NULL, DAT_IA_ALL, &attr, 0, NULL));
-	if (attr.max_rmrs == 0) {
-		puts("SKIP: an_rmr_is_bound_by_context_alone: the IA has no RMRs");
-		return;
-	}
 	must_succeed(dat_ep_create(side.ia, side.pz, side.recv_evd, side.request_evd,
 				   side.connect_evd, NULL, &peer));
 	must_succeed(dat_psp_create_any(side.ia, &qualifier, side.connect_evd,
@@ -196,6 +198,61 @@ START_TEST(an_rmr_is_bound_by_context_alone)
 		dat_cr_accept(event.event_data.cr_arrival_event_data.cr_handle, peer, 0, NULL));
 	side_await(side.connect_evd, DAT_CONNECTION_EVENT_ESTABLISHED);
 	side_await(side.connect_evd, DAT_CONNECTION_EVENT_ESTABLISHED);
+	must_succeed(dat_psp_free(psp));
+	return peer;
+}
+
+/* A send that waits for its receive holds up the write behind it. */
+START_TEST(a_write_completes_only_once_it_is_in_place)
+{
+	DAT_LMR_TRIPLET source = side_segment(&side, 0, 8);
+	DAT_RMR_TRIPLET target = { side.rmr_context, 0, (uintptr_t)&side.memory[8], 8 };
+	DAT_DTO_COOKIE cookie = { 0 };
+	DAT_COUNT remaining;
+	DAT_EVENT event;
+
+	if (!provider_reports(DAT_DAPL_ATTR_SEND_WAITS)) {
+		puts("SKIP: a_write_completes_only_once_it_is_in_place: sends do not wait");
+		return;
+	}
+
+	DAT_EP_HANDLE peer = connect_to_self();
+
+	memcpy(side.memory, "written", 8);
+	must_succeed(dat_ep_post_send(side.ep, 0, NULL, cookie, DAT_COMPLETION_SUPPRESS_FLAG));
+	/* More than the reads that may be out at once. */
+	for (int i = 0; i < 10; i++)
+		must_succeed(dat_ep_post_rdma_write(side.ep, 1, &source, cookie, &target, 0));
+	must(DAT_GET_TYPE(dat_evd_wait(side.request_evd, 20000, 1, &event, &remaining)) ==
+	     DAT_TIMEOUT_EXPIRED);
+	must_succeed(dat_ep_post_recv(peer, 0, NULL, cookie, 0));
+	for (int i = 0; i < 10; i++) {
+		event = side_await(side.request_evd, DAT_DTO_COMPLETION_EVENT);
+		must(event.event_data.dto_completion_event_data.status == DAT_DTO_SUCCESS);
+		must(event.event_data.dto_completion_event_data.transfered_length == 8);
+	}
+	must(memcmp(&side.memory[8], "written", 8) == 0);
+	must_succeed(dat_ep_free(peer));
+}
+END_TEST
+
+START_TEST(an_rmr_is_bound_by_context_alone)
+{
+	DAT_LMR_TRIPLET window = side_segment(&side, 64, 128);
+	DAT_RMR_COOKIE cookie = { .as_64 = 7 };
+	DAT_RMR_CONTEXT context;
+	DAT_RMR_PARAM param;
+	DAT_RMR_HANDLE rmr;
+	DAT_IA_ATTR attr;
+	DAT_EVENT event;
+
+	must_succeed(dat_ia_query(side.ia, NULL, DAT_IA_ALL, &attr, 0, NULL));
+	if (attr.max_rmrs == 0) {
+		puts("SKIP: an_rmr_is_bound_by_context_alone: the IA has no RMRs");
+		return;
+	}
+
+	DAT_EP_HANDLE peer = connect_to_self();
 
 	must_succeed(dat_rmr_create(side.pz, &rmr));
 	must_succeed(dat_rmr_bind(rmr, &window, DAT_MEM_PRIV_REMOTE_READ_FLAG, side.ep, cookie,
@@ -207,7 +264,6 @@ START_TEST(an_rmr_is_bound_by_context_alone)
 	must(memcmp(&param.lmr_triplet, &window, sizeof(window)) == 0);
 	must(param.rmr_context == context && param.mem_priv == DAT_MEM_PRIV_REMOTE_READ_FLAG);
 	must_succeed(dat_rmr_free(rmr));
-	must_succeed(dat_psp_free(psp));
 	must_succeed(dat_ep_free(peer));
 }
 END_TEST
@@ -318,6 +374,7 @@ int main(void)
 	tcase_add_test(opened, ia_attributes_are_in_their_places);
 	tcase_add_test(opened, endpoint_parameters_go_there_and_back);
 	tcase_add_test(opened, memory_parameters_are_in_their_places);
+	tcase_add_test(opened, a_write_completes_only_once_it_is_in_place);
 	tcase_add_test(opened, an_rmr_is_bound_by_context_alone);
 	tcase_add_test(opened, a_shared_queue_is_operational);
 	tcase_add_test(opened, software_events_and_agents_keep_their_pointers);

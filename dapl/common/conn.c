@@ -188,7 +188,7 @@ static void post_event(struct dapl_conn *conn, struct dapl_notice **reserved,
 	struct dapl_ep *ep = conn->ep;
 
 	*reserved = NULL;
-	size = dapl_min(size, DAPL_MAX_PRIVATE_DATA);
+	size = private_data ? dapl_min(size, DAPL_MAX_PRIVATE_DATA) : 0;
 	if (size)
 		memcpy(notice->private_data, private_data, size);
 	notice->event = (DAT_EVENT){

@@ -66,6 +66,10 @@ struct soft_link {
 	/* True once all that was put is sure to be delivered without this process. Else as for put.
 	 */
 	bool (*flush)(struct soft_conn *conn);
+	/* Optional, and only with shortcut. Put and flush in one, for a whole send or write. After
+	 * false, the long way is taken. */
+	bool (*deliver)(struct soft_conn *conn, const struct dapl_work *work,
+			enum rdmap_opcode opcode);
 	/* Optional. Moves a write or read without a message, from *done on. */
 	enum soft_shortcut (*shortcut)(struct soft_conn *conn, struct dapl_work *work,
 				       uint32_t *done);
@@ -124,6 +128,7 @@ struct soft_conn {
 		struct rdmap_immediate immediate;
 	} own_payload;
 	uint32_t burst, burst_poll;
+	uint64_t last_post_ns;
 	struct dapl_list burst_link; /* in engine->bursting */
 
 	/* Input. */
@@ -132,8 +137,8 @@ struct soft_conn {
 	bool needs_recv;
 	bool drops_sends, dropping;
 	bool peer_is_leaving;
-	DAT_EVENT_NUMBER
-	input_end; /* how the link's input ended, while segments are still parked */
+	/* How the link's input ended, while segments are still parked. */
+	DAT_EVENT_NUMBER input_end;
 	struct dapl_work *receiving;
 	uint32_t received, read_received, responses_received;
 	char *park;

@@ -34,7 +34,6 @@ static void start_tick(struct soft_engine *engine, uint64_t delay_ns)
 static void end_lease(struct soft_engine *engine)
 {
 	dapl_timer_stop(&engine->ia->reactor, &engine->tick);
-	soft_end_bursts(engine);
 	set_lease(engine, false);
 }
 
@@ -85,13 +84,12 @@ void soft_poll(struct dapl_evd *evd)
 	struct soft_engine *engine = soft_engine_of(evd->object.ia);
 
 	engine->polls++;
-	if (unlikely(!engine->leased)) {
-		poll_without_lease(engine);
-		return;
-	}
 	if (unlikely(!dapl_list_empty(&engine->bursting)))
 		soft_end_bursts(engine);
-	poll_links(engine);
+	if (likely(engine->leased))
+		poll_links(engine);
+	else
+		poll_without_lease(engine);
 }
 
 void soft_arm(struct dapl_evd *evd)
@@ -99,6 +97,7 @@ void soft_arm(struct dapl_evd *evd)
 	struct soft_engine *engine = soft_engine_of(evd->object.ia);
 
 	engine->streak = 0;
+	soft_end_bursts(engine);
 	if (engine->leased)
 		end_lease(engine);
 }

@@ -50,6 +50,9 @@ struct shm_conn {
 	struct dapl_list hot_link, granted_link, bulky_link;
 	uint32_t bulk_position_at_trim;
 
+	bool awaits_reply; /* something was sent since the last input */
+	bool holds_payload[SHM_RING_SIZE / SHM_CELL_SIZE]; /* of each cell of out_ring */
+
 	struct shm_presence *peer;
 	uint32_t bell, peer_bell;
 	struct shm_conn *next_on_bell;
@@ -91,6 +94,7 @@ void shm_note_bulk_use(struct shm_conn *shm);
 /* shm_ring.c */
 void shm_use_channel(struct shm_conn *shm, struct shm_channel *channel, bool active);
 bool shm_put(struct soft_conn *conn, struct soft_message *message);
+bool shm_deliver(struct soft_conn *conn, const struct dapl_work *work, enum rdmap_opcode opcode);
 bool shm_flush(struct soft_conn *conn);
 void shm_receive(struct soft_conn *conn, bool all);
 void shm_shutdown(struct soft_conn *conn);

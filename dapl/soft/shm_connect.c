@@ -427,6 +427,7 @@ const struct soft_link shm_link = {
 	.release = release,
 	.put = shm_put,
 	.flush = shm_flush,
+	.deliver = shm_deliver,
 	.shortcut = shm_shortcut,
 	.receive = shm_receive,
 	.shutdown = shm_shutdown,

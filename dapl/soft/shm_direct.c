@@ -164,6 +164,15 @@ DAPL_INLINE enum soft_shortcut copy_mapped(struct shm_conn *shm, const struct da
 	return SOFT_COPIED;
 }
 
+/* gettid without a system call: Linux makes a thread's CPU clock of its complemented id. */
+static pid_t this_thread(void)
+{
+	clockid_t clock;
+
+	return pthread_getcpuclockid(pthread_self(), &clock) ? gettid()
+							     : (pid_t)(~(unsigned int)clock >> 3);
+}
+
 /* Announces the copy, so that a peer who revokes the key either stops it or waits for it. */
 static ssize_t call_kernel(struct shm_conn *shm, const struct dapl_work *work,
 			   const struct target *target, const struct iovec *local, size_t count,
@@ -173,7 +182,7 @@ static ssize_t call_kernel(struct shm_conn *shm, const struct dapl_work *work,
 	ssize_t copied = 0;
 
 	mine->copy_range = remote;
-	atomic_store_explicit(&mine->copying_thread, gettid(), memory_order_relaxed);
+	atomic_store_explicit(&mine->copying_thread, this_thread(), memory_order_relaxed);
 	atomic_store(&mine->copying_key, work->remote_key);
 	if (still_granted(shm, target, work->remote_key) && peer_lives(shm))
 		copied = syscall(work->op == DAPL_OP_READ ? SYS_process_vm_readv
@@ -313,7 +322,7 @@ bool shm_can_see_threads(void)
 	char self[16] = "";
 
 	return readlink("/proc/self", self, sizeof(self) - 1) > 0 &&
-	       strtol(self, NULL, 10) == getpid() && thread_state(getpid(), gettid()) == 'R';
+	       strtol(self, NULL, 10) == getpid() && thread_state(getpid(), this_thread()) == 'R';
 }
 
 static bool may_be_in_kernel(const struct shm_conn *shm)

@@ -6,6 +6,7 @@
 
 #define RECORDS_PER_POLL 16
 #define RECORDS_PER_RING (SHM_RING_SIZE / SHM_CELL_SIZE)
+#define CLAIM_AHEAD (8 * SHM_CELL_SIZE)
 #define SMALLEST_CHUNK (4 << 10)
 #define CHUNKS_PER_MESSAGE 4
 
@@ -77,24 +78,57 @@ DAPL_INLINE void wake_peer(struct shm_conn *shm)
 		shm_ring_bell(shm);
 }
 
-DAPL_INLINE void put_record(struct shm_conn *shm, struct soft_message *message, uint32_t length)
+/*
+ * An old payload could by chance look like the stamp of the record after this one. Which cells hold
+ * payload is noted here, as a look at the cell itself would wait for the peer's cache.
+ */
+DAPL_INLINE void keep_stamps_honest(struct shm_conn *shm, uint64_t next)
+{
+	size_t first = shm->out_position % SHM_RING_SIZE / SHM_CELL_SIZE;
+	size_t end = dapl_min(first + (next - shm->out_position) / SHM_CELL_SIZE, RECORDS_PER_RING);
+	bool *next_is_payload = &shm->holds_payload[next % SHM_RING_SIZE / SHM_CELL_SIZE];
+
+	shm->holds_payload[first] = false;
+	for (size_t cell = first + 1; cell < end; cell++)
+		shm->holds_payload[cell] = true;
+	if (unlikely(*next_is_payload)) {
+		*next_is_payload = false;
+		atomic_store_explicit(&shm_record_at(shm->out_ring, next)->stamp, 0,
+				      memory_order_relaxed);
+	}
+}
+
+/* The payload is in place. Member by member, as a copy of the whole would stall on the narrow
+ * stores. */
+DAPL_INLINE void publish_record(struct shm_conn *shm, struct rdmap_header header)
 {
 	struct shm_record *record = shm_record_at(shm->out_ring, shm->out_position);
-	uint64_t next = shm->out_position + ring_share(length);
-	_Atomic uint64_t *next_stamp = &shm_record_at(shm->out_ring, next)->stamp;
-	void *payload = record + 1;
+	uint64_t position = shm->out_position, next = position + ring_share(header.length);
+
+	keep_stamps_honest(shm, next);
+	record->header.offset = header.offset;
+	record->header.key = header.key;
+	record->header.length = header.length;
+	record->header.opcode = header.opcode;
+	record->header.last = header.last;
+	atomic_store_explicit(&record->stamp, position + 1, memory_order_release);
+	shm->out_position = next;
+	shm->awaits_reply = true;
+	/* The fence that follows waits for the cell, so a stream claims its cells ahead of time. */
+	if ((uint32_t)next + CLAIM_AHEAD - (uint32_t)shm->consumed < SHM_RING_SIZE)
+		dapl_prefetch_for_write(shm_record_at(shm->out_ring, next + CLAIM_AHEAD));
+}
+
+DAPL_INLINE void put_record(struct shm_conn *shm, struct soft_message *message, uint32_t length)
+{
+	void *payload = shm_record_at(shm->out_ring, shm->out_position) + 1;
 
 	if (length > SHM_INLINE_MAX) {
 		payload = shm->out_bulk + shm->out_bulk_position % SHM_BULK_SIZE;
 		shm->out_bulk_position += bulk_share(length);
 	}
-	/* An old payload may by chance look like the next record. */
-	if (unlikely(atomic_load_explicit(next_stamp, memory_order_relaxed) == next + 1))
-		atomic_store_explicit(next_stamp, 0, memory_order_relaxed);
 	soft_cursor_gather(&message->source, length, payload);
-	record->header = soft_message_cut(message, length);
-	atomic_store_explicit(&record->stamp, shm->out_position + 1, memory_order_release);
-	shm->out_position = next;
+	publish_record(shm, soft_message_cut(message, length));
 	shm->unannounced = true;
 }
 
@@ -144,6 +178,35 @@ static void ask_for_room(struct shm_conn *shm)
 		shm_kick(shm);
 }
 
+/* After a fence: either the peer's last look at the ring saw our records, or we see its seal. */
+DAPL_INLINE bool will_be_read(struct shm_conn *shm)
+{
+	if (likely(!atomic_load_explicit(&shm->theirs->sealed, memory_order_relaxed)) ||
+	    (uint32_t)atomic_load(&shm->theirs->consumed) == (uint32_t)shm->out_position)
+		return true;
+	soft_peer_leaves(shm->conn);
+	return false;
+}
+
+bool shm_deliver(struct soft_conn *conn, const struct dapl_work *work, enum rdmap_opcode opcode)
+{
+	struct shm_conn *shm = conn->wire;
+	struct soft_cursor source = soft_cursor_at(work->segments, 0);
+	bool tagged = opcode == RDMAP_WRITE;
+	uint32_t length = work->length;
+
+	if (length > SHM_INLINE_MAX || !has_room(shm, length))
+		return false;
+	soft_cursor_gather(&source, length, shm_record_at(shm->out_ring, shm->out_position) + 1);
+	publish_record(shm, (struct rdmap_header){ .offset = tagged ? work->remote_address : 0,
+						   .key = tagged ? work->remote_key : 0,
+						   .length = length,
+						   .opcode = (uint8_t)opcode,
+						   .last = true });
+	wake_peer(shm);
+	return will_be_read(shm);
+}
+
 bool shm_flush(struct soft_conn *conn)
 {
 	struct shm_conn *shm = conn->wire;
@@ -151,13 +214,8 @@ bool shm_flush(struct soft_conn *conn)
 	if (likely(shm->unannounced))
 		wake_peer(shm);
 	shm->unannounced = false;
-	/* After the fence: either the peer's last look at the ring saw our records, or we see this.
-	 */
-	if (unlikely(atomic_load_explicit(&shm->theirs->sealed, memory_order_relaxed)) &&
-	    (uint32_t)atomic_load(&shm->theirs->consumed) != (uint32_t)shm->out_position) {
-		soft_peer_leaves(conn);
+	if (!will_be_read(shm))
 		return false;
-	}
 	if (unlikely(shm->needs_room) && !shm->hot)
 		ask_for_room(shm);
 	shm->needs_room = false;
@@ -235,6 +293,12 @@ void shm_receive(struct soft_conn *conn, bool all)
 	struct shm_conn *shm = conn->wire;
 	unsigned int budget = shm->streaming ? RECORDS_PER_POLL : 1, taken = 0;
 
+	/* In a conversation an answer is likely. Its cell can be on its way while this side works.
+	 */
+	if (shm->awaits_reply && shm_has_input(shm)) {
+		shm->awaits_reply = false;
+		dapl_prefetch_for_write(shm_record_at(shm->out_ring, shm->out_position));
+	}
 	if (unlikely(all || !shm->hot))
 		budget = RECORDS_PER_RING;
 	while (taken < budget && !conn->stalled && shm_has_input(shm)) {

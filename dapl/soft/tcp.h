@@ -15,7 +15,9 @@ struct tcp_host {
 	struct dapl_watch sockets;
 	/* Under the lease, the busiest connection is out of that set and is read directly. */
 	struct tcp_conn *favourite, *contender;
-	unsigned int contender_turns, idle_polls;
+	unsigned int contender_turns;
+	unsigned int idle_polls,
+		quiet_polls;	/* since any socket, or any but the favourite, had news */
 	unsigned int lingering; /* control lock */
 };
 

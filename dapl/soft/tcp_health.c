@@ -66,6 +66,9 @@ void tcp_configure(struct tcp_conn *tcp)
 	 */
 	set_option(tcp, IPPROTO_TCP, RTO_MAX_MS_OPTION,
 		   dapl_min(dapl_max(timeout_ms / 4, SHORTEST_RTO_MAX_MS), LONGEST_RTO_MAX_MS));
+	/* Within a host there is no network to share, and pacing would only cost time. */
+	if (dapl_address_same_host(&tcp->conn->dat->peer, &ia_of(tcp)->address))
+		setsockopt(tcp->socket.fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 	tcp->max_ulpdu = largest_ulpdu(tcp);
 }
 

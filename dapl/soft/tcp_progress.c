@@ -13,9 +13,9 @@
 /* Changing the favourite takes two system calls, so a contender has to keep its lead for a while.
  */
 #define TURNS_TO_BECOME_FAVOURITE 8
-/* A system call in every poll would double the latency of shared memory. */
+/* Sockets that have been quiet are asked less often, so that they do not slow what is busy. */
 #define IDLE_POLLS_BEFORE_RATIONING 256
-#define POLLS_PER_RATION 32
+#define POLLS_PER_RATION 16
 
 static uint32_t wanted_events(const struct tcp_conn *tcp)
 {
@@ -114,6 +114,7 @@ static void serve_ready_sockets(struct tcp_host *host)
 		if (host->engine->leased && tcp->conn->open && !tcp->conn->stalled)
 			consider_as_favourite(host, tcp);
 		host->idle_polls = 0;
+		host->quiet_polls = 0;
 	}
 }
 
@@ -139,9 +140,8 @@ void tcp_poll(struct tcp_host *host, bool shm_is_busy)
 		return;
 	if (host->favourite) {
 		serve_favourite(host->favourite);
-		/* What has just arrived is not kept waiting for the others, as long as they get a
-		 * turn. */
-		if (host->conn_count == 1 || (!host->idle_polls && host->engine->polls % 4))
+		if (host->conn_count == 1 || (++host->quiet_polls > IDLE_POLLS_BEFORE_RATIONING &&
+					      host->quiet_polls % POLLS_PER_RATION))
 			return;
 	}
 	serve_ready_sockets(host);

@@ -5,8 +5,13 @@
 
 #define FENCES (DAT_COMPLETION_BARRIER_FENCE_FLAG | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG)
 
-/* A lone post or a pair goes at once. Later ones wait for the poll that ends the burst. */
-#define BURST_STARTS_AT 3
+/*
+ * The first posts of a burst go at once. Later ones wait for the poll that ends it, or for the
+ * backstop; so a caller who is not known to poll has to show a longer burst first.
+ */
+#define BURST_GAP_NS (2 * DAPL_NS_PER_US)
+#define BURST_START_WITH_LEASE 3
+#define BURST_START_WITHOUT_LEASE 6
 #define BURST_MOST 64
 #define BURST_BACKSTOP_NS (200 * DAPL_NS_PER_US)
 
@@ -278,13 +283,13 @@ DAPL_INLINE bool advance(struct soft_conn *conn)
 	return advance_response(conn);
 }
 
-DAPL_INLINE void produce(struct soft_conn *conn)
+static void produce(struct soft_conn *conn)
 {
 	while (likely(conn->open && !conn->output_closed) && advance(conn))
 		;
 }
 
-DAPL_INLINE bool flush(struct soft_conn *conn)
+static bool flush(struct soft_conn *conn)
 {
 	struct dapl_work *work;
 
@@ -305,24 +310,19 @@ static DAPL_COLD void close_output_if_done(struct soft_conn *conn, bool flushed)
 	}
 }
 
-DAPL_INLINE void transmit(struct soft_conn *conn)
+void soft_transmit(struct soft_conn *conn)
 {
 	bool flushed;
 
+	/* First, or a stream that always keeps the link full would never complete anything. */
+	if (conn->unflushed.head && conn->output_waits)
+		flush(conn);
 	produce(conn);
 	flushed = flush(conn);
 	conn->output_waits = conn->open && !conn->output_closed &&
 			     (!flushed || conn->unsent.head || conn->response_count);
 	if (unlikely(conn->refused || conn->shutdown_wanted))
 		close_output_if_done(conn, flushed);
-}
-
-void soft_transmit(struct soft_conn *conn)
-{
-	/* First, or a stream that always keeps the link full would never complete anything. */
-	if (conn->unflushed.head)
-		flush(conn);
-	transmit(conn);
 }
 
 void soft_end_bursts(struct soft_engine *engine)
@@ -334,37 +334,73 @@ void soft_end_bursts(struct soft_engine *engine)
 		soft_transmit(container_of(link, struct soft_conn, burst_link));
 }
 
-/* Only a caller who polls is sure to end a burst soon. */
 static bool joins_burst(struct soft_conn *conn, const struct dapl_work *work)
 {
 	struct soft_engine *engine = conn->engine;
 
-	if (!engine->leased || conn->burst_poll != engine->polls) {
-		conn->burst_poll = engine->polls;
+	if (conn->burst_poll != engine->polls || dapl_now_ns() - conn->last_post_ns > BURST_GAP_NS)
 		conn->burst = 0;
+	conn->burst_poll = engine->polls;
+	return ++conn->burst >=
+		       (engine->leased ? BURST_START_WITH_LEASE : BURST_START_WITHOUT_LEASE) &&
+	       conn->burst % BURST_MOST && work->length < TCP_GATHER_SIZE;
+}
+
+static void transmit_or_hold(struct soft_conn *conn, const struct dapl_work *work)
+{
+	struct soft_engine *engine = conn->engine;
+
+	if (joins_burst(conn, work)) {
+		if (dapl_list_empty(&engine->bursting))
+			dapl_timer_start(&engine->ia->reactor, &engine->burst_backstop,
+					 BURST_BACKSTOP_NS);
+		if (dapl_list_empty(&conn->burst_link))
+			dapl_list_append(&engine->bursting, &conn->burst_link);
+		produce(conn);
+	} else {
+		soft_transmit(conn);
 	}
-	if (++conn->burst < BURST_STARTS_AT || conn->burst % BURST_MOST == 0 ||
-	    work->length >= TCP_GATHER_SIZE)
+	conn->last_post_ns = dapl_now_ns();
+}
+
+static __attribute__((noinline)) void enqueue(struct soft_conn *conn, struct dapl_work *work)
+{
+	bool is_read = expects_response(work) || (work->flags & DATS_COMPLETION_PLACED_FLAG);
+
+	soft_works_push(&conn->unsent, work);
+	if (conn->link->gains_from_bursts)
+		transmit_or_hold(conn, work);
+	else
+		soft_transmit(conn);
+	/* The response has to get past a send that waits. */
+	if (unlikely(conn->stalled) && is_read && conn->open)
+		soft_resume(conn, false);
+}
+
+/* A small send or write with nothing ahead of it needs no place in any queue. */
+DAPL_INLINE bool goes_at_once(struct soft_conn *conn, struct dapl_work *work)
+{
+	enum soft_shortcut outcome;
+
+	if (!conn->link->deliver || conn->output_waits || conn->output_closed ||
+	    (work->flags & (FENCES | DATS_COMPLETION_PLACED_FLAG)))
 		return false;
-	if (dapl_list_empty(&engine->bursting))
-		dapl_timer_start(&engine->ia->reactor, &engine->burst_backstop, BURST_BACKSTOP_NS);
-	if (dapl_list_empty(&conn->burst_link))
-		dapl_list_append(&engine->bursting, &conn->burst_link);
-	return true;
+	if (work->op == DAPL_OP_SEND)
+		return conn->link->deliver(conn, work, send_opcode(work));
+	if (work->op != DAPL_OP_WRITE || !work->length || work->length > SHM_INLINE_MAX)
+		return false;
+	outcome = conn->link->shortcut(conn, work, &(uint32_t){ 0 });
+	return outcome == SOFT_COPIED ||
+	       (outcome == SOFT_DECLINED && conn->link->deliver(conn, work, RDMAP_WRITE));
 }
 
 void soft_post_request(struct dapl_conn *dat, struct dapl_work *work)
 {
 	struct soft_conn *conn = dat->impl;
-	bool is_read = expects_response(work) || (work->flags & DATS_COMPLETION_PLACED_FLAG);
 
 	conn->engine->streak = 0;
-	soft_works_push(&conn->unsent, work);
-	if (conn->link->gains_from_bursts && joins_burst(conn, work))
-		produce(conn);
+	if (likely(goes_at_once(conn, work)))
+		dapl_request_done(conn->ep, work, DAT_DTO_SUCCESS);
 	else
-		transmit(conn);
-	/* The response has to get past a send that waits. */
-	if (unlikely(conn->stalled) && is_read && conn->open)
-		soft_resume(conn, false);
+		enqueue(conn, work);
 }

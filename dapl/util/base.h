@@ -65,6 +65,17 @@ static inline uint64_t dapl_now_ns(void)
 	return (uint64_t)now.tv_sec * DAPL_NS_PER_S + (uint64_t)now.tv_nsec;
 }
 
+static inline void dapl_prefetch_for_write(const void *memory)
+{
+#ifdef __x86_64__
+	/* The builtin would fetch for reading, unless the whole build assumed a recent processor.
+	 */
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)memory));
+#else
+	__builtin_prefetch(memory, 1);
+#endif
+}
+
 static inline void dapl_cpu_relax(void)
 {
 #if defined(__x86_64__) || defined(__i386__)

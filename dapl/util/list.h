@@ -10,9 +10,11 @@ struct dapl_list {
 };
 
 /* The body may remove the current link, but no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): link is a name being declared */
 #define dapl_list_for_each(link, list)                                                             \
 	for (struct dapl_list *link = (list)->next, *link##_next = (link)->next; (link) != (list); \
 	     (link) = link##_next, link##_next = (link)->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void dapl_list_init(struct dapl_list *list)
 {

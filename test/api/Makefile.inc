@@ -38,6 +38,7 @@ test_api_suite_SOURCES = \
 	test/api/limits.c \
 	test/api/lmr.c \
 	test/api/main.c \
+	test/api/object_limits.c \
 	test/api/one_sided.c \
 	test/api/protection.c \
 	test/api/rmr.c \

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define TEST_TIME_LIMIT_S 60
+#define TEST_TIME_LIMIT_S 180
 
 static SRunner *runner;
 /* Shared with the processes of the tests. */

@@ -77,6 +77,7 @@ DAPL_INLINE bool dapl_op_writes_local_memory(enum dapl_op op)
 DAPL_INLINE DAT_RETURN dapl_work_prepare(struct dapl_pool *pool, const struct dapl_pz *pz,
 					 const struct dapl_post *post, struct dapl_work **prepared)
 {
+	bool written = dapl_op_writes_local_memory(post->op);
 	struct dapl_work *work;
 	DAT_RETURN result;
 
@@ -90,8 +91,13 @@ DAPL_INLINE DAT_RETURN dapl_work_prepare(struct dapl_pool *pool, const struct da
 	work = dapl_work_of(dapl_pool_take(pool));
 	if (unlikely(!work))
 		return DAPL_QUEUE_IS_FULL;
-	result = dapl_work_set_segments(work, pz, post->iov, dapl_op_writes_local_memory(post->op),
-					post->max_length);
+	/* Nearly every post has one segment, and with that known the loop folds away. */
+	if (likely(post->iov.count == 1))
+		result =
+			dapl_work_set_segments(work, pz, (struct dapl_iov){ post->iov.triplets, 1 },
+					       written, post->max_length);
+	else
+		result = dapl_work_set_segments(work, pz, post->iov, written, post->max_length);
 	if (unlikely(result)) {
 		dapl_pool_give(&work->node);
 		return result;

@@ -21,6 +21,7 @@ struct soft_message {
 	struct rdmap_header header;
 	struct soft_cursor source;
 	bool source_may_change; /* the application is free to write to it meanwhile */
+	bool more_follows;	/* another message will be put straight after it */
 };
 
 /* The next run of bytes, of at most length, which is not 0. */

@@ -6,7 +6,7 @@
 
 #define RECORDS_PER_POLL 16
 #define RECORDS_PER_RING (SHM_RING_SIZE / SHM_CELL_SIZE)
-#define CLAIM_AHEAD (8 * SHM_CELL_SIZE)
+#define CLAIM_AHEAD (UINT64_C(24) * SHM_CELL_SIZE)
 #define SMALLEST_CHUNK (4 << 10)
 #define CHUNKS_PER_MESSAGE 4
 
@@ -98,6 +98,20 @@ DAPL_INLINE void keep_stamps_honest(struct shm_conn *shm, uint64_t next)
 	}
 }
 
+/* The fence after a record waits for its cells, so a stream claims them ahead of time. */
+DAPL_INLINE void claim_cells(struct shm_conn *shm, uint64_t start, uint64_t end)
+{
+	if (unlikely((uint32_t)end - (uint32_t)shm->consumed > SHM_RING_SIZE)) {
+		shm->consumed = atomic_load_explicit(&shm->theirs->consumed, memory_order_acquire);
+		if ((uint32_t)end - (uint32_t)shm->consumed > SHM_RING_SIZE)
+			return;
+	}
+	do {
+		dapl_prefetch_for_write(shm_record_at(shm->out_ring, start));
+		start += SHM_CELL_SIZE;
+	} while (start < end);
+}
+
 /* The payload is in place. Member by member, as a copy of the whole would stall on the narrow
  * stores. */
 DAPL_INLINE void publish_record(struct shm_conn *shm, struct rdmap_header header)
@@ -114,9 +128,7 @@ DAPL_INLINE void publish_record(struct shm_conn *shm, struct rdmap_header header
 	atomic_store_explicit(&record->stamp, position + 1, memory_order_release);
 	shm->out_position = next;
 	shm->awaits_reply = true;
-	/* The fence that follows waits for the cell, so a stream claims its cells ahead of time. */
-	if ((uint32_t)next + CLAIM_AHEAD - (uint32_t)shm->consumed < SHM_RING_SIZE)
-		dapl_prefetch_for_write(shm_record_at(shm->out_ring, next + CLAIM_AHEAD));
+	claim_cells(shm, position + CLAIM_AHEAD, next + CLAIM_AHEAD);
 }
 
 DAPL_INLINE void put_record(struct shm_conn *shm, struct soft_message *message, uint32_t length)

@@ -21,7 +21,7 @@
 #define SHM_DIRECT_CHUNK_SIZE (1 << 20)
 
 /* TCP: smaller payloads are copied and sent together; larger ones are sent from where they lie. */
-#define TCP_GATHER_SIZE (8 << 10)
+#define TCP_GATHER_SIZE (48 << 10)
 #define TCP_MAX_ULPDU 64768
 #define TCP_OUTPUT_SIZE (128 << 10)
 #define TCP_INPUT_SIZE (256 << 10)

@@ -6,7 +6,9 @@
 
 #include "dapl/soft/tcp.h"
 
-#define FPDUS_PER_CALL 4
+#define FPDUS_PER_CALL 17
+/* The CRCs of what the socket does not take have to be computed again. */
+#define FPDUS_PER_CALL_WITH_CRC 5
 #define MAX_PREFIX (MPA_LENGTH_SIZE + DDP_UNTAGGED_HEADER_SIZE)
 /* Some adapters give key 0 a meaning of its own, even in a write of no bytes. */
 #define EMPTY_WRITE_KEY 1
@@ -132,16 +134,20 @@ static void send_gathered(struct tcp_conn *tcp, struct soft_message *message)
 	struct gathered_fpdu fpdus[FPDUS_PER_CALL];
 	struct msghdr header = { .msg_iov = iov };
 	struct soft_message rest = *message;
+	size_t most = tcp->crc ? FPDUS_PER_CALL_WITH_CRC : FPDUS_PER_CALL;
 	size_t count = 0, size = 0, sent, begun = 0;
+	int flags = MSG_NOSIGNAL;
 
-	for (; count < FPDUS_PER_CALL && rest.header.length; count++) {
+	for (; count < most && rest.header.length; count++) {
 		fpdus[count].rest = rest;
 		gather_fpdu(tcp, &fpdus[count], iov, header.msg_iovlen);
 		header.msg_iovlen = fpdus[count].iov_end;
 		size += fpdus[count].size;
 		rest = fpdus[count].rest;
 	}
-	sent = after_send(tcp, syscall(SYS_sendmsg, tcp->socket.fd, &header, MSG_NOSIGNAL), size);
+	if (rest.header.length || rest.more_follows)
+		flags |= MSG_MORE;
+	sent = after_send(tcp, syscall(SYS_sendmsg, tcp->socket.fd, &header, flags), size);
 	for (size_t i = 0; i < count && begun < sent; i++) {
 		begun += fpdus[i].size;
 		*message = fpdus[i].rest;

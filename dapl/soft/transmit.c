@@ -238,6 +238,7 @@ static bool aim_read_response(struct soft_conn *conn, const struct soft_response
 	begin_message(conn, RDMAP_READ_RESPONSE, response->sink_key, response->sink_offset + sent,
 		      soft_cursor_at(&conn->own_segment, 0), left);
 	conn->message.source_may_change = true;
+	conn->message.more_follows = conn->response_count > 1;
 	return true;
 }
 

@@ -196,6 +196,23 @@ static void answer_messages(DAT_PVOID data, DAT_EVD_HANDLE evd)
 	}
 }
 
+static void count_call(DAT_PVOID calls, DAT_EVD_HANDLE evd)
+{
+	if (evd)
+		atomic_fetch_add((atomic_int *)calls, 1);
+}
+
+/* Agents run one after another, so once a new one has been called the earlier ones have returned.
+ */
+static void await_agents(struct node *node)
+{
+	static atomic_int calls;
+
+	expect_ok(post_software_event(software_evd(node, cno_create(node, count_call, &calls)),
+				      NULL));
+	await(calls > 0);
+}
+
 TEST(an_agent_may_call_the_library)
 {
 	struct pair pair = pair_connect();
@@ -217,13 +234,8 @@ TEST(an_agent_may_call_the_library)
 	}
 	expect(echo.calls > 0);
 	expect_ok(dat_evd_modify_cno(pair.passive.recv_evd, DAT_HANDLE_NULL));
+	await_agents(pair.passive.node);
 	node_close(pair.passive.node);
-}
-
-static void count_call(DAT_PVOID calls, DAT_EVD_HANDLE evd)
-{
-	if (evd)
-		atomic_fetch_add((atomic_int *)calls, 1);
 }
 
 TEST(an_agent_may_be_replaced_or_removed)

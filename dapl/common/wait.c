@@ -9,7 +9,9 @@
 #define YIELD_AFTER_NS (2 * DAPL_NS_PER_US)
 /* A yield this long went to a thread that keeps the core. A sleeper gets it back sooner. */
 #define LONG_YIELD_NS DAPL_NS_PER_MS
-#define NO_YIELD_PERIOD_NS (20 * DAPL_NS_PER_MS)
+/* So many times as long as it took, there are no more yields. */
+#define NO_YIELD_FACTOR 25
+#define LONGEST_NO_YIELD_NS DAPL_NS_PER_S
 
 #define TIMED_OUT DAPL_ERROR(DAT_TIMEOUT_EXPIRED, DAT_NO_SUBTYPE)
 
@@ -55,7 +57,8 @@ static bool yield(struct dapl_waiter *waiter, uint64_t now)
 	sched_yield();
 	then = dapl_now_ns();
 	if (then - now > LONG_YIELD_NS)
-		no_yield_until_ns = then + NO_YIELD_PERIOD_NS;
+		no_yield_until_ns =
+			then + dapl_min((then - now) * NO_YIELD_FACTOR, LONGEST_NO_YIELD_NS);
 	dapl_lock(&waiter->locks->data);
 	return true;
 }

@@ -162,7 +162,7 @@ static int shm_failed(struct soft_conn *conn, int error)
 	if (error == ECONNREFUSED)
 		reason = "the peer offers none in this network namespace";
 	else if (error == EACCES)
-		reason = "the peer is another user";
+		reason = "the peer is another user, or one that cannot be told from others";
 	else if (error == ECONNRESET || error == EPIPE)
 		reason = "the peer declined";
 	(void)snprintf(conn->fallback, sizeof(conn->fallback), "no shared memory: %s", reason);

@@ -136,6 +136,25 @@ static DAT_RETURN endpoint_op(struct dapl_ep *ep, DAT_EXTENDED_OP op, va_list ar
 	}
 }
 
+/* Our registry does this itself. The reference's passes it on, with the IA's name for a handle. */
+static DAT_RETURN open_query(DAT_NAME_PTR name, va_list arguments)
+{
+	DAT_IA_HANDLE *handle = va_arg(arguments, DAT_IA_HANDLE *);
+	DAT_IA_ATTR_MASK ia_mask = va_arg(arguments, DAT_IA_ATTR_MASK);
+	DAT_IA_ATTR *ia_attr = va_arg(arguments, DAT_IA_ATTR *);
+	DAT_PROVIDER_ATTR_MASK provider_mask = va_arg(arguments, DAT_PROVIDER_ATTR_MASK);
+	DAT_PROVIDER_ATTR *provider_attr = va_arg(arguments, DAT_PROVIDER_ATTR *);
+	DAT_EVD_HANDLE no_evd = DAT_EVD_ASYNC_EXISTS;
+	DAT_RETURN result = handle ? dapl_ia_open(name, 0, &no_evd, handle) : dapl_bad_argument(2);
+
+	if (result)
+		return result;
+	result = dapl_ia_query(*handle, NULL, ia_mask, ia_attr, provider_mask, provider_attr);
+	if (result)
+		dapl_ia_close(*handle, DAT_CLOSE_ABRUPT_FLAG);
+	return result;
+}
+
 DAT_RETURN dapl_handle_extendedop(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list arguments)
 {
 	struct dapl_ep *ep;
@@ -156,6 +175,10 @@ DAT_RETURN dapl_handle_extendedop(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list
 	case DAT_IB_START_COUNTERS_OP:
 	case DAT_IB_STOP_COUNTERS_OP:
 		return dapl_counters_op(handle, op, arguments);
+	case DAT_IB_OPEN_QUERY_OP:
+		return open_query(handle, arguments);
+	case DAT_IB_CLOSE_QUERY_OP:
+		return dapl_ia_close(handle, DAT_CLOSE_ABRUPT_FLAG);
 	case DAT_DAPL_LMR_ALLOC_OP:
 		return dapl_lmr_alloc(handle, arguments);
 	default:

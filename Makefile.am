@@ -50,6 +50,8 @@ include test/dapltest/Makefile.inc
 
 include examples/Makefile.inc
 
+include man/Makefile.inc
+
 include test/lab/Makefile.inc
 
 include bench/Makefile.inc

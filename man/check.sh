@@ -1,0 +1,117 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# Holds the installed manual to the library: no call without a page, and no page that misleads.
+set -uo pipefail
+# shellcheck source=test/lib.sh
+. "${top_srcdir:?}/test/lib.sh"
+need_commands groff nm cc make
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+manual=$scratch/man
+headers=$top_srcdir/dat/include
+
+make_here() {
+	MAKEFLAGS='' make -s -C "$top_builddir" DESTDIR= mandir="$manual" "$@" >/dev/null
+}
+
+# none COMMAND...: it succeeds, and has nothing to report.
+none() {
+	local report
+
+	report=$("$@" 2>&1) && [[ -z $report ]] && return
+	echo "$report"
+	return 1
+}
+
+pages() {
+	find "$manual" -type f -name "*.${1:-?}"
+}
+
+as_text() {
+	groff -t -man -Tascii -P-cbou "$@"
+}
+
+exported_calls() {
+	nm -D --defined-only "$top_builddir"/dat/.libs/{libdat2.so.2,libdat.so.1} |
+		sed -n 's/.* T \(dat_[a-z0-9_]*\).*/\1/p'
+}
+
+inline_calls() {
+	sed -nE 's/^(#define |static .* DAT_RETURN )(dat_(ib|dapl|strerror)_[a-z_]+).*/\2/p' \
+		"$headers"/dat2/dat_{ib,dapl}_extensions.h
+}
+
+# without_page LISTER: prints those of its calls whose page is missing, or does not declare them.
+without_page() {
+	local calls call
+
+	calls=$("$1") && [[ $calls ]] || return
+	for call in $calls; do
+		grep -qs "DAT_RETURN $call(" "$manual/man3/$call.3" || echo "$call"
+	done
+}
+
+warnings() {
+	local page
+
+	for page in $(pages); do
+		as_text -ww -z "$page"
+	done
+}
+
+dead_references() {
+	local name section
+
+	pages | xargs sed -E 's/\\f[BIPR]//g; s/\\-/-/g; s/^\.BR ([^ ]+) /\1/' |
+		grep -oE '\b(dat|dapl)[a-z_.-]*\([357]\)' | sort -u | tr '()' '  ' |
+		while read -r name section; do
+			[[ -e $manual/man$section/$name.$section ]] || echo "$name($section)"
+		done
+}
+
+# A prototype that differs from the header's does not compile. The brackets keep macros out.
+wrong_prototypes() {
+	local page
+
+	for page in $(pages 3); do
+		as_text "$page" | sed -n '/^SYNOPSIS/,/^DESCRIPTION/{/^ /p}' |
+			sed -E 's/DAT_RETURN ([a-z_]+)/DAT_RETURN (\1)/'
+	done | cc -fsyntax-only -I"$headers" -x c -
+}
+
+unknown_names() {
+	local known
+
+	known=$(grep -rohE '\b(DAT|DAPL|DCNT)_[A-Z0-9_]+' "$headers" "$top_srcdir"/dat/*.c \
+		"$top_srcdir/dapl/common/ia_attr.c" && settings) || return
+	pages '[37]' | xargs sed '/^\.TH/d; s/\\f[BIPR]/ /g' |
+		grep -oE '\b(DAT|DAPL|DCNT)_[A-Z0-9_]*[A-Z0-9]\b' |
+		sort -u | comm -23 - <(sort -u <<<"$known")
+}
+
+settings() {
+	sed -n 's/^\tX(\([A-Z0-9_]*\),.*/DAPL_\1/p' "$top_srcdir/dapl/util/settings.h"
+	grep -hE 'getenv|read_mask' "$top_srcdir"/dat/*.c | grep -oE 'DAT_[A-Z_]+'
+}
+
+missing_settings() {
+	local text name
+
+	text=$(as_text "$manual/man7/dapl-settings.7") || return
+	for name in $(settings); do
+		grep -qE "^ +$name( \(default [0-9a-fx]+; [0-9]+ to [0-9]+\))?$" <<<"$text" || echo "$name"
+	done
+}
+
+check 'the manual installs' make_here install-man install-man-links
+check 'every exported call has a page' none without_page exported_calls
+check 'every extension has a page' none without_page inline_calls
+check 'groff warns of nothing' none warnings
+check 'references lead to pages' none dead_references
+check 'prototypes match the headers' none wrong_prototypes
+check 'every constant exists' none unknown_names
+check 'every setting is described' none missing_settings
+check 'the manual uninstalls' make_here uninstall-man uninstall-man-links
+check 'nothing is left' none find "$manual" ! -type d
+finish

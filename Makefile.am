@@ -48,6 +48,8 @@ include test/dtest/Makefile.inc
 
 include test/dapltest/Makefile.inc
 
+include test/transport/Makefile.inc
+
 include examples/Makefile.inc
 
 include man/Makefile.inc

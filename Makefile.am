@@ -18,7 +18,7 @@ check_PROGRAMS =
 dist_man_MANS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = autogen.sh scripts .ci .clang-format .clang-tidy
+EXTRA_DIST = autogen.sh docs scripts .ci .clang-format .clang-tidy
 
 include dat/Makefile.inc
 

@@ -30,7 +30,7 @@ struct dapl_transport {
 	/* No lock. Every object is gone and the reactor's thread has ended; turns still work. */
 	void (*close)(struct dapl_ia *ia);
 
-	/* Control. */
+	/* Control. With max_srqs at 0, every SRQ operation may be NULL. */
 	DAT_RETURN (*pz_create)(struct dapl_pz *pz);
 	void (*pz_destroy)(struct dapl_pz *pz);
 	DAT_RETURN (*srq_create)(struct dapl_srq *srq, DAT_COUNT depth);

@@ -97,11 +97,11 @@ void dapl_srq_adopt(struct dapl_ep *ep, struct dapl_work *work)
 
 struct dapl_work *dapl_recv_take(struct dapl_ep *ep)
 {
-	struct dapl_work *work = dapl_work_of(dapl_queue_pop(&ep->posted_recvs));
+	struct dapl_work *work = NULL;
 
-	if (likely(work))
-		dapl_queue_push(&ep->taken_recvs, &work->node);
-	else if (ep->srq && (work = dapl_srq_take(ep->srq)))
+	if (likely(ep->posted_recvs.head))
+		return dapl_recv_take_own(ep);
+	if (ep->srq && (work = dapl_srq_take(ep->srq)))
 		dapl_srq_adopt(ep, work);
 	return work;
 }

@@ -158,6 +158,16 @@ bool dapl_evd_is_awaited(const struct dapl_evd *evd);
 void dapl_request_done(struct dapl_ep *ep, struct dapl_work *work,
 		       DAT_DTO_COMPLETION_STATUS status);
 
+/* The next of the receives that were posted on the endpoint itself. There must be one. */
+DAPL_INLINE struct dapl_work *dapl_recv_take_own(struct dapl_ep *ep)
+{
+	struct dapl_node *node = ep->posted_recvs.head;
+
+	ep->posted_recvs.head = node->next;
+	dapl_queue_push(&ep->taken_recvs, node);
+	return dapl_work_of(node);
+}
+
 /* The endpoint's next receive, from its SRQ if it has one, or NULL. */
 struct dapl_work *dapl_recv_take(struct dapl_ep *ep);
 

@@ -120,7 +120,7 @@ DAPL_INLINE void complete_recv(struct dapl_work *work, const struct ibv_wc *wc)
 	qp->recvs.room++;
 	report_recv(qp, work, wc);
 	if (unlikely(qp->recvs.starved))
-		verbs_post_recv(qp->ep);
+		verbs_issue_recvs(qp);
 }
 
 static __attribute__((noinline)) void complete_srq_recv(struct dapl_work *work,
@@ -140,7 +140,7 @@ static __attribute__((noinline)) void complete_srq_recv(struct dapl_work *work,
 		verbs_post_srq_recv(srq->owner);
 }
 
-static __attribute__((noinline)) void complete(const struct ibv_wc *wc, int count)
+DAPL_INLINE void complete(const struct ibv_wc *wc, int count)
 {
 	for (const struct ibv_wc *end = wc + count; wc < end; wc++) {
 		unsigned int tag = wc->wr_id & VERBS_TAG_MASK;

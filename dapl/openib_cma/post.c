@@ -14,11 +14,19 @@ static_assert(sizeof(struct dapl_segment) == sizeof(struct ibv_sge) &&
 		      offsetof(struct dapl_segment, key) == offsetof(struct ibv_sge, lkey),
 	      "segments go to the device as they are");
 
+#define SOLICITED DAT_COMPLETION_SOLICITED_WAIT_FLAG
+#define FENCED DAT_COMPLETION_BARRIER_FENCE_FLAG
+
 DAPL_INLINE unsigned int send_flags(const struct dapl_work *work)
 {
-	return IBV_SEND_SIGNALED |
-	       (work->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG ? IBV_SEND_SOLICITED : 0) |
-	       (work->flags & DAT_COMPLETION_BARRIER_FENCE_FLAG ? IBV_SEND_FENCE : 0);
+	static const uint8_t flags[] = {
+		[0] = IBV_SEND_SIGNALED,
+		[SOLICITED] = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
+		[FENCED] = IBV_SEND_SIGNALED | IBV_SEND_FENCE,
+		[SOLICITED | FENCED] = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_FENCE,
+	};
+
+	return flags[work->flags & (SOLICITED | FENCED)];
 }
 
 /* Fills in a send or a write. Clearing the whole request would cost as much again. */
@@ -29,13 +37,15 @@ DAPL_INLINE void describe(struct ibv_send_wr *wr, struct dapl_work *work, bool c
 	wr->sg_list = (struct ibv_sge *)work->segments;
 	wr->num_sge = work->segment_count;
 	wr->opcode = work->op == DAPL_OP_SEND ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
-	wr->send_flags = send_flags(work) | (copy_inline ? IBV_SEND_INLINE : 0);
+	wr->send_flags = send_flags(work);
+	if (likely(copy_inline))
+		wr->send_flags |= IBV_SEND_INLINE;
 	wr->wr.rdma.remote_addr = work->remote_address;
 	wr->wr.rdma.rkey = work->remote_key;
 }
 
 /* siw takes no receive or read without a segment. A work always has room for one. */
-static DAPL_COLD int pad_segments(const struct verbs_ia *via, struct dapl_work *work)
+DAPL_INLINE int pad_segments(const struct verbs_ia *via, struct dapl_work *work)
 {
 	work->segments[0] = (struct dapl_segment){ 0 };
 	return via->iwarp;
@@ -134,7 +144,7 @@ static bool must_wait(const struct verbs_qp *qp, const struct dapl_work *work)
 {
 	bool alone =
 		work->op == DAPL_OP_BIND || (work->op == DAPL_OP_READ && qp->via->iwarp &&
-					     (work->flags & DAT_COMPLETION_BARRIER_FENCE_FLAG));
+					     (work->flags & FENCED));
 
 	return qp->sends.room < (alone ? qp->sends.depth : 1);
 }
@@ -230,18 +240,27 @@ DAPL_INLINE void issue_recv(struct verbs_qp *qp, struct dapl_work *work)
 		refuse_recv(qp, error);
 }
 
+void verbs_issue_recvs(struct verbs_qp *qp)
+{
+	struct dapl_ep *ep = qp->ep;
+
+	while (ep->posted_recvs.head && qp->recvs.room > 0)
+		issue_recv(qp, dapl_recv_take_own(ep));
+	verbs_set_starved(qp->via, &qp->recvs, ep->posted_recvs.head);
+}
+
+/* While there is room, no earlier receive waits. */
 void verbs_post_recv(struct dapl_ep *ep)
 {
 	struct verbs_qp *qp = ep->impl;
-	bool starved;
 
-	/* Between two attempts to connect, or just before the end. */
+	/* There is no QP between two attempts to connect, or just before the end. */
 	if (unlikely(!qp))
 		return;
-	while ((starved = ep->posted_recvs.head) && likely(qp->recvs.room > 0))
-		issue_recv(qp, dapl_recv_take(ep));
-	if (unlikely(starved != qp->recvs.starved))
-		verbs_set_starved(qp->via, &qp->recvs, starved);
+	if (likely(qp->recvs.room > 0))
+		issue_recv(qp, dapl_recv_take_own(ep));
+	else
+		verbs_set_starved(qp->via, &qp->recvs, true);
 }
 
 void verbs_post_srq_recv(struct dapl_srq *owner)

@@ -180,7 +180,7 @@ int verbs_qp_create(struct dapl_ep *ep, struct rdma_cm_id *id)
 	if (qp->srq)
 		*verbs_srq_slot(qp->srq, qp->number) = qp;
 	else
-		verbs_post_recv(ep);
+		verbs_issue_recvs(qp);
 	dapl_ia_unlock(ia);
 	return 0;
 }

@@ -148,6 +148,7 @@ void verbs_post_request(struct dapl_conn *conn, struct dapl_work *work);
 void verbs_post_recv(struct dapl_ep *ep);
 void verbs_post_srq_recv(struct dapl_srq *srq);
 void verbs_issue_backlog(struct verbs_qp *qp);
+void verbs_issue_recvs(struct verbs_qp *qp);
 
 /* complete.c. Data. */
 void verbs_poll(struct dapl_evd *evd);

@@ -103,7 +103,9 @@ TEST(memory_must_be_mapped_and_allow_the_rights)
 	expect(try_register(node, node->pz, pages, page + 1, DAT_MEM_PRIV_LOCAL_WRITE_FLAG,
 			    &buffer));
 	expect(try_register(node, node->pz, pages, 3 * page, DAT_MEM_PRIV_ALL_FLAG, &buffer));
-	expect(try_register(node, node->pz, pages + 3 * page, page + 1, read, &buffer));
+	/* The kernel pins pages for a device to read even if the process cannot. */
+	if (node_can(node, DAT_DAPL_ATTR_OWN_CHECKS))
+		expect(try_register(node, node->pz, pages + 3 * page, page + 1, read, &buffer));
 	expect(try_register(node, node->pz, NULL, 64, read, &buffer));
 	expect(try_register(node, node->pz, (void *)(UINTPTR_MAX - 31), 64, read, &buffer));
 	expect_equal(munmap(pages + 3 * page, page), 0);

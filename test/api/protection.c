@@ -137,7 +137,10 @@ TEST_EACH(a_message_longer_than_its_receive_breaks_the_connection, 3)
 	post_recv(&pair.passive, local_part(&sink, 0, size - 1), 1);
 	post_recv(&pair.passive, local_all(&sink), 2);
 	post_send(&pair.active, local_all(&source), 3);
-	expect_completion(pair.passive.recv_evd, 1, DAT_DTO_ERR_LOCAL_LENGTH);
+	if (node_can(pair.passive.node, DAT_DAPL_ATTR_OWN_CHECKS))
+		expect_completion(pair.passive.recv_evd, 1, DAT_DTO_ERR_LOCAL_LENGTH);
+	else
+		expect(next_completion(pair.passive.recv_evd, 1).status != DAT_DTO_SUCCESS);
 	expect_completion(pair.passive.recv_evd, 2, DAT_DTO_ERR_FLUSHED);
 	expect_refusal(&pair.active, &pair.passive, 3);
 	expect_untouched(sink.data + size - 1, MARGIN);
@@ -165,7 +168,7 @@ static void write_until_refused(const struct session *session)
 	do
 		post_write(endpoint, local_all(&session->local), remote_all(&session->remote), 1);
 	while (next_completion(endpoint->request_evd, 1).status == DAT_DTO_SUCCESS);
-	expect_connection_event(endpoint, DAT_CONNECTION_EVENT_BROKEN);
+	expect_broken(endpoint);
 }
 
 TEST_EACH(no_write_lands_after_lmr_free_returns, 8)
@@ -186,7 +189,7 @@ TEST_EACH(no_write_lands_after_lmr_free_returns, 8)
 	memset(session.local.data, GUARD_BYTE, session.local.size);
 	if (initiator_stopped)
 		peer_continue(&session.peer);
-	expect_connection_event(&session.endpoint, DAT_CONNECTION_EVENT_BROKEN);
+	expect_broken(&session.endpoint);
 	session_finish(&session);
 	expect_untouched(session.local.data, session.local.size);
 }
@@ -216,7 +219,7 @@ TEST(no_read_sees_memory_after_lmr_free_returns)
 		expect_ok(dat_lmr_free(session.local.lmr));
 		memset(session.local.data, GUARD_BYTE, session.local.size);
 	}
-	expect_connection_event(endpoint, DAT_CONNECTION_EVENT_BROKEN);
+	expect_broken(endpoint);
 	session_finish(&session);
 }
 

@@ -120,6 +120,8 @@ TEST_EACH(a_window_opens_nothing_beyond_its_binding, (SCOPES * CHANGES))
 	DAT_RMR_TRIPLET window = bind_window(&setup, WINDOW_SIZE, DAT_MEM_PRIV_REMOTE_WRITE_FLAG);
 	enum change change = variant / SCOPES;
 
+	if (change == BEFORE_WINDOW || change == PAST_WINDOW)
+		require(setup.pair.passive.node, DAT_DAPL_ATTR_OWN_CHECKS);
 	expect_write_lands(&setup, window);
 	if (change == REBIND)
 		expect_write_lands(

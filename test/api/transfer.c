@@ -247,8 +247,7 @@ TEST(an_unsignalled_post_notifies_unless_the_endpoint_allows_it)
 
 static void wait_for_solicited(DAT_EP_ATTR *attr, const struct node *node)
 {
-	require_that(node->provider.completion_flags_supported & DAT_COMPLETION_SOLICITED_WAIT_FLAG,
-		     "DAT_COMPLETION_SOLICITED_WAIT_FLAG");
+	require(node, DAT_DAPL_ATTR_SOLICITED_WAIT);
 	attr->recv_completion_flags = DAT_COMPLETION_SOLICITED_WAIT_FLAG;
 }
 

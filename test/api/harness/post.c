@@ -75,6 +75,16 @@ void settle(const struct endpoint *sender, const struct endpoint *receiver)
 	expect_received(receiver, SETTLE_COOKIE, 0);
 }
 
+void expect_broken(const struct endpoint *endpoint)
+{
+	if (!node_can(endpoint->node, DAT_DAPL_ATTR_OWN_CHECKS)) {
+		expect_connection_end(endpoint);
+		return;
+	}
+	expect_connection_event(endpoint, DAT_CONNECTION_EVENT_BROKEN);
+	expect_equal(endpoint_state(endpoint), DAT_EP_STATE_DISCONNECTED);
+}
+
 void expect_refusal(const struct endpoint *initiator, const struct endpoint *target,
 		    uint64_t cookie)
 {
@@ -86,8 +96,6 @@ void expect_refusal(const struct endpoint *initiator, const struct endpoint *tar
 	if (completion.status == DAT_DTO_SUCCESS)
 		expect(completion.operation == DAT_DTO_SEND ||
 		       completion.operation == DAT_DTO_RDMA_WRITE);
-	expect_connection_event(initiator, DAT_CONNECTION_EVENT_BROKEN);
-	expect_connection_event(target, DAT_CONNECTION_EVENT_BROKEN);
-	expect_equal(endpoint_state(initiator), DAT_EP_STATE_DISCONNECTED);
-	expect_equal(endpoint_state(target), DAT_EP_STATE_DISCONNECTED);
+	expect_broken(initiator);
+	expect_broken(target);
 }

@@ -127,7 +127,7 @@ static int watch(struct verbs_ia *via, struct dapl_watch *watch, int fd)
 
 static DAT_RETURN open_device(struct verbs_ia *via, char cause[DAPL_CAUSE_SIZE])
 {
-	struct ibv_port_attr port;
+	struct ibv_port_attr port = { 0 };
 
 	via->context = ibv_open_device(via->anchor->verbs->device);
 	if (!via->context)

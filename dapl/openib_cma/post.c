@@ -142,9 +142,8 @@ static void issue(struct verbs_qp *qp, struct dapl_work *work, bool copy_inline)
  */
 static bool must_wait(const struct verbs_qp *qp, const struct dapl_work *work)
 {
-	bool alone =
-		work->op == DAPL_OP_BIND || (work->op == DAPL_OP_READ && qp->via->iwarp &&
-					     (work->flags & FENCED));
+	bool alone = work->op == DAPL_OP_BIND ||
+		     (work->op == DAPL_OP_READ && qp->via->iwarp && (work->flags & FENCED));
 
 	return qp->sends.room < (alone ? qp->sends.depth : 1);
 }

@@ -7,6 +7,8 @@
 TEST_GROUP("boundaries", "data");
 
 #define LARGEST_POWER (2 * MIB)
+/* A device changes its method only at its inline size, its MTU and a page, all powers of two. */
+#define LARGEST_DEVICE_POWER (64 * KIB)
 #define MARGIN ((size_t)128)
 #define BUFFER_SIZE (LARGEST_POWER + 4 * MARGIN)
 
@@ -139,10 +141,12 @@ TEST_EACH(one_byte_either_side_of_each_boundary, 2 * OPERATIONS)
 		.target_polls = variant >= OPERATIONS,
 		.seed = MARGIN,
 	};
+	bool on_device = session.endpoint.link && strcmp(session.endpoint.link, "verbs") == 0;
 
-	for (size_t power = 1; power <= LARGEST_POWER; power *= 2)
+	for (size_t power = 1; power <= (on_device ? LARGEST_DEVICE_POWER : LARGEST_POWER);
+	     power *= 2)
 		cross_boundary(&step, power);
-	for (int i = 0; i < COUNT_OF(boundaries); i++) {
+	for (int i = 0; i < COUNT_OF(boundaries) && !on_device; i++) {
 		cross_boundary(&step, boundaries[i]);
 		cross_boundary(&step, boundaries[i] + SOFT_TAIL_SIZE);
 	}

@@ -62,7 +62,8 @@ with_debian_libraries() {
 	LD_LIBRARY_PATH=$debian_libraries "$@"
 }
 
-# serve IA QUALIFIER: starts a dapltest server, and returns once it listens.
+# serve IA QUALIFIER: starts a dapltest server, and returns once it listens. Its tests take the
+# qualifiers that follow.
 serve() {
 	local log=$scratch/server-$2
 

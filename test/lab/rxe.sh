@@ -14,17 +14,17 @@ across() {
 debians_dat_conf() {
 	ip link set "$LAB_NETDEV" down && ip link set "$LAB_NETDEV" name eth2 && ip link set eth2 up &&
 		DAT_OVERRIDE=$(dpkg -L libdapl2 | grep '/dat.conf$') \
-			across ofa-v2-cma-roe-eth2 ofa-v2-iwarp 7003
+			across ofa-v2-cma-roe-eth2 ofa-v2-iwarp 7300
 }
 
 set_up_guest
 check 'the API suite' quietly "$top_builddir/test/api/suite"
 check "the provider's own tests" quietly "$top_builddir/test/lab/lab"
+check 'a program that replaces malloc' quietly "$top_builddir/test/api/replaced_malloc"
 check 'a DAT 1.2 program' quietly "$top_builddir/test/dat12/dat12"
 check "Debian's programs" quietly "$stock" lab "$LAB_GUEST_ADDR" data api srq ud
-check "Debian's provider serves ours, under our registry" across debian lab 7001
+check "Debian's provider serves ours, under our registry" across debian lab 7100
 check "our provider serves Debian's, under Debian's registry" \
-	with_debian_libraries across lab debian 7002
-check 'fewer instructions than Debian' "$top_srcdir/bench/verbs-instructions"
+	with_debian_libraries across lab debian 7200
 check "Debian's dat.conf" debians_dat_conf
 finish

@@ -10,7 +10,7 @@ for crc in 0 1; do
 	export DAPL_SOFT_CRC=$crc
 	check "the software provider connects to siw, DAPL_SOFT_CRC=$crc" \
 		transact "$ia" "$LAB_GUEST_ADDR" 7000
-	check "the software provider listens, DAPL_SOFT_CRC=$crc" serve "$ia" "701$crc"
+	check "the software provider listens, DAPL_SOFT_CRC=$crc" serve "$ia" "8${crc}00"
 done
 lab-post host-listens
 lab-wait guest-done

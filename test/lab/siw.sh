@@ -13,7 +13,7 @@ lab-post guest-listens
 lab-wait host-listens
 for crc in 0 1; do
 	check "siw connects to the software provider, DAPL_SOFT_CRC=$crc" \
-		with_debian_libraries transact debian "$LAB_HOST_ADDR" "701$crc"
+		with_debian_libraries transact debian "$LAB_HOST_ADDR" "8${crc}00"
 done
 lab-post guest-done
 finish

@@ -18,7 +18,7 @@
 #define QUALIFIER 47000
 #define WAIT_US 60000000
 
-#define VISIBLE_TO_CALLGRIND __attribute__((noinline, noclone))
+#define VISIBLE_TO_CALLGRIND __attribute__((noinline, used))
 
 enum step { POST_RECV, POST_SEND, POST_WRITE, DEQUEUE_ONE, DEQUEUE_BURST, DEQUEUE_NONE, STEPS };
 

@@ -78,6 +78,8 @@ void dapl_ia_name_features(struct dapl_ia *ia)
 		       ia->datagram_size);
 	name_attribute(ia, "DAT_IB_PROVIDER_NAME", dapl_transport.name);
 	name_attribute(ia, "DAT_IB_DEVICE_NAME", ia->attr.adapter_name);
+	if (ia->port_text[0])
+		name_attribute(ia, "DAT_IB_PORT_NUMBER", ia->port_text);
 	name_attribute(ia, "DAT_IB_TRANSPORT_MTU", ia->datagram_size_text);
 	for (size_t i = 0; i < ARRAY_SIZE(feature_names); i++)
 		if (!(feature_names[i].feature & ~ia->features))

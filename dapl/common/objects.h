@@ -103,6 +103,7 @@ struct dapl_ia {
 	unsigned int features;
 	DAT_COUNT max_private_data;
 	uint32_t datagram_size;
+	char port_text[4]; /* the number of the device's port, or "" if it has none */
 
 	DAT_NAMED_ATTR named_attrs[DAPL_MAX_NAMED_ATTRS];
 	DAT_COUNT named_attr_count;

@@ -39,6 +39,7 @@ static void describe_identity(struct verbs_ia *via)
 		       ibv_get_device_name(via->context->device));
 	(void)snprintf(attr->vendor_name, sizeof(attr->vendor_name), "vendor 0x%06x, part %u",
 		       via->device.vendor_id, via->device.vendor_part_id);
+	(void)snprintf(via->ia->port_text, sizeof(via->ia->port_text), "%u", via->port);
 	attr->hardware_version_major = via->device.hw_ver;
 	attr->hardware_version_minor = 0;
 	attr->firmware_version_major = (DAT_UINT32)strtoul(via->device.fw_ver, &rest, 10);

@@ -85,7 +85,7 @@ DAT_RETURN dapl_ep_post_recv(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIP
 	result = dapl_work_prepare(ep->recv_pool, ep->pz, &post, &work);
 	if (unlikely(result))
 		return dapl_data_end(ep->object.ia, result);
-	DAPL_TRACE(post, handle, work->op, work->length, cookie.as_64);
+	DAPL_TRACE(post, ep->object.handle, work->op, work->length, work->cookie.as_64);
 	dapl_ep_count(ep, DCNT_EP_POST_RECV, work->length);
 	dapl_queue_push(&ep->posted_recvs, &work->node);
 	ep->recv_count++;

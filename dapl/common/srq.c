@@ -80,7 +80,7 @@ DAT_RETURN dapl_srq_post_recv(DAT_SRQ_HANDLE handle, DAT_COUNT count, DAT_LMR_TR
 	};
 	result = dapl_work_prepare(srq->pool, srq->pz, &post, &work);
 	if (!result) {
-		DAPL_TRACE(post, handle, work->op, work->length, cookie.as_64);
+		DAPL_TRACE(post, srq->object.handle, work->op, work->length, work->cookie.as_64);
 		dapl_queue_push(&srq->posted, &work->node);
 		srq->available++;
 		dapl_transport.post_srq_recv(srq);

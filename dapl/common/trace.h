@@ -6,6 +6,10 @@
 #include <config.h>
 
 #ifdef HAVE_SYS_SDT_H
+#ifdef __x86_64__
+/* Arguments stay in memory, which ties up no register. gdb cannot read %r8b to %r15b either. */
+#define STAP_SDT_ARG_CONSTRAINT no
+#endif
 #define SDT_USE_VARIADIC
 #include <sys/sdt.h>
 #define DAPL_TRACE(name, ...) STAP_PROBEV(dapl, name, __VA_ARGS__)

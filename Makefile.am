@@ -50,6 +50,10 @@ include test/dapltest/Makefile.inc
 
 include test/transport/Makefile.inc
 
+include tools/dattool/Makefile.inc
+
+include test/dattool/Makefile.inc
+
 include examples/Makefile.inc
 
 include man/Makefile.inc

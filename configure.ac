@@ -16,6 +16,7 @@ AC_PROG_CXX
 AM_PROG_AR
 LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
 
 AC_ARG_ENABLE([debug],
 	[AS_HELP_STRING([--enable-debug], [check internal invariants and do not optimise])],
@@ -32,7 +33,8 @@ AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
 AC_SUBST([WARNING_CFLAGS])
 
 PKG_CHECK_MODULES([ISAL], [libisal])
-PKG_CHECK_MODULES([JANSSON], [jansson])
+PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13])
+PKG_CHECK_MODULES([MNL], [libmnl >= 1.0.4])
 
 AC_ARG_WITH([verbs],
 	[AS_HELP_STRING([--without-verbs], [leave out the verbs provider, even if rdma-core is there])],
@@ -50,7 +52,7 @@ AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 AC_CHECK_HEADERS([sys/sdt.h])
 AC_CHECK_FUNCS([strerrordesc_np])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile dat/dat.pc dat/dat2.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([

@@ -81,6 +81,7 @@ dat_libdat_la_SOURCES = \
 
 EXTRA_DIST += dat/libdat2.map dat/dat12/libdat.map dat.conf
 dist_man_MANS += man/dat.conf.5
+pkgconfig_DATA = dat/dat.pc dat/dat2.pc
 
 # The registry looks for providers beside itself first. These links make that work before it is
 # installed, so that programs in the build tree do not load the system's providers.

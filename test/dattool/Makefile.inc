@@ -1,0 +1,13 @@
+check_PROGRAMS += test/dattool/garbled_records test/dattool/refuse_copy
+
+check_LTLIBRARIES += test/dattool/crashing.la
+test_dattool_crashing_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+
+dattool_tests = \
+	test/dattool/adapters.sh \
+	test/dattool/config.sh \
+	test/dattool/doctor.sh \
+	test/dattool/processes.sh \
+	test/dattool/tracepoints.sh
+TESTS += $(dattool_tests)
+EXTRA_DIST += $(dattool_tests) test/dattool/common.sh test/dattool/lab.sh

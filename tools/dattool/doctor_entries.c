@@ -1,0 +1,174 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* doctor's verdict on the entries that do not open. */
+#include <string.h>
+
+#include "tools/dattool/findings.h"
+#include "tools/dattool/host.h"
+#include "tools/dattool/output.h"
+#include "tools/dattool/probe.h"
+#include "tools/dattool/survey.h"
+
+/* Ours, and those of the reference implementation. */
+static bool needs_rdma_device(const json_t *ia)
+{
+	static const char *const stems[] = { "libdaplo", "libdaplcma.", "libdaplscm." };
+	const char *library = text_of(ia, "library"), *slash = strrchr(library, '/');
+
+	for (size_t i = 0; i < COUNT_OF(stems); i++)
+		if (!strncmp(slash ? slash + 1 : library, stems[i], strlen(stems[i])))
+			return true;
+	return false;
+}
+
+static bool failed_at(const json_t *ia, const char *stage)
+{
+	return !strcmp(text_of(ia, "failed_at"), stage);
+}
+
+static json_t *remedy_for_address(const json_t *ia)
+{
+	json_t *netdevs = usable_netdevs(), *list = json_string(""), *netdev, *remedy;
+	size_t index;
+
+	json_array_foreach (netdevs, index, netdev) {
+		json_t *longer = text_format("%s%s%s", json_string_value(list), index ? ", " : "",
+					     json_string_value(netdev));
+
+		json_decref(list);
+		list = longer;
+	}
+	remedy = text_format(
+		"Name an interface that is up and has an IP address (%s)%s.",
+		json_array_size(netdevs) ? json_string_value(list) : "there is none",
+		needs_rdma_device(ia) ? ", and that 'rdma link' shows on an active port" : "");
+	json_decref(list);
+	json_decref(netdevs);
+	return remedy;
+}
+
+static json_t *remedy_for(const json_t *ia, bool has_devices)
+{
+	if (!*text_of(ia, "failed_at"))
+		return json_string("Change \"nondefault\" to \"default\" in that line.");
+	if (needs_rdma_device(ia) && !has_devices)
+		return json_string(
+			"Load the adapter's driver, or open \"auto\" or \"soft\", which need no RDMA device.");
+	if (failed_at(ia, FAILED_AT_LIBRARY))
+		return text_format(
+			"Install %s and what it needs, and run ldconfig; or correct the line, or remove it with 'dattool config remove'.",
+			text_of(ia, "library"));
+	if (failed_at(ia, FAILED_AT_ADDRESS))
+		return remedy_for_address(ia);
+	if (failed_at(ia, FAILED_AT_PARAMETERS))
+		return json_string(
+			"Write the IA parameters as in \"eth0 0\" or \"mlx5_0 1\"; see dat.conf(5).");
+	if (needs_rdma_device(ia))
+		return json_string(
+			"Install the device's user-space driver (ibverbs-providers), load the modules ib_uverbs and rdma_ucm, and check the permissions in /dev/infiniband.");
+	return json_string(
+		"Run 'DAT_DBG_TYPE=0xff DAPL_DBG_TYPE=0xffff dattool show' on it for the provider's own account.");
+}
+
+static void report_entry(json_t *findings, const json_t *ia, enum severity severity,
+			 bool has_devices)
+{
+	bool lacks_device = needs_rdma_device(ia) && !has_devices && *text_of(ia, "failed_at");
+	bool lacks_library = failed_at(ia, FAILED_AT_LIBRARY) && !lacks_device;
+	json_t *place = number_of(ia, "line")
+				? text_format("%s:%" JSON_INTEGER_FORMAT, text_of(ia, "file"),
+					      number_of(ia, "line"))
+				: json_string("built in");
+
+	add_finding(
+		findings, lacks_library ? "library" : "adapter", severity,
+		text_format("%s (%s) does not open: %s", text_of(ia, "name"),
+			    json_string_value(place),
+			    lacks_device ? "this host has no RDMA device" : text_of(ia, "cause")),
+		remedy_for(ia, has_devices));
+	json_decref(place);
+}
+
+static bool has_cause(const json_t *ias, size_t before, const char *cause)
+{
+	for (size_t i = 0; i < before; i++)
+		if (!strcmp(text_of(json_array_get(ias, i), "cause"), cause))
+			return true;
+	return false;
+}
+
+static bool any_verbs_entry_opens(const json_t *ias)
+{
+	const json_t *ia;
+	size_t index;
+
+	json_array_foreach (ias, index, ia)
+		if (needs_rdma_device(ia) && flag_of(ia, "opens"))
+			return true;
+	return false;
+}
+
+/*
+ * The stock dat.conf has names for every kind of hardware, so on any host most of them fail. That
+ * is a fault only if the host has a device and no entry reaches it, and then each cause counts
+ * once.
+ */
+static void check_all_entries(json_t *findings, const json_t *ias, bool has_devices)
+{
+	bool reaches_device = any_verbs_entry_opens(ias), said_why = false;
+	size_t opening = 0, for_other_hardware = 0, index;
+	const json_t *ia;
+
+	json_array_foreach (ias, index, ia) {
+		bool names_other_hardware = needs_rdma_device(ia) &&
+					    (!has_devices || (failed_at(ia, FAILED_AT_ADDRESS) &&
+							      (reaches_device || said_why)));
+
+		opening += flag_of(ia, "opens");
+		if (!*text_of(ia, "failed_at"))
+			continue;
+		if (names_other_hardware) {
+			for_other_hardware++;
+		} else if (!needs_rdma_device(ia) || !has_cause(ias, index, text_of(ia, "cause"))) {
+			report_entry(findings, ia, SEVERITY_ERROR, has_devices);
+			said_why |= needs_rdma_device(ia);
+		}
+	}
+	if (for_other_hardware > 0)
+		add_finding(
+			findings, "adapter", SEVERITY_NOTE,
+			text_format("entries for RDMA hardware that is absent or down: %zu",
+				    for_other_hardware),
+			json_string("If a program needs one, run 'dattool doctor' with its name."));
+	if (opening > 0)
+		add_finding(findings, "adapter", SEVERITY_OK,
+			    text_format("entries that open: %zu", opening), NULL);
+}
+
+void check_entries(json_t *findings, const json_t *ias, const json_t *ports, const char *name)
+{
+	bool has_devices = json_array_size(ports) > 0;
+	const json_t *chosen, *ia;
+	size_t index;
+
+	if (!name) {
+		check_all_entries(findings, ias, has_devices);
+		return;
+	}
+	chosen = find_open(ias, name);
+	json_array_foreach (ias, index, ia) {
+		if (ia == chosen)
+			break;
+		report_entry(findings, ia, chosen ? SEVERITY_NOTE : SEVERITY_ERROR, has_devices);
+	}
+	if (chosen)
+		add_finding(findings, "adapter", SEVERITY_OK,
+			    text_format("%s opens %s at %s", name, text_of(chosen, "device"),
+					text_of(chosen, "address")),
+			    NULL);
+	else if (json_array_size(ias) == 0)
+		add_finding(
+			findings, "adapter", SEVERITY_ERROR,
+			text_format("no IA is named \"%s\"", name),
+			json_string(
+				"Take a name from 'dattool list', or add this one with 'dattool config add'."));
+}

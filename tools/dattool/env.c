@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The command env. */
+#include "tools/dattool/env.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "dapl/util/settings.h"
+#include "tools/dattool/commands.h"
+#include "tools/dattool/output.h"
+
+/* A name this long is not compared, and one that takes more edits is not suggested. */
+#define NAME_LENGTH_MAX 64
+#define EDITS_MAX 3
+
+static const struct dapl_setting registry_settings[] = {
+	{ "DAT_DBG_TYPE", 0x1, 0, UINT32_MAX,
+	  "What the registry logs: 0x1 errors, 0x2 entries that it passes over, 0x4 loading, "
+	  "0x10 calls from providers, 0x20 calls from the program." },
+	{ "DAT_DBG_DEST", 1, 0, 3, "Where the registry logs: 1 stderr, 2 syslog, 3 both." },
+};
+
+/* What job scripts written for DAPL 2.1 set. */
+static const char *const former_settings[] = {
+	"DAPL_ACK_RETRY", "DAPL_ACK_TIMER", "DAPL_DBG_SYS_MEM", "DAPL_GLOBAL_ROUTING",
+	"DAPL_HOP_LIMIT", "DAPL_LOOPBACK",  "DAPL_MCM_*",	"DAPL_NETWORK_*",
+	"DAPL_RNR_RETRY", "DAPL_RNR_TIMER", "DAPL_SCM_NETDEV",	"DAPL_TCLASS",
+	"DAPL_UCM_*",
+};
+
+static void add_problem(json_t *problems, const char *name, bool harmless, json_t *cause,
+			json_t *remedy)
+{
+	append(problems, json_pack("{so sb so so}", "name", text_value(name), "harmless", harmless,
+				   "cause", cause, "remedy", remedy));
+}
+
+static json_t *describe(const char *name, bool set, json_t *value, json_t *preset, const char *help)
+{
+	return json_pack("{ss sb so so ss}", "name", name, "set", set, "value", value, "default",
+			 preset, "help", help);
+}
+
+static void add_setting(json_t *settings, json_t *problems, const struct dapl_setting *setting)
+{
+	const char *text = getenv(setting->name);
+	uint32_t value = setting->preset;
+	bool set = text && *text && dapl_setting_parse(setting, text, &value);
+	json_t *described = describe(setting->name, set, json_integer(value),
+				     json_integer(setting->preset), setting->help);
+
+	put(described, "least", json_integer(setting->least));
+	put(described, "most", json_integer(setting->most));
+	append(settings, described);
+	if (text && *text && !set)
+		add_problem(problems, setting->name, false,
+			    text_format("%s=\"%.64s\" is not a number from %u to %u", setting->name,
+					text, setting->least, setting->most),
+			    text_format("Correct it, or unset it for the default of %u.",
+					setting->preset));
+}
+
+/* Levenshtein's distance, blind to case. */
+static size_t edits_between(const char *typed, const char *name)
+{
+	size_t length = strlen(typed), row[NAME_LENGTH_MAX];
+
+	if (length >= NAME_LENGTH_MAX)
+		return SIZE_MAX;
+	for (size_t i = 0; i <= length; i++)
+		row[i] = i;
+	for (; *name; name++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t i = 1; i <= length; i++) {
+			size_t replace = diagonal + (toupper((unsigned char)typed[i - 1]) != *name);
+
+			diagonal = row[i];
+			row[i] = dapl_min(replace, dapl_min(row[i], row[i - 1]) + 1);
+		}
+	}
+	return row[length];
+}
+
+static bool is_former(const char *name)
+{
+	for (size_t i = 0; i < COUNT_OF(former_settings); i++)
+		if (fnmatch(former_settings[i], name, 0) == 0)
+			return true;
+	return false;
+}
+
+static void check_name(const json_t *settings, json_t *problems, const char *name)
+{
+	const char *nearest = NULL;
+	size_t fewest = EDITS_MAX + 1, index;
+	const json_t *setting;
+
+	json_array_foreach (settings, index, setting) {
+		size_t edits = edits_between(name, text_of(setting, "name"));
+
+		if (!strcmp(name, text_of(setting, "name")))
+			return;
+		if (edits < fewest) {
+			fewest = edits;
+			nearest = text_of(setting, "name");
+		}
+	}
+	if (is_former(name))
+		add_problem(
+			problems, name, true,
+			text_format("%s is a setting of DAPL 2.1 that has no effect here", name),
+			json_string("Unset it."));
+	else if (nearest)
+		add_problem(problems, name, false, text_format("%s is not a setting", name),
+			    text_format("Did you mean %s?", nearest));
+	/* Other software has names that start with DAT_. */
+	else if (!strncmp(name, "DAPL_", strlen("DAPL_")))
+		add_problem(problems, name, false, text_format("%s is not a setting", name),
+			    json_string("Unset it; 'dattool env' lists the settings."));
+}
+
+json_t *survey_environment(void)
+{
+	json_t *settings = json_array(), *problems = json_array();
+	const char *override = getenv("DAT_OVERRIDE");
+	bool overridden = override && *override;
+
+	append(settings,
+	       describe("DAT_OVERRIDE", overridden, text_value(overridden ? override : NULL),
+			json_null(), "The file to read in place of dat.conf."));
+	for (size_t i = 0; i < COUNT_OF(registry_settings); i++)
+		add_setting(settings, problems, &registry_settings[i]);
+	for (size_t i = 0; i < DAPL_SETTING_COUNT; i++)
+		add_setting(settings, problems, &dapl_setting_table[i]);
+	for (char **variable = environ; *variable; variable++) {
+		json_t *name = text_format("%.*s", (int)strcspn(*variable, "="), *variable);
+
+		if (!strncasecmp(*variable, "DAT_", strlen("DAT_")) ||
+		    !strncasecmp(*variable, "DAPL", strlen("DAPL")))
+			check_name(settings, problems, json_string_value(name));
+		json_decref(name);
+	}
+	return json_pack("{so so}", "settings", settings, "problems", problems);
+}
+
+static void show_as_mask(json_t *row, const char *key)
+{
+	put(row, key, text_format("%#llx", (unsigned long long)number_of(row, key)));
+}
+
+static void print_environment(const json_t *document)
+{
+	static const struct column columns[] = {
+		{ "name", "NAME" },	  { "value", "VALUE" },	 { "set", "SET" },
+		{ "default", "DEFAULT" }, { "help", "MEANING" }, { 0 },
+	};
+	json_t *rows = json_deep_copy(json_object_get(document, "settings")), *row;
+	size_t index;
+
+	json_array_foreach (rows, index, row) {
+		if (number_of(row, "most") == UINT32_MAX) {
+			show_as_mask(row, "value");
+			show_as_mask(row, "default");
+		}
+	}
+	print_table(NULL, columns, rows);
+	json_decref(rows);
+	json_array_foreach (json_object_get(document, "problems"), index, row) {
+		if (index == 0)
+			print_line("%s", "");
+		print_line("%s. %s", text_of(row, "cause"), text_of(row, "remedy"));
+	}
+}
+
+bool run_env(const struct request *request)
+{
+	json_t *document = survey_environment(), *problem;
+	bool sound = true;
+	size_t index;
+
+	json_array_foreach (json_object_get(document, "problems"), index, problem)
+		sound &= flag_of(problem, "harmless");
+	print_result(document, request->json, print_environment);
+	return sound;
+}

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The findings of doctor. */
+#ifndef DATTOOL_FINDINGS_H
+#define DATTOOL_FINDINGS_H
+
+#include <jansson.h>
+
+enum severity {
+	SEVERITY_OK,
+	SEVERITY_NOTE,	  /* as it should be on some hosts */
+	SEVERITY_WARNING, /* works, but slowly or only for small jobs */
+	SEVERITY_ERROR,
+};
+
+/* Takes over both strings. The remedy may be NULL. */
+void add_finding(json_t *findings, const char *check, enum severity severity, json_t *cause,
+		 json_t *remedy);
+
+/* Judges a survey. If the user asked for a name, it must open; else `name` is NULL. */
+void check_entries(json_t *findings, const json_t *ias, const json_t *ports, const char *name);
+
+#endif

@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The commands list and show. */
+#include <string.h>
+
+#include "tools/dattool/commands.h"
+#include "tools/dattool/host.h"
+#include "tools/dattool/output.h"
+#include "tools/dattool/survey.h"
+
+static json_t *status_of(const json_t *ia)
+{
+	if (!flag_of(ia, "opens"))
+		return text_value(text_of(ia, "cause"));
+	return json_string(flag_of(ia, "chosen") ? "opens" : "opens, but an earlier line wins");
+}
+
+static void print_list(const json_t *document)
+{
+	static const struct column columns[] = {
+		{ "name", "NAME" },
+		{ "line", "LINE" },
+		{ "library", "PROVIDER" },
+		{ "device", "DEVICE" },
+		{ "address", "ADDRESS" },
+		{ "status", "STATUS" },
+		{ 0 },
+	};
+	json_t *rows = json_deep_copy(json_object_get(document, "ias")), *row;
+	size_t index;
+
+	json_array_foreach (rows, index, row) {
+		const char *slash = strrchr(text_of(row, "library"), '/');
+
+		if (slash)
+			put(row, "library", text_value(slash + 1));
+		if (!number_of(row, "line"))
+			put(row, "line", json_string("built-in"));
+		if (!flag_of(row, "opens"))
+			put(row, "device", text_format("\"%s\"", text_of(row, "ia_params")));
+		else if (number_of(row, "port"))
+			put(row, "device",
+			    text_format("%s/%" JSON_INTEGER_FORMAT, text_of(row, "device"),
+					number_of(row, "port")));
+		put(row, "status", status_of(row));
+	}
+	print_line("File: %s", *text_of(document, "file") ? text_of(document, "file") : "none");
+	print_table(NULL, columns, rows);
+	print_conf_faults(document);
+	json_decref(rows);
+}
+
+bool run_list(const struct request *request)
+{
+	struct dat_catalog catalog;
+	json_t *document = load_conf(&catalog, dat_conf_path());
+	json_t *ias = survey(&catalog, NULL), *ia;
+	bool readable = !*text_of(document, "error");
+	size_t index;
+
+	json_array_foreach (ias, index, ia)
+		json_object_del(ia, "details");
+	put(document, "ias", ias);
+	print_result(document, request->json, print_list);
+	dat_catalog_free(&catalog);
+	return readable;
+}
+
+static json_t *describe_link(const json_t *ia)
+{
+	json_t *link = json_object(), *ports = rdma_ports(), *port;
+	size_t index;
+
+	describe_netdev(link, text_of(ia, "netdev"));
+	json_array_foreach (ports, index, port) {
+		if (strcmp(text_of(port, "device"), text_of(ia, "device")) != 0 ||
+		    number_of(port, "port") != number_of(ia, "port"))
+			continue;
+		put(link, "port_state", text_value(text_of(port, "state")));
+		put(link, "link_layer", text_value(text_of(port, "link_layer")));
+		put(link, "rate", text_value(text_of(port, "rate")));
+	}
+	json_decref(ports);
+	return link;
+}
+
+static void print_ia(const json_t *ia)
+{
+	print_members(NULL, ia);
+	print_members("Link", json_object_get(ia, "link"));
+	print_members("Capabilities", json_object_get(ia, "capabilities"));
+	print_members("Limits", json_object_get(ia, "limits"));
+	print_members("Extensions", json_object_get(ia, "extensions"));
+}
+
+bool run_show(const struct request *request)
+{
+	static const char *const uninformative[] = { "details", "opens", "chosen", "failed_at",
+						     "cause" };
+	const char *name = request->operands[0];
+	struct dat_catalog catalog;
+	json_t *conf = load_conf(&catalog, dat_conf_path());
+	json_t *ias = survey(&catalog, name);
+	json_t *ia = find_open(ias, name);
+	const json_t *last = json_array_get(ias, json_array_size(ias) - 1);
+
+	if (ia) {
+		put(ia, "link", describe_link(ia));
+		json_object_update(ia, json_object_get(ia, "details"));
+		for (size_t i = 0; i < COUNT_OF(uninformative); i++)
+			json_object_del(ia, uninformative[i]);
+		print_result(json_incref(ia), request->json, print_ia);
+	} else if (last) {
+		failure_record("%s does not open: %s", name, text_of(last, "cause"));
+	} else if (*text_of(conf, "error")) {
+		failure_record("cannot read %s: %s", catalog.path, text_of(conf, "error"));
+	} else {
+		failure_record("no IA is named '%s'; see 'dattool list'", name);
+	}
+	json_decref(ias);
+	json_decref(conf);
+	dat_catalog_free(&catalog);
+	return ia != NULL;
+}

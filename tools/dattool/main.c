@@ -1,0 +1,168 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* dattool's command line. */
+#include <config.h>
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "test/support/argument.h"
+#include "test/support/report.h"
+#include "tools/dattool/commands.h"
+#include "tools/dattool/output.h"
+
+#define DEFAULT_INTERVAL_MS 1000
+
+static const char usage[] =
+	"Usage: dattool [--json] COMMAND\n"
+	"\n"
+	"  list                  every interface adapter (IA), and whether it opens\n"
+	"  show IA               capabilities, limits, extensions and link state\n"
+	"  route HOST            the interface, RDMA port and IAs that reach a host\n"
+	"  res [--pid PID]       the IAs, endpoints, listeners and regions of running processes\n"
+	"  stat [--pid PID] [--watch] [--interval SECONDS] [--count N]\n"
+	"                        their counters and rates\n"
+	"  env                   the settings, and variables that are misspelt\n"
+	"  config add NAME soft|verbs|LIBRARY PARAMETERS [--fallback] [--threadsafe] [--file FILE]\n"
+	"  config remove NAME [--line N] [--file FILE]\n"
+	"  config check [--file FILE]\n"
+	"                        edit or check dat.conf\n"
+	"  doctor [IA]           find what is wrong, and say what to do\n"
+	"\n"
+	"  -j, --json            print JSON\n"
+	"  -h, --help            print this\n"
+	"  -V, --version         print the version\n"
+	"\n"
+	"The exit status is 0 for success, 1 for a failure or a fault found, 2 for bad usage.\n";
+
+static const struct option options[] = {
+	{ "json", no_argument, NULL, 'j' },	   { "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },	   { "pid", required_argument, NULL, 'p' },
+	{ "watch", no_argument, NULL, 'w' },	   { "interval", required_argument, NULL, 'i' },
+	{ "count", required_argument, NULL, 'c' }, { "file", required_argument, NULL, 'f' },
+	{ "line", required_argument, NULL, 'l' },  { "fallback", no_argument, NULL, 'b' },
+	{ "threadsafe", no_argument, NULL, 't' },  { 0 },
+};
+
+static const struct command {
+	const char *name, *action;
+	int least_operands, most_operands;
+	const char *options; /* beyond those that all take */
+	bool (*run)(const struct request *request);
+} commands[] = {
+	{ "list", NULL, 0, 0, "", run_list },
+	{ "show", NULL, 1, 1, "", run_show },
+	{ "route", NULL, 1, 1, "", run_route },
+	{ "res", NULL, 0, 0, "p", run_res },
+	{ "stat", NULL, 0, 0, "pwic", run_stat },
+	{ "env", NULL, 0, 0, "", run_env },
+	{ "config", "add", 3, 3, "fbt", run_config_add },
+	{ "config", "remove", 1, 1, "fl", run_config_remove },
+	{ "config", "check", 0, 0, "f", run_config_check },
+	{ "doctor", NULL, 0, 1, "", run_doctor },
+};
+
+struct command_line {
+	struct request request;
+	bool given[COUNT_OF(options)];
+	bool help, version;
+};
+
+static bool take_option(struct command_line *line, int option, char *argv[])
+{
+	struct request *request = &line->request;
+
+	for (size_t i = 0; options[i].name; i++)
+		line->given[i] |= options[i].val == option;
+	switch (option) {
+	case 'j':
+		return request->json = true;
+	case 'h':
+		return line->help = true;
+	case 'V':
+		return line->version = true;
+	case 'w':
+		return request->watch = true;
+	case 'b':
+		return request->fallback = true;
+	case 't':
+		return request->thread_safe = true;
+	case 'f':
+		request->file = optarg;
+		return *optarg || fail("--file needs a name");
+	case 'p':
+		return parse_u32("--pid", optarg, 1, INT32_MAX, &request->pid);
+	case 'i':
+		return parse_duration("--interval", optarg, &request->interval_ms);
+	case 'c':
+		return parse_u32("--count", optarg, 1, UINT32_MAX, &request->count);
+	case 'l':
+		return parse_u32("--line", optarg, 1, UINT32_MAX, &request->line);
+	default:
+		record_option_failure(option, argv);
+		return false;
+	}
+}
+
+static const struct command *find_command(int count, char *words[])
+{
+	bool lacks_action = false;
+
+	for (size_t i = 0; count > 0 && i < COUNT_OF(commands); i++) {
+		const struct command *command = &commands[i];
+
+		if (strcmp(words[0], command->name) != 0)
+			continue;
+		if (!command->action || (count > 1 && !strcmp(words[1], command->action)))
+			return command;
+		lacks_action = true;
+	}
+	if (lacks_action)
+		failure_record("config needs add, remove or check");
+	else if (count > 0)
+		failure_record("there is no command '%s'", words[0]);
+	else
+		failure_record("no command was given");
+	return NULL;
+}
+
+static bool take_operands(struct command_line *line, const struct command *command, int count,
+			  char *words[])
+{
+	const char *name = command->action ? command->action : command->name;
+	int first = command->action ? 2 : 1;
+
+	for (size_t i = 0; options[i].name; i++)
+		if (line->given[i] && options[i].val != 'j' &&
+		    !strchr(command->options, options[i].val))
+			return fail("%s does not take --%s", name, options[i].name);
+	if (count - first < command->least_operands)
+		return fail("%s needs %d operand%s", name, command->least_operands,
+			    command->least_operands > 1 ? "s" : "");
+	if (count - first > command->most_operands)
+		return fail("unexpected operand '%s'", words[first + command->most_operands]);
+	for (int i = first; i < count; i++)
+		line->request.operands[i - first] = words[i];
+	return true;
+}
+
+int main(int argc, char *argv[])
+{
+	struct command_line line = { .request.interval_ms = DEFAULT_INTERVAL_MS };
+	const struct command *command;
+	int option;
+
+	output_init();
+	while ((option = getopt_long(argc, argv, ":jhV", options, NULL)) != -1)
+		if (!take_option(&line, option, argv))
+			return usage_status("--help");
+	if (line.help || line.version) {
+		fputs(line.help ? usage : "dattool " PACKAGE_VERSION "\n", stdout);
+		return exit_status(true);
+	}
+	command = find_command(argc - optind, argv + optind);
+	if (!command || !take_operands(&line, command, argc - optind, argv + optind))
+		return usage_status("--help");
+	return exit_status(command->run(&line.request));
+}

@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A loopback transfer, and a direct copy, each in processes of its own. */
+#include "tools/dattool/trials.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "test/support/connection.h"
+#include "test/support/meter.h"
+#include "test/support/process.h"
+#include "tools/dattool/child.h"
+#include "tools/dattool/output.h"
+
+/* Small enough for the least locked memory that distributions allow. */
+#define TRANSFER_SIZE 16384
+#define TRANSFER_COUNT 16
+#define TRANSFER_WINDOW 4
+#define TRANSFER_TIMEOUT_MS (CHILD_TIME_LIMIT_S * 1000 / 2)
+
+static bool serve(const struct adapter *adapter, const struct listener *listener,
+		  const void *context)
+{
+	struct channel channel = { 0 };
+	DAT_CR_HANDLE request;
+	struct hello terms;
+	struct link link;
+	bool ok = listener_wait(listener, TRANSFER_TIMEOUT_MS, &request) &&
+		  request_hello(request, &terms) &&
+		  request_accept(request, adapter, &terms, &channel) &&
+		  meter_serve(&channel, &link);
+
+	(void)context;
+	return channel_close(&channel) && ok;
+}
+
+static bool lead(struct channel *channel, const struct adapter *adapter, const struct peer *server,
+		 struct link *link)
+{
+	static const enum operation operations[] = { OP_SEND, OP_WRITE, OP_READ };
+	struct hello terms = control_terms(SERVICE_DTEST, TRANSFER_TIMEOUT_MS);
+	struct measurement measurement;
+	struct meter meter;
+
+	terms.window = TRANSFER_WINDOW;
+	if (!channel_open(channel, adapter, &terms) || !channel_connect(channel, server, &terms) ||
+	    !meter_start(&meter, channel, TRANSFER_SIZE, false))
+		return false;
+	for (size_t i = 0; i < COUNT_OF(operations); i++) {
+		struct run run = run_of(work_of(operations[i], TRANSFER_SIZE, TRANSFER_WINDOW),
+					(struct run_length){ TRANSFER_COUNT, UNLIMITED });
+
+		if (!meter_run(&meter, &run, &measurement))
+			return false;
+	}
+	return meter_finish(&meter, link);
+}
+
+static void transfer(json_t *result, const void *ia_name)
+{
+	struct local_server local = {
+		.ia_name = ia_name, .qos = DAT_QOS_BEST_EFFORT, .cpu = ANY_CPU, .serve = serve
+	};
+	struct adapter adapter = { 0 };
+	struct channel channel = { 0 };
+	struct link link = { 0 };
+	struct peer server;
+	bool ok = local_server_start(&local, &server) &&
+		  adapter_open(&adapter, ia_name, DAT_QOS_BEST_EFFORT) &&
+		  lead(&channel, &adapter, &server, &link);
+
+	ok &= channel_close(&channel);
+	ok &= adapter_close(&adapter);
+	if (!local_server_stop(&local, ok))
+		put(result, "cause", text_value(failure_text()));
+	put(result, "link", text_value(link.name));
+	put(result, "fallback", text_value(link.fallback));
+}
+
+json_t *try_transfer(const char *ia_name)
+{
+	return run_in_child(transfer, ia_name);
+}
+
+/* Both processes are forks of one, so the word has the same address in each. */
+static void copy_with_sibling(json_t *result, const void *sibling)
+{
+	static long word;
+	const struct iovec place = { &word, sizeof(word) };
+	pid_t pid = *(const pid_t *)sibling;
+
+	if (process_vm_readv(pid, &place, 1, &place, 1, 0) < 0)
+		put(result, "cause", text_format("process_vm_readv: %s", strerror(errno)));
+	else if (process_vm_writev(pid, &place, 1, &place, 1, 0) < 0)
+		put(result, "cause", text_format("process_vm_writev: %s", strerror(errno)));
+}
+
+json_t *try_direct_copy(void)
+{
+	pid_t sibling;
+	json_t *result;
+
+	signal(SIGCHLD, SIG_DFL);
+	sibling = fork();
+	if (sibling < 0)
+		return json_pack("{so}", "cause", text_format("fork: %s", strerror(errno)));
+	if (sibling == 0) {
+		sleep(2 * CHILD_TIME_LIMIT_S);
+		_exit(0);
+	}
+	result = run_in_child(copy_with_sibling, &sibling);
+	kill(sibling, SIGKILL);
+	waitpid(sibling, NULL, 0);
+	return result;
+}

@@ -54,6 +54,8 @@ include tools/dattool/Makefile.inc
 
 include test/dattool/Makefile.inc
 
+include test/packages/Makefile.inc
+
 include examples/Makefile.inc
 
 include man/Makefile.inc

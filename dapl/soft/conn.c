@@ -20,6 +20,11 @@ static void stop_waiting_for_recv(struct dapl_timer *grace)
 	soft_resume(conn, true);
 }
 
+static void let_responses_past(struct dapl_timer *unstall)
+{
+	soft_resume(container_of(unstall, struct soft_conn, unstall), false);
+}
+
 struct soft_conn *soft_conn_create(struct soft_engine *engine)
 {
 	struct soft_conn *conn = malloc(sizeof(*conn));
@@ -30,6 +35,7 @@ struct soft_conn *soft_conn_create(struct soft_engine *engine)
 	memset(conn, 0, offsetof(struct soft_conn, responses));
 	conn->engine = engine;
 	conn->grace.expired = stop_waiting_for_recv;
+	conn->unstall.expired = let_responses_past;
 	dapl_list_init(&conn->burst_link);
 	dapl_list_init(&conn->srq_link);
 	dapl_list_init(&conn->listener_link);
@@ -80,6 +86,7 @@ static void close_link(struct soft_conn *conn, const struct rdmap_terminate *ter
 	dapl_list_remove(&conn->burst_link);
 	dapl_list_remove(&conn->srq_link);
 	dapl_timer_stop(&conn->engine->ia->reactor, &conn->grace);
+	dapl_timer_stop(&conn->engine->ia->reactor, &conn->unstall);
 }
 
 void soft_conn_end(struct soft_conn *conn, DAT_EVENT_NUMBER why)

@@ -145,7 +145,8 @@ struct soft_conn {
 	uint32_t park_start, park_end;
 	struct dapl_list srq_link; /* in its SRQ's list of connections that need a receive */
 	struct dapl_timer grace;
-	bool refused; /* terminate is to follow the responses that are owed */
+	struct dapl_timer unstall; /* a response has become due behind a stalled send */
+	bool refused;		   /* terminate is to follow the responses that are owed */
 	struct rdmap_terminate terminate;
 
 	/* Making the connection. Control lock. */

@@ -123,6 +123,10 @@ DAPL_INLINE void request_has_gone(struct soft_conn *conn, struct dapl_work *work
 	}
 	pop_unsent(conn);
 	conn->reads_out += awaits_response;
+	/* The response has to get past a send that waits. Not from here: input can lead to output.
+	 */
+	if (unlikely(conn->stalled) && awaits_response)
+		dapl_timer_start(&conn->engine->ia->reactor, &conn->unstall, 0);
 	soft_works_push(awaits_response ? &conn->unanswered : &conn->unflushed, work);
 }
 
@@ -366,16 +370,11 @@ static void transmit_or_hold(struct soft_conn *conn, const struct dapl_work *wor
 
 static __attribute__((noinline)) void enqueue(struct soft_conn *conn, struct dapl_work *work)
 {
-	bool is_read = expects_response(work) || (work->flags & DATS_COMPLETION_PLACED_FLAG);
-
 	soft_works_push(&conn->unsent, work);
 	if (conn->link->gains_from_bursts)
 		transmit_or_hold(conn, work);
 	else
 		soft_transmit(conn);
-	/* The response has to get past a send that waits. */
-	if (unlikely(conn->stalled) && is_read && conn->open)
-		soft_resume(conn, false);
 }
 
 /* A small send or write with nothing ahead of it needs no place in any queue. */

@@ -159,7 +159,7 @@ static void apply_write(struct soft_conn *conn, const struct rdmap_header *heade
 	enum rdmap_error error;
 	char *memory;
 
-	/* It touches nothing, so its key is not checked (RFC 5041 section 7.1). */
+	/* It touches nothing, so its key is not checked (RFC 5041 section 5.2). */
 	if (!header->length)
 		return;
 	error = soft_check_access(conn, header->key, header->offset, header->length,
@@ -272,7 +272,7 @@ static void place_response(struct soft_conn *conn, const struct rdmap_header *he
 			   const void *data, uint32_t length)
 {
 	struct dapl_work *work = conn->unanswered.head;
-	bool is_read = header->opcode == RDMAP_READ_RESPONSE;
+	bool is_read = header->opcode == RDMAP_READ_RESPONSE, is_empty;
 	DAT_DTO_COMPLETION_STATUS status = DAT_DTO_ERR_BAD_RESPONSE;
 	enum rdmap_error error;
 
@@ -280,11 +280,13 @@ static void place_response(struct soft_conn *conn, const struct rdmap_header *he
 		soft_conn_fail(conn, RDMAP_UNEXPECTED_OPCODE, header);
 		return;
 	}
+	/* The key and offset of an empty message are not checked (RFC 5041 section 5.2). */
+	is_empty = !length && !soft_response_length(work);
 	if (is_read != soft_is_answered_as_read(work)) {
 		error = RDMAP_UNEXPECTED_OPCODE;
-	} else if (id != conn->responses_received + 1) {
+	} else if (id != conn->responses_received + 1 && !is_empty) {
 		error = is_read ? DDP_INVALID_STAG : RDMAP_STREAM_CATASTROPHE;
-	} else if (header->offset != conn->read_received ||
+	} else if ((header->offset != conn->read_received && !is_empty) ||
 		   length > soft_response_length(work) - conn->read_received ||
 		   (header->last && length != soft_response_length(work) - conn->read_received)) {
 		error = DDP_OUT_OF_BOUNDS;

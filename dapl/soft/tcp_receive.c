@@ -13,7 +13,8 @@
 
 static bool continues_held(const struct tcp_conn *tcp, const struct rdmap_header *header)
 {
-	return header->opcode == tcp->held.opcode && header->key == tcp->held.key &&
+	return header->opcode == tcp->held.opcode &&
+	       (header->key == tcp->held.key || !rdmap_is_tagged(header->opcode)) &&
 	       header->offset == tcp->held.offset + tcp->held.length;
 }
 

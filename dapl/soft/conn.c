@@ -97,19 +97,38 @@ void soft_conn_end(struct soft_conn *conn, DAT_EVENT_NUMBER why)
 	dapl_conn_ended(conn->dat, conn->refused ? DAT_CONNECTION_EVENT_BROKEN : why);
 }
 
-void soft_conn_refuse(struct soft_conn *conn, enum rdmap_error error,
-		      const struct rdmap_header *header, const void *payload)
+static void refuse(struct soft_conn *conn, enum rdmap_error error,
+		   const struct rdmap_terminate *terminate)
 {
 	if (!conn->open || conn->refused)
 		return;
 	dapl_log(DAPL_LOG_ERROR, "breaking the connection with %s: %s (%#06x)", PEER(conn),
 		 rdmap_error_text(error), error);
-	rdmap_encode_terminate(&conn->terminate, error, header, payload);
+	conn->terminate = *terminate;
 	conn->refused = true;
 	conn->diverted = true;
 	conn->output_waits = true;
 	if (!conn->response_count || conn->output_closed)
 		soft_conn_end(conn, DAT_CONNECTION_EVENT_BROKEN);
+}
+
+void soft_conn_refuse(struct soft_conn *conn, enum rdmap_error error,
+		      const struct rdmap_header *header, const void *payload)
+{
+	struct rdmap_terminate terminate;
+
+	rdmap_encode_terminate(&terminate, error, header, payload);
+	refuse(conn, error, &terminate);
+}
+
+void soft_conn_fail_on_bytes(struct soft_conn *conn, enum rdmap_error error, const uint8_t *segment,
+			     size_t size)
+{
+	struct rdmap_terminate terminate;
+
+	rdmap_quote_in_terminate(&terminate, error, segment, size);
+	refuse(conn, error, &terminate);
+	soft_conn_end(conn, DAT_CONNECTION_EVENT_BROKEN);
 }
 
 void soft_conn_fail(struct soft_conn *conn, enum rdmap_error error,

@@ -213,6 +213,9 @@ void soft_conn_abort(struct soft_conn *conn);
 /* Breaks it at once with a Terminate. header is that of the segment at fault, or NULL. */
 DAPL_COLD void soft_conn_fail(struct soft_conn *conn, enum rdmap_error error,
 			      const struct rdmap_header *header);
+/* The same for a link, with the bytes of a segment that it cannot decode. */
+DAPL_COLD void soft_conn_fail_on_bytes(struct soft_conn *conn, enum rdmap_error error,
+				       const uint8_t *segment, size_t size);
 /* Breaks it after the responses to earlier requests have gone. */
 DAPL_COLD void soft_conn_refuse(struct soft_conn *conn, enum rdmap_error error,
 				const struct rdmap_header *header, const void *payload);

@@ -100,28 +100,47 @@ enum rdmap_error ddp_decode(const uint8_t *segment, size_t size, struct rdmap_he
 	return RDMAP_NO_ERROR;
 }
 
-void rdmap_encode_terminate(struct rdmap_terminate *out, enum rdmap_error error,
-			    const struct rdmap_header *header, const void *payload)
+void rdmap_quote_in_terminate(struct rdmap_terminate *out, enum rdmap_error error,
+			      const uint8_t *segment, size_t size)
 {
 	struct terminate_prefix prefix = { .error = htobe16((uint16_t)error) };
+	size_t header_size =
+		size && (*segment & DDP_TAGGED) ? DDP_TAGGED_HEADER_SIZE : DDP_UNTAGGED_HEADER_SIZE;
 
 	*out = (struct rdmap_terminate){ .size = offsetof(struct terminate_prefix,
 							  segment_length) };
-	if (header) {
-		size_t header_size = ddp_header_size(header->opcode);
-
+	/* A local fault is not about any segment (RFC 5040 section 4.8). */
+	if (size >= header_size && error != RDMAP_LOCAL_CATASTROPHE) {
 		prefix.contents = TERMINATE_HAS_LENGTH | TERMINATE_HAS_DDP_HEADER;
-		prefix.segment_length = htobe16((uint16_t)(header_size + header->length));
-		ddp_encode(header, out->bytes + sizeof(prefix));
+		prefix.segment_length = htobe16((uint16_t)size);
+		memcpy(out->bytes + sizeof(prefix), segment, header_size);
 		out->size = (uint32_t)(sizeof(prefix) + header_size);
-		if (payload && header->opcode == RDMAP_READ_REQUEST &&
-		    header->length == sizeof(struct rdmap_read_request)) {
-			prefix.contents |= TERMINATE_HAS_READ_REQUEST;
-			memcpy(out->bytes + out->size, payload, header->length);
-			out->size += header->length;
-		}
 	}
 	memcpy(out->bytes, &prefix, sizeof(prefix));
+}
+
+void rdmap_encode_terminate(struct rdmap_terminate *out, enum rdmap_error error,
+			    const struct rdmap_header *header, const void *payload)
+{
+	uint8_t *contents = out->bytes + offsetof(struct terminate_prefix, contents);
+	uint8_t segment[DDP_UNTAGGED_HEADER_SIZE];
+
+	if (!header) {
+		rdmap_quote_in_terminate(out, error, NULL, 0);
+		return;
+	}
+	ddp_encode(header, segment);
+	rdmap_quote_in_terminate(out, error, segment,
+				 ddp_header_size(header->opcode) + header->length);
+	/* A link may have kept back the end of any segment but a message's last. */
+	if (!header->last)
+		*contents &= (uint8_t)~TERMINATE_HAS_LENGTH;
+	if (payload && header->opcode == RDMAP_READ_REQUEST &&
+	    header->length == sizeof(struct rdmap_read_request)) {
+		*contents |= TERMINATE_HAS_READ_REQUEST;
+		memcpy(out->bytes + out->size, payload, header->length);
+		out->size += header->length;
+	}
 }
 
 enum rdmap_error rdmap_decode_terminate(const uint8_t *payload, size_t size, unsigned int *opcode)

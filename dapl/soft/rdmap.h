@@ -137,6 +137,9 @@ enum rdmap_error ddp_decode(const uint8_t *segment, size_t size, struct rdmap_he
 void rdmap_encode_terminate(struct rdmap_terminate *out, enum rdmap_error error,
 			    const struct rdmap_header *header, const void *payload);
 
+/* The same for a segment, of size bytes, whose header ddp_encode would not reproduce. */
+void rdmap_quote_in_terminate(struct rdmap_terminate *out, enum rdmap_error error,
+			      const uint8_t *segment, size_t size);
 /* opcode is that of the segment at fault, or RDMAP_OPCODE_COUNT if the peer did not say. */
 enum rdmap_error rdmap_decode_terminate(const uint8_t *payload, size_t size, unsigned int *opcode);
 

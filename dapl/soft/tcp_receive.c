@@ -74,7 +74,7 @@ static bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_si
 	    header.opcode != RDMAP_TERMINATE)
 		error = DDP_BAD_SEQUENCE;
 	if (unlikely(error != RDMAP_NO_ERROR)) {
-		soft_conn_fail(conn, error, error == DDP_CATASTROPHE ? NULL : &header);
+		soft_conn_fail_on_bytes(conn, error, segment, ulpdu_size);
 		return false;
 	}
 	/* Probes and "ready to receive" do nothing, so they need not wait behind a send. */

@@ -220,6 +220,25 @@ DAPL_INLINE bool advance_request(struct soft_conn *conn)
 	return true;
 }
 
+/* The Terminate holds a request for what has not been sent (RFC 5040 section 4.8). */
+static DAPL_COLD void abandon_response(struct soft_conn *conn, const struct soft_response *response,
+				       uint32_t sent, enum rdmap_error error)
+{
+	const struct rdmap_read_request rest = {
+		.sink_key = htobe32(response->sink_key),
+		.sink_offset = htobe64(response->sink_offset + sent),
+		.length = htobe32(response->length - sent),
+		.source_key = htobe32(response->source_key),
+		.source_offset = htobe64(response->source + sent),
+	};
+	const struct rdmap_header header = { .length = sizeof(rest),
+					     .opcode = RDMAP_READ_REQUEST,
+					     .last = true };
+
+	soft_conn_refuse(conn, error, &header, &rest);
+	soft_conn_end(conn, DAT_CONNECTION_EVENT_BROKEN);
+}
+
 /* The region is looked up each time, as it may have been freed while the link was full. */
 static bool aim_read_response(struct soft_conn *conn, const struct soft_response *response)
 {
@@ -233,9 +252,7 @@ static bool aim_read_response(struct soft_conn *conn, const struct soft_response
 		error = soft_check_access(conn, response->source_key, response->source + sent, left,
 					  DAT_MEM_PRIV_REMOTE_READ_FLAG, &memory);
 	if (error != RDMAP_NO_ERROR) {
-		soft_conn_fail(
-			conn, error,
-			&(struct rdmap_header){ .opcode = RDMAP_READ_REQUEST, .last = true });
+		abandon_response(conn, response, sent, error);
 		return false;
 	}
 	conn->own_segment = (struct dapl_segment){ (uintptr_t)memory, left, 0 };

@@ -13,6 +13,8 @@
 #define MPA_CRC_SIZE 4
 #define MPA_MAX_TRAILER (3 + MPA_CRC_SIZE)
 #define MPA_CRC_START UINT32_MAX
+/* A depth of reads that is left to the two consumers (RFC 6581 section 9.1). */
+#define MPA_DEPTH_UNSAID 0x3fff
 
 /* A request or a reply. */
 struct mpa_frame {

@@ -194,6 +194,10 @@ const char *rdmap_error_text(enum rdmap_error error)
 		return "message longer than the receive buffer";
 	case MPA_BAD_CRC:
 		return "bad CRC";
+	case MPA_LOCAL_CATASTROPHE:
+		return "the handshake could not be completed";
+	case MPA_TOO_MANY_READS:
+		return "more reads in flight than can be taken";
 	case MPA_NO_MATCHING_RTR:
 		return "no common kind of ready-to-receive message";
 	default:

@@ -102,6 +102,8 @@ void tcp_close(struct soft_conn *conn, const struct rdmap_terminate *terminate);
 bool tcp_send_buffered(struct tcp_conn *tcp);
 /* An RDMA write of no bytes, which says "ready to receive", and draws a reset from a dead peer. */
 void tcp_send_empty_write(struct tcp_conn *tcp);
+/* Only buffers it. */
+void tcp_put_terminate(struct tcp_conn *tcp, const struct rdmap_terminate *terminate);
 /* Ends the stream once the buffer is empty. */
 void tcp_end_output(struct tcp_conn *tcp);
 

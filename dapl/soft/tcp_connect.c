@@ -7,7 +7,8 @@
 #include "dapl/soft/tcp.h"
 #include "dapl/util/os.h"
 
-/* A peer of MPA's first revision does not say how many reads it takes at once. */
+/* For a peer that does not say how many reads it takes at once, as none of MPA's revision 1 does.
+ */
 #define ASSUMED_READ_DEPTH 1
 
 static const int on = 1;
@@ -77,7 +78,10 @@ static void run(struct tcp_conn *tcp, const struct mpa_frame *theirs, const void
 	getsockname(tcp->socket.fd, &dat->local.any, &address_size);
 	if (dat->active && theirs->peer_to_peer)
 		tcp_send_empty_write(tcp);
-	soft_conn_open(tcp->conn, theirs->enhanced ? theirs->reads_in : ASSUMED_READ_DEPTH,
+	soft_conn_open(tcp->conn,
+		       theirs->enhanced && theirs->reads_in != MPA_DEPTH_UNSAID
+			       ? theirs->reads_in
+			       : ASSUMED_READ_DEPTH,
 		       private_data, size);
 	tcp_attend(tcp);
 	dapl_ia_unlock(ia);
@@ -127,6 +131,23 @@ static int on_connected(struct tcp_conn *tcp)
 	return error ? error : dapl_watch_set(&ia_of(tcp)->reactor, &tcp->socket, EPOLLIN);
 }
 
+/* The responder counts the connection as made, so it is told why not (RFC 6581 section 9). */
+static int refuse_reply(struct tcp_conn *tcp, enum rdmap_error error, const char *cause)
+{
+	struct rdmap_terminate terminate;
+
+	dapl_log(DAPL_LOG_ERROR, "refused the reply of %s: %s",
+		 DAPL_ADDRESS_TEXT(&tcp->conn->dat->peer), cause);
+	if (error != RDMAP_NO_ERROR) {
+		rdmap_encode_terminate(&terminate, error, NULL, NULL);
+		dapl_ia_lock(ia_of(tcp));
+		tcp_put_terminate(tcp, &terminate);
+		tcp_send_buffered(tcp);
+		dapl_ia_unlock(ia_of(tcp));
+	}
+	return EPROTO;
+}
+
 static int on_reply(struct tcp_conn *tcp)
 {
 	struct mpa_frame reply;
@@ -138,23 +159,30 @@ static int on_reply(struct tcp_conn *tcp)
 		soft_dial_rejected(tcp->conn, reply.private_data, reply.private_data_size);
 		return 0;
 	}
-	if (reply.markers || (reply.peer_to_peer && !reply.write_rtr)) {
-		dapl_log(DAPL_LOG_ERROR, "%s needs %s, which this provider does not send",
-			 DAPL_ADDRESS_TEXT(&tcp->conn->dat->peer),
-			 reply.markers ? "MPA markers"
-				       : "a ready-to-receive message other than a write");
-		return EPROTO;
-	}
 	tcp->crc |= reply.crc;
+	if (reply.markers)
+		return refuse_reply(tcp, RDMAP_NO_ERROR, "it needs MPA markers");
+	if (reply.peer_to_peer && !reply.write_rtr)
+		return refuse_reply(tcp, MPA_NO_MATCHING_RTR,
+				    "it needs a ready-to-receive message other than a write");
+	if (reply.reads_out > DAPL_MAX_READS && reply.reads_out != MPA_DEPTH_UNSAID)
+		return refuse_reply(tcp, MPA_TOO_MANY_READS, "it wants too many reads in flight");
+	if (reply.private_data_size > DAPL_MAX_PRIVATE_DATA)
+		return refuse_reply(tcp, MPA_LOCAL_CATASTROPHE, "too much private data");
 	soft_dial_finish(tcp->conn);
 	run(tcp, &reply, reply.private_data, reply.private_data_size);
 	return 0;
 }
 
+static uint16_t agreed_depth(uint16_t asked)
+{
+	return asked == MPA_DEPTH_UNSAID ? asked : (uint16_t)dapl_min(asked, DAPL_MAX_READS);
+}
+
 static int send_reply(struct tcp_conn *tcp, bool rejected, const void *private_data, size_t size)
 {
 	const struct mpa_frame *request = &tcp->request;
-	bool by_read = request->read_rtr && !request->write_rtr;
+	bool by_read = request->peer_to_peer && request->read_rtr && !request->write_rtr;
 	const struct mpa_frame reply = {
 		.reply = true,
 		.crc = tcp->crc,
@@ -163,10 +191,9 @@ static int send_reply(struct tcp_conn *tcp, bool rejected, const void *private_d
 		.enhanced = request->enhanced,
 		.peer_to_peer = request->peer_to_peer,
 		.write_rtr = request->peer_to_peer && !by_read,
-		.read_rtr = request->peer_to_peer && by_read,
-		.reads_in =
-			(uint16_t)dapl_min(dapl_max(request->reads_out, by_read), DAPL_MAX_READS),
-		.reads_out = (uint16_t)dapl_min(request->reads_in, DAPL_MAX_READS),
+		.read_rtr = by_read,
+		.reads_in = agreed_depth((uint16_t)dapl_max(request->reads_out, by_read)),
+		.reads_out = agreed_depth(request->reads_in),
 		.private_data = private_data,
 		.private_data_size = size,
 	};

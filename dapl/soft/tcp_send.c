@@ -206,6 +206,16 @@ void tcp_send_empty_write(struct tcp_conn *tcp)
 	tcp_send_buffered(tcp);
 }
 
+void tcp_put_terminate(struct tcp_conn *tcp, const struct rdmap_terminate *terminate)
+{
+	const struct dapl_segment payload = { (uintptr_t)terminate->bytes, terminate->size, 0 };
+	struct soft_message message = { .header = { .length = terminate->size,
+						    .opcode = RDMAP_TERMINATE },
+					.source = soft_cursor_at(&payload, 0) };
+
+	buffer_fpdu(tcp, &message, terminate->size);
+}
+
 void tcp_end_output(struct tcp_conn *tcp)
 {
 	if (tcp->output_ended || !tcp_send_buffered(tcp))
@@ -223,15 +233,8 @@ void tcp_close(struct soft_conn *conn, const struct rdmap_terminate *terminate)
 {
 	struct tcp_conn *tcp = conn->wire;
 
-	if (terminate && !tcp->output_ended) {
-		const struct dapl_segment payload = { (uintptr_t)terminate->bytes, terminate->size,
-						      0 };
-		struct soft_message message = { .header = { .length = terminate->size,
-							    .opcode = RDMAP_TERMINATE },
-						.source = soft_cursor_at(&payload, 0) };
-
-		buffer_fpdu(tcp, &message, terminate->size);
-	}
+	if (terminate && !tcp->output_ended)
+		tcp_put_terminate(tcp, terminate);
 	tcp->full = false;
 	tcp_end_output(tcp);
 	tcp_forget(tcp);

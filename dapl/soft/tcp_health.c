@@ -118,7 +118,8 @@ void tcp_checkup(struct dapl_timer *checkup)
 	tcp->was_active = false;
 	if (outstanding && peer_is_silent(tcp)) {
 		give_up_on_peer(tcp);
-	} else if (conn->stalled && !outstanding && !conn->output_closed) {
+	} else if (conn->stalled && !outstanding && !conn->output_closed &&
+		   conn->sending == SOFT_NOTHING) {
 		/* A dead peer's FIN queues behind the data that we do not read. */
 		tcp_send_empty_write(tcp);
 	} else if (!was_active && tcp->is_large && !tcp->output_end &&

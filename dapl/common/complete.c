@@ -37,9 +37,19 @@ DAPL_INLINE void report_request(struct dapl_ep *ep, struct dapl_work *work)
 	}
 }
 
-void dapl_request_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPLETION_STATUS status)
+/* On a connection nothing succeeds after a failure, even if it has finished out of turn. */
+static DAPL_COLD void fail_request(const struct dapl_ep *ep, struct dapl_work *work,
+				   DAT_DTO_COMPLETION_STATUS status)
 {
 	work->status = (uint8_t)status;
+	while (!ep->datagram && (work = dapl_work_of(work->node.next)) && !work->status)
+		work->status = DAT_DTO_ERR_FLUSHED;
+}
+
+void dapl_request_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPLETION_STATUS status)
+{
+	if (unlikely(status))
+		fail_request(ep, work, status);
 	work->done = true;
 	while ((work = dapl_work_of(ep->requests.head)) && work->done) {
 		ep->requests.head = work->node.next;

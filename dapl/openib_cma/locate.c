@@ -96,12 +96,11 @@ static bool locate_by_device(struct verbs_ia *via, const char *device, unsigned 
 	return false;
 }
 
+/* The IA has the address that the name stands for. */
 static bool locate_by_address(struct verbs_ia *via, const char *name, char cause[DAPL_CAUSE_SIZE])
 {
 	union dapl_address *address = &via->ia->address;
 
-	if (!dapl_address_resolve_local(name, address, cause, DAPL_CAUSE_SIZE))
-		return false;
 	via->anchor = bind_to(via, address);
 	if (!via->anchor) {
 		(void)snprintf(cause, DAPL_CAUSE_SIZE, "\"%s\": no RDMA device serves %s", name,
@@ -120,11 +119,15 @@ DAT_RETURN verbs_locate(struct verbs_ia *via, struct ibv_device **devices, const
 			unsigned int port, char cause[DAPL_CAUSE_SIZE])
 {
 	bool found;
+	int error;
 
 	if (!strcmp(name, "any"))
 		found = locate_by_device(via, NULL, port, cause);
 	else if (is_device(devices, name))
 		found = locate_by_device(via, name, port, cause);
+	else if ((error = dapl_address_resolve_local(name, &via->ia->address, cause,
+						     DAPL_CAUSE_SIZE)))
+		return error == EADDRNOTAVAIL ? NO_SUCH_ADDRESS : dapl_return_of_errno(error);
 	else
 		found = locate_by_address(via, name, cause);
 	if (!found)

@@ -30,10 +30,10 @@ static DAT_RETURN open_ia(struct dapl_ia *ia, const char *device, unsigned int p
 			  char cause[DAPL_CAUSE_SIZE])
 {
 	struct soft_engine *engine;
-	int error;
+	int error = dapl_address_resolve_local(device, &ia->address, cause, DAPL_CAUSE_SIZE);
 
-	if (!dapl_address_resolve_local(device, &ia->address, cause, DAPL_CAUSE_SIZE))
-		return DAPL_ERROR(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE);
+	if (error)
+		return dapl_return_of_errno(error);
 	engine = calloc(1, sizeof(*engine));
 	if (!engine)
 		return DAPL_NO_MEMORY;

@@ -201,20 +201,22 @@ static const char *resolve(const struct ifaddrs *entries, const char *name,
 							 : "no default route, and loopback is down";
 }
 
-bool dapl_address_resolve_local(const char *name, union dapl_address *address, char *cause,
-				size_t cause_size)
+int dapl_address_resolve_local(const char *name, union dapl_address *address, char *cause,
+			       size_t cause_size)
 {
 	struct ifaddrs *entries;
 	const char *failure;
 
 	if (getifaddrs(&entries)) {
+		int error = errno;
+
 		(void)snprintf(cause, cause_size, "cannot list network interfaces: %s",
-			       dapl_errno_text(errno));
-		return false;
+			       dapl_errno_text(error));
+		return error;
 	}
 	failure = resolve(entries, name, address);
 	freeifaddrs(entries);
 	if (failure)
 		(void)snprintf(cause, cause_size, "\"%s\": %s", name, failure);
-	return !failure;
+	return failure ? EADDRNOTAVAIL : 0;
 }

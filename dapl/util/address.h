@@ -37,9 +37,9 @@ int dapl_address_preference(const union dapl_address *address);
 /*
  * Finds the address of this host that name stands for: an interface that is up (IPv4 first), an
  * address, a host name, or "default" for the interface of the default route, else loopback.
- * On failure writes the cause.
+ * Returns 0, or writes the cause and returns an errno value: EADDRNOTAVAIL if there is none.
  */
-bool dapl_address_resolve_local(const char *name, union dapl_address *address, char *cause,
-				size_t cause_size);
+int dapl_address_resolve_local(const char *name, union dapl_address *address, char *cause,
+			       size_t cause_size);
 
 #endif

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Providers come and go, and IAs are opened and closed. */
+#include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +12,7 @@
 #include "dat/loader.h"
 #include "dat/log.h"
 
+#define SHORTAGE DAT_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_NO_SUBTYPE)
 #define NOT_FOUND DAT_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED)
 
 /* A provider that has been added under one name, version and thread safety. */
@@ -40,7 +43,8 @@ struct opening {
 static pthread_mutex_t registry_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static struct dat_registration *registrations;
 
-static pthread_once_t catalog_once = PTHREAD_ONCE_INIT;
+/* Set under the lock. From then on the catalog does not change. */
+static atomic_bool catalog_is_loaded;
 static struct dat_catalog catalog;
 
 /* Why the entry that this thread is trying did not open. */
@@ -83,7 +87,13 @@ static void report_bad_line(void *context, const char *path, const struct dat_co
 	dat_log(DAT_LOG_ERROR, "%s:%u: line ignored: %s", path, span->first_line, fault);
 }
 
-static void load_catalog(void)
+static bool is_shortage(int error)
+{
+	return error == ENOMEM || error == EMFILE || error == ENFILE;
+}
+
+/* Holds the lock. A shortage may pass, so after one the next call reads the file again. */
+static void read_catalog(void)
 {
 	const char *path = dat_conf_path();
 	int error = dat_catalog_load(&catalog, path, report_bad_line, NULL);
@@ -93,6 +103,22 @@ static void load_catalog(void)
 	else
 		dat_log(DAT_LOG_LOADING, "%zu entries in %s", catalog.count,
 			path ? path : "no dat.conf");
+	if (is_shortage(error))
+		dat_catalog_free(&catalog);
+	else
+		catalog_is_loaded = true;
+}
+
+static bool load_catalog(void)
+{
+	if (!catalog_is_loaded) {
+		int cancel_state = lock();
+
+		if (!catalog_is_loaded)
+			read_catalog();
+		unlock(cancel_state);
+	}
+	return catalog_is_loaded;
 }
 
 /* The link that points at the registration, or the one at the end of the list. */
@@ -248,8 +274,15 @@ static DAT_RETURN open_loaded(struct opening *opening, const struct dat_conf_ent
 	struct dat_registration *registration = *find_link(&info);
 
 	if (!registration) {
+		/* Init returns nothing, so errno is the only sign of what went wrong. */
+		errno = 0;
 		library->init(&info, entry->ia_params);
 		registration = *find_link(&info);
+		if (!registration && is_shortage(errno)) {
+			snprintf(cause, sizeof(cause), "%s did not register: %s", entry->library,
+				 strerror(errno));
+			return SHORTAGE;
+		}
 		if (!registration) {
 			if (!cause[0])
 				snprintf(cause, sizeof(cause),
@@ -277,8 +310,9 @@ static DAT_RETURN open_entry(struct opening *opening, const struct dat_conf_entr
 	struct dat_library library;
 
 	/* Not under the lock: a constructor that opens an IA holds the dynamic loader's. */
+	errno = 0;
 	if (!dat_library_load(entry, &library, cause))
-		return NOT_FOUND;
+		return is_shortage(errno) ? SHORTAGE : NOT_FOUND;
 	cause[0] = '\0';
 
 	int cancel_state = lock();
@@ -345,7 +379,10 @@ static DAT_RETURN open_first_candidate(struct opening *opening, char causes[DAT_
 	const struct dat_conf_entry *entry;
 	DAT_RETURN result = NOT_FOUND;
 
-	pthread_once(&catalog_once, load_catalog);
+	if (!load_catalog()) {
+		snprintf(causes, DAT_LOG_LINE_MAX, "no memory or descriptor to read dat.conf");
+		return SHORTAGE;
+	}
 	while ((entry = dat_candidates_next(&walk))) {
 		DAT_RETURN status = open_entry(opening, entry);
 
@@ -430,7 +467,8 @@ static DAT_RETURN list_providers(bool for_dat12, DAT_COUNT max, DAT_COUNT *count
 	if (!count)
 		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
 
-	pthread_once(&catalog_once, load_catalog);
+	if (!load_catalog())
+		return SHORTAGE;
 	*count = (DAT_COUNT)dat_catalog_list(&catalog, for_dat12, 0, NULL);
 	if (max <= 0)
 		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG1);

@@ -34,6 +34,8 @@ include test/Makefile.inc
 
 include test/api/Makefile.inc
 
+include test/faults/Makefile.inc
+
 include test/registry/Makefile.inc
 
 include test/abi/Makefile.inc

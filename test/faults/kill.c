@@ -106,6 +106,7 @@ static _Noreturn void be_nursery(const struct peer *survivor)
 		expect(status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL));
 		if (order.death == SPARED)
 			break;
+		peer_signal(survivor);
 		while (waitpid(-1, NULL, WNOHANG) > 0)
 			;
 	}
@@ -174,7 +175,7 @@ TEST(the_survivor_loses_nothing)
 			total_us += outcome.end_us - time_of_death;
 			noticed++;
 		}
-		peer_signal(&nursery);
+		peer_barrier(&nursery);
 	}
 	order = (struct order){ .plan = shared, .victim_listens = true, .death = SPARED };
 

@@ -236,8 +236,9 @@ TEST_EACH(each_shortage_is_reported_and_passes, SHORTAGES)
 	expect(reported > 0);
 	partner_finish(&bystander);
 	expect_usage_back_at(&before, HEAP_SLACK);
-	report("%s ran out at %d places: %d gave an error or an event, and the rest a slower way",
-	       variant == MEMORY ? "memory" : "descriptors", places - 1, reported);
+	if (variant == MEMORY)
+		report("each of %d allocations failed in turn: %d gave an error or an event",
+		       places - 1, reported);
 }
 
 /* Each time in a new process, for what is allocated only once. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "dapl/soft/connect.h"
 #include "dapl/soft/shm.h"
@@ -28,7 +29,7 @@ struct soft_listener {
 	struct door doors[2]; /* TCP, and shared memory unless its fd is -1 */
 	char fallback[SOFT_FALLBACK_SIZE];
 	struct dapl_list handshakes; /* oldest first */
-	unsigned int handshake_count;
+	unsigned int handshake_count, max_handshakes;
 	struct dapl_timer deadline, pause; /* data lock */
 	bool complained;
 };
@@ -151,7 +152,7 @@ static bool accept_one(struct door *door)
 	struct soft_conn *conn;
 	int fd, error;
 
-	if (listener->handshake_count == MAX_HANDSHAKES)
+	if (listener->handshake_count == listener->max_handshakes)
 		return make_room(listener, 0);
 	conn = soft_conn_create(soft_engine_of(ia_of(listener)));
 	if (!conn)
@@ -209,6 +210,16 @@ static void listen_on_shm(struct soft_listener *listener)
 			       "no shared memory: the peer connected over TCP");
 }
 
+/* Sockets that say nothing must not take all the descriptors of the process. */
+static unsigned int max_handshakes(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_NOFILE, &limit)
+		       ? MAX_HANDSHAKES
+		       : (unsigned int)dapl_min(limit.rlim_cur / 2 + 1, MAX_HANDSHAKES);
+}
+
 DAT_RETURN soft_listen(struct dapl_sp *sp)
 {
 	struct soft_listener *listener = malloc(sizeof(*listener));
@@ -218,6 +229,7 @@ DAT_RETURN soft_listen(struct dapl_sp *sp)
 		return DAPL_NO_MEMORY;
 	*listener = (struct soft_listener){
 		.sp = sp,
+		.max_handshakes = max_handshakes(),
 		.doors = { { { on_knock, -1, false }, listener, &tcp_link },
 			   { { on_knock, -1, false }, listener, &shm_link } },
 		.deadline.expired = on_deadline,

@@ -237,7 +237,9 @@ static enum soft_shortcut copy_chunk(struct shm_conn *shm, const struct dapl_wor
 
 /*
  * How much of a request the kernel may copy. Only on x86 do its stores keep their order, and only
- * an aligned word is stored whole; any other tail of a write is left to the ring.
+ * an aligned word is stored whole; any other tail of a write is left to the ring. On processors
+ * with FSRM the kernel copies even that word with "rep movsb": whole in practice, though not by
+ * promise.
  */
 static uint32_t kernel_share(const struct dapl_work *work, const struct target *target)
 {

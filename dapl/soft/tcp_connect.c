@@ -150,7 +150,7 @@ static int refuse_reply(struct tcp_conn *tcp, enum rdmap_error error, const char
 
 static int on_reply(struct tcp_conn *tcp)
 {
-	struct mpa_frame reply;
+	struct mpa_frame reply = { 0 };
 	int error = receive_frame(tcp, true, &reply);
 
 	if (error)

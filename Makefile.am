@@ -65,3 +65,7 @@ include man/Makefile.inc
 include test/lab/Makefile.inc
 
 include bench/Makefile.inc
+
+include test/wire/Makefile.inc
+
+include test/fuzz/Makefile.inc

@@ -1,0 +1,34 @@
+# docs/fuzzing.md describes these.
+FUZZ_CC = clang
+FUZZERS = conf message iwarp shm
+FUZZ_SECONDS = 10
+
+EXTRA_DIST += \
+	test/fuzz/conf.c \
+	test/fuzz/fuzz.h \
+	test/fuzz/fuzz.mk \
+	test/fuzz/iwarp.c \
+	test/fuzz/memory.c \
+	test/fuzz/memory.h \
+	test/fuzz/message.c \
+	test/fuzz/run \
+	test/fuzz/script.c \
+	test/fuzz/script.h \
+	test/fuzz/seeds \
+	test/fuzz/shm.c
+
+.PHONY: fuzzers fuzz
+fuzzers: dat/libdat2.la test/env.sh test/dat.conf
+	@$(MKDIR_P) test/fuzz/out
+	@$(MAKE) --no-print-directory -C test/fuzz/out -f $(abs_top_srcdir)/test/fuzz/fuzz.mk \
+		top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
+		FUZZ_CC='$(FUZZ_CC)' CHECK_LIBS='$(CHECK_LIBS)' ISAL_LIBS='$(ISAL_LIBS)' \
+		INCLUDES='-I$(abs_top_srcdir)/dat/include -I$(abs_top_srcdir) -I$(abs_top_builddir) -D_GNU_SOURCE $(DEFS) $(CHECK_CFLAGS) $(ISAL_CFLAGS)' \
+		PROVIDER='$(dapl_util_libutil_la_SOURCES) $(dapl_common_libcommon_la_SOURCES) $(dapl_soft_libdaplsoft_la_SOURCES)' \
+		HARNESS='$(test_api_libharness_la_SOURCES)'
+
+fuzz: fuzzers
+	@$(AM_TESTS_ENVIRONMENT) $(top_srcdir)/test/fuzz/run $(FUZZ_SECONDS) $(FUZZERS)
+
+clean-local:
+	rm -rf test/fuzz/out

@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Fuzzes the shared-memory link: its handshake, its rings and all else that a peer can write. */
+#include "test/fuzz/script.h"
+#include "test/wire/shm_peer.h"
+
+#include <unistd.h>
+
+#define DIRECT_KEY 1
+#define DIRECT_SIZE (128 << 10)
+
+enum misdeed { SCRIBBLE_ON_END, SCRIBBLE_ON_RING, SEND_PACKET, SHARE_KEYS, ATTEND, MISDEEDS };
+enum descriptor { PROPER, NONE, UNSEALED, TOO_SMALL, NO_FILE, DESCRIPTORS };
+
+static struct shm_peer peer;
+static struct shared keys, heap, unsealed, too_small;
+static int listening;
+
+static int choose_fd(unsigned int choice, int proper)
+{
+	const int fds[DESCRIPTORS] = { proper, -1, unsealed.fd, too_small.fd, listening };
+
+	return fds[choice % DESCRIPTORS];
+}
+
+/* a and b of the step are damage, c chooses the descriptors, and x bytes are cut off. */
+static void send_packet(const struct script *script, enum shm_step kind, struct step step,
+			int first_fd, int second_fd)
+{
+	struct shm_packet packet = shm_peer_packet(kind);
+
+	packet.datagram = !!(script->roles.kind & DATAGRAMS);
+	packet.private_data_size = step.y;
+	apply_damage((struct damage){ step.a, step.b }, &packet, sizeof(packet));
+	shm_peer_send(&peer, &packet, sizeof(packet) - step.x % sizeof(packet),
+		      choose_fd(step.c & 0xf, first_fd), choose_fd(step.c >> 4, second_fd));
+}
+
+static bool shake_hands(struct script *script)
+{
+	static DAT_CONN_QUAL qualifier;
+	struct step second = script_step(script);
+	int port_holder;
+
+	if (!qualifier) {
+		qualifier = reserve_qualifier(script->node, &port_holder);
+		listening = shm_peer_listen(script->node, qualifier);
+		unsealed = shared_create(sizeof(struct shm_channel), false);
+		too_small = shared_create(1, true);
+	}
+	keys = shared_create(sizeof(struct shm_key_table), true);
+	heap = shared_create(SHM_HEAP_SIZE, true);
+	if (!(script->roles.kind & PROVIDER_CONNECTS)) {
+		peer = shm_peer_dial(&script->listener);
+		send_packet(script, SHM_REQUEST, script->roles, peer.presence.fd, peer.channel.fd);
+		if (!script_accept(script, peer.fd))
+			return false;
+		send_packet(script, SHM_KEYS, second, keys.fd, heap.fd);
+		return true;
+	}
+	expect_ok(try_connect(&script->endpoint, node_address(script->node), qualifier, 0, NULL));
+	peer = shm_peer_answer(listening);
+	send_packet(script, SHM_GREETING, script->roles, peer.presence.fd, -1);
+	if (shm_peer_receive(&peer))
+		send_packet(script, SHM_ACCEPT + (second.kind & 1), second, keys.fd, heap.fd);
+	return script_await_outcome(script);
+}
+
+static void put(struct segment segment, struct damage damage)
+{
+	shm_peer_put(&peer, segment, damage);
+}
+
+/* The address stays honest, as the peer's memory is the fuzzer's own. */
+static void share_keys(struct step step)
+{
+	static char memory[DIRECT_SIZE];
+	struct shm_key *slot = &((struct shm_key_table *)keys.memory)->slots[DIRECT_KEY];
+	struct shm_presence *presence = peer.presence.memory;
+
+	presence->life.__data.__lock = getpid();
+	slot->rights = DAT_MEM_PRIV_ALL_FLAG;
+	slot->length = sizeof(memory);
+	slot->memory = (uintptr_t)memory;
+	slot->heap_offset = (step.b & 1 ? SHM_HEAP_SIZE : 0) + (uint64_t)(int16_t)step.x;
+	slot->key = DIRECT_KEY;
+}
+
+static void misbehave(struct script *script, struct step step)
+{
+	struct shm_channel *channel = peer.channel.memory;
+	struct shm_presence *presence = peer.presence.memory;
+
+	switch (step.a % MISDEEDS) {
+	case SCRIBBLE_ON_END:
+		/* Not on the range of a copy, which would aim it at the fuzzer's own memory. */
+		((char *)shm_peer_end(
+			&peer, !(step.b & 1)))[step.x % offsetof(struct shm_end, copy_range)] =
+			(char)step.c;
+		break;
+	case SCRIBBLE_ON_RING:
+		channel->rings[step.b & 1][step.x % sizeof(channel->rings[0])] = (char)step.c;
+		break;
+	case SEND_PACKET:
+		send_packet(script, step.b, script_step(script), keys.fd, heap.fd);
+		break;
+	case SHARE_KEYS:
+		share_keys(step);
+		break;
+	default:
+		presence->attended = step.b & 1;
+		shm_peer_end(&peer, true)->attention = step.c;
+	}
+	shm_peer_ring_bell(&peer);
+}
+
+static void drain(void)
+{
+	struct segment segment;
+
+	for (int i = 0; i < SHM_RING_SIZE / SHM_CELL_SIZE && shm_peer_get(&peer, &segment); i++)
+		;
+}
+
+static void hang_up(bool with_goodbye)
+{
+	if (with_goodbye)
+		shm_peer_end(&peer, true)->finished = 1;
+	shutdown(peer.fd, SHUT_RDWR);
+}
+
+static void close_peer(void)
+{
+	shm_peer_close(&peer);
+	shared_close(&keys);
+	shared_close(&heap);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static const struct fuzzed_link link = { shake_hands, put,     misbehave,
+						 drain,	      hang_up, close_peer };
+
+	script_run(&link, data, size);
+	return 0;
+}

@@ -12,7 +12,7 @@
 
 #include <dat2/udat.h>
 
-#define ROUNDS 100
+#define ROUNDS 20
 #define BURST 16
 #define MESSAGE_SIZE 8
 #define QUALIFIER 47000

@@ -115,6 +115,8 @@ void tcp_checkup(struct dapl_timer *checkup);
 void tcp_schedule_checkup(struct tcp_conn *tcp);
 /* Control. */
 void tcp_configure(struct tcp_conn *tcp);
+/* Control. On from a request until its reply. */
+void tcp_limit_request_time(const struct tcp_conn *tcp, bool limited);
 /* Control. Frees the wire, after lingering if it has sent an answer or more. */
 void tcp_release(struct soft_conn *conn);
 

@@ -125,6 +125,7 @@ static int on_connected(struct tcp_conn *tcp)
 		return error;
 	soft_dial_reached(tcp->conn);
 	tcp_configure(tcp);
+	tcp_limit_request_time(tcp, true);
 	tcp->crc = request.crc;
 	tcp->stage = TCP_AWAIT_REPLY;
 	error = send_frame(tcp, &request);
@@ -169,6 +170,7 @@ static int on_reply(struct tcp_conn *tcp)
 		return refuse_reply(tcp, MPA_TOO_MANY_READS, "it wants too many reads in flight");
 	if (reply.private_data_size > DAPL_MAX_PRIVATE_DATA)
 		return refuse_reply(tcp, MPA_LOCAL_CATASTROPHE, "too much private data");
+	tcp_limit_request_time(tcp, false);
 	soft_dial_finish(tcp->conn);
 	run(tcp, &reply, reply.private_data, reply.private_data_size);
 	return 0;

@@ -72,6 +72,13 @@ void tcp_configure(struct tcp_conn *tcp)
 	tcp->max_ulpdu = largest_ulpdu(tcp);
 }
 
+/* A request always fits the peer's window, so here the kernel's time-out hits no live peer. */
+void tcp_limit_request_time(const struct tcp_conn *tcp, bool limited)
+{
+	set_option(tcp, IPPROTO_TCP, TCP_USER_TIMEOUT,
+		   limited ? ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS] : 0);
+}
+
 static int unacknowledged(const struct tcp_conn *tcp)
 {
 	int bytes = 0;

@@ -158,6 +158,8 @@ void tcp_attend(struct tcp_conn *tcp)
 {
 	tcp->host->conn_count++;
 	tcp->checkup.expired = tcp_checkup;
+	/* The handshake's last frame may be unacknowledged, and then keepalive does not run. */
+	tcp->was_active = true;
 	soft_service(tcp->conn, false);
 }
 

@@ -6,11 +6,6 @@
 
 #define PEER_TIMEOUT_MS 1000
 #define BLOCKING_SIZE (16 * MIB)
-#define DROP_RULE                                                                \
-	"nft 'add table ip faults; "                                             \
-	"add chain ip faults in { type filter hook prerouting priority 0; }; "   \
-	"add chain ip faults out { type filter hook postrouting priority 0; }; " \
-	"add rule ip faults in iifname near %s drop; add rule ip faults out oifname near %s drop'"
 
 TEST_GROUP("network", "tcp");
 
@@ -40,9 +35,20 @@ static bool fork_across_a_cable(struct peer *peer, const char *link_options)
 	return false;
 }
 
+/* At the near end of the cable, going "in" or "out". */
+static void drop_one_way(const char *which, const char *way)
+{
+	run_command("nft 'add table ip faults; "
+		    "add chain ip faults in { type filter hook prerouting priority 0; }; "
+		    "add chain ip faults out { type filter hook postrouting priority 0; }; "
+		    "add rule ip faults %s %cifname near %s drop'",
+		    way, way[0], which);
+}
+
 static void drop_packets(const char *which)
 {
-	run_command(DROP_RULE, which, which);
+	drop_one_way(which, "in");
+	drop_one_way(which, "out");
 }
 
 static void stop_dropping(void)
@@ -170,6 +176,51 @@ TEST(a_stopped_peer_is_not_taken_for_a_silent_one)
 	expect_equal(endpoint_state(&quiet.blocked), DAT_EP_STATE_CONNECTED);
 	peer_continue(&partner.peer);
 	partner_finish(&partner);
+}
+
+/*
+ * One side's request is never acknowledged, and the other's reply. Left to the kernel, each would
+ * be sent again for longer than patience lasts.
+ */
+TEST(silence_is_detected_in_the_handshake_too)
+{
+	struct sockaddr_storage address;
+	struct listener far;
+	struct peer peer;
+
+	set_setting("DAPL_DBG_TYPE", 0x1);
+	set_setting("DAPL_SOFT_PEER_TIMEOUT_MS", PEER_TIMEOUT_MS);
+	set_setting("DAPL_SOFT_LINGER_MS", 100);
+	set_setting("DAPL_CM_ARP_RETRY_COUNT", 0);
+
+	bool in_peer = fork_across_a_cable(&peer, "");
+	struct listener listener = listener_create(node_open());
+	struct endpoint client = endpoint_create(listener.node);
+	struct endpoint server = endpoint_create(listener.node);
+
+	peer_tell(&peer, &listener, sizeof(listener));
+	peer_tell(&peer, &listener.node->address, sizeof(address));
+	peer_hear(&peer, &far, sizeof(far));
+	peer_hear(&peer, &address, sizeof(address));
+	if (!in_peer) {
+		expect(write_file("/proc/sys/net/ipv4/tcp_retries2", "255"));
+		/* Those that carry data. */
+		drop_one_way("tcp flags & psh == psh", "out");
+	}
+	expect_ok(dat_ep_connect(client.ep, (DAT_IA_ADDRESS_PTR)&address, far.qualifier,
+				 DAT_TIMEOUT_INFINITE, 0, NULL, DAT_QOS_BEST_EFFORT,
+				 DAT_CONNECT_DEFAULT_FLAG));
+	if (in_peer) {
+		peer_await(&peer);
+		peer_finish(&peer);
+	}
+	expect_ok(dat_cr_accept(expect_request(listener.evd), server.ep, 0, NULL));
+	expect_established(&server);
+	drop_one_way("", "in");
+	expect_connection_event(&server, DAT_CONNECTION_EVENT_BROKEN);
+	expect_connection_event(&client, DAT_CONNECTION_EVENT_UNREACHABLE);
+	peer_signal(&peer);
+	peer_finish(&peer);
 }
 
 enum obstacle { SILENT_HOST, NO_ROUTE, CALLERS_TIME_OUT, OBSTACLES };

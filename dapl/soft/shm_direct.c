@@ -19,6 +19,7 @@
 #define CHUNKS_PER_TURN 8
 #define HEAP_WINDOW_STEP (UINT64_C(64) << 20)
 #define REVOKE_SPINS 1000
+#define BLIND_RECHECKS 5000 /* half a second at least */
 
 /* A request's remote range, as the peer's table describes it. */
 struct target {
@@ -327,11 +328,13 @@ bool shm_can_see_threads(void)
 	       strtol(self, NULL, 10) == getpid() && thread_state(getpid(), this_thread()) == 'R';
 }
 
-static bool may_be_in_kernel(const struct shm_conn *shm)
+/* With no descriptor to spare for a look at the thread, time has to tell. */
+static bool may_be_in_kernel(const struct shm_conn *shm, int rechecks)
 {
 	char state = thread_state(shm->peer_pid, shm->theirs->copying_thread);
 
-	return peer_lives(shm) && (state == 'R' || state == 'D' || state == '?');
+	return peer_lives(shm) &&
+	       (state == 'R' || state == 'D' || (state == '?' && rechecks < BLIND_RECHECKS));
 }
 
 /*
@@ -352,7 +355,7 @@ void shm_await_copy(struct shm_conn *shm, uint32_t key)
 	     i++) {
 		if (i < REVOKE_SPINS)
 			dapl_cpu_relax();
-		else if (may_be_in_kernel(shm))
+		else if (may_be_in_kernel(shm, i - REVOKE_SPINS))
 			syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &revoke_recheck, NULL);
 		else
 			break;

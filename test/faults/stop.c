@@ -99,10 +99,14 @@ static DAT_RMR_HANDLE bind_all(const struct endpoint *endpoint, const struct buf
 	return rmr;
 }
 
-/* Watching memory that a peer writes is a race by design. */
-__attribute__((no_sanitize("thread"))) static bool has_been_written(const volatile uint8_t *byte)
+/* Without a descriptor the library cannot look up what the initiator's thread is doing. */
+static void free_lmr(DAT_LMR_HANDLE lmr, bool without_descriptors)
 {
-	return *byte != GUARD_BYTE;
+	uint64_t limit = without_descriptors ? limit_descriptors(0) : 0;
+
+	expect_ok(dat_lmr_free(lmr));
+	if (without_descriptors)
+		limit_descriptors(limit);
 }
 
 /*
@@ -134,12 +138,12 @@ TEST_EACH(revoked_memory_is_never_written_again, 2 * REVOCATIONS)
 		if (revocation == RMR_FREE)
 			rmr = bind_all(&endpoint, &target, &remote.rmr_context);
 		peer_tell(&initiator, &remote, sizeof(remote));
-		await(has_been_written(memory));
+		await_pattern(memory, 1, 1);
 		sleep_us(random_scale(&random, LONGEST_RUN_US));
 		if (variant % 2)
 			peer_stop(&initiator);
 		if (revocation == LMR_FREE)
-			expect_ok(dat_lmr_free(target.lmr));
+			free_lmr(target.lmr, variant % 2 && run == 0);
 		else if (revocation == RMR_FREE)
 			expect_ok(dat_rmr_free(rmr));
 		else

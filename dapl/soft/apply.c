@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What each kind of incoming segment does: every check comes before the copy. */
 #include "dapl/soft/engine.h"
+#include "dapl/util/tsan.h"
 
 #define ATOMIC_OPCODE_MASK 0xf
 
@@ -165,7 +166,8 @@ static void apply_write(struct soft_conn *conn, const struct rdmap_header *heade
 	error = soft_check_access(conn, header->key, header->offset, header->length,
 				  DAT_MEM_PRIV_REMOTE_WRITE_FLAG, &memory);
 	if (likely(error == RDMAP_NO_ERROR))
-		soft_place(memory, payload, header->length, header->last ? 0 : SOFT_TAIL_SIZE);
+		DAPL_ONE_SIDED(soft_place(memory, payload, header->length,
+					  header->last ? 0 : SOFT_TAIL_SIZE));
 	else
 		soft_conn_refuse(conn, as_tagged_error(error), header, NULL);
 }
@@ -225,8 +227,8 @@ static uint64_t atomic_result(const struct rdmap_atomic_request *request, bool a
 
 /* With the processor's own atomics, so that other IAs and the application's threads see it whole.
  */
-static uint64_t perform_atomic(const struct rdmap_atomic_request *request, bool adds,
-			       uint64_t *target)
+static struct soft_response perform_atomic(const struct rdmap_atomic_request *request, bool adds,
+					   uint64_t *target)
 {
 	uint64_t original = __atomic_load_n(target, __ATOMIC_RELAXED);
 
@@ -234,7 +236,9 @@ static uint64_t perform_atomic(const struct rdmap_atomic_request *request, bool 
 					    atomic_result(request, adds, original), true,
 					    __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
 		;
-	return original;
+	return (struct soft_response){ .atomic = true,
+				       .sink_key = be32toh(request->id),
+				       .source = original };
 }
 
 static void apply_atomic_request(struct soft_conn *conn, const struct rdmap_header *header,
@@ -259,12 +263,8 @@ static void apply_atomic_request(struct soft_conn *conn, const struct rdmap_head
 	if (error != RDMAP_NO_ERROR)
 		soft_conn_refuse(conn, error, header, NULL);
 	else if ((response = next_response(conn, header)))
-		*response = (struct soft_response){
-			.atomic = true,
-			.sink_key = be32toh(request.id),
-			.source = perform_atomic(&request, opcode == RDMAP_FETCH_ADD,
-						 (uint64_t *)(void *)memory),
-		};
+		DAPL_ONE_SIDED(*response = perform_atomic(&request, opcode == RDMAP_FETCH_ADD,
+							  (uint64_t *)(void *)memory));
 }
 
 /* Responses come in the order of their requests, so only the oldest can be meant. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Turns posted requests and owed responses into messages, and completes what has gone. */
 #include "dapl/soft/engine.h"
+#include "dapl/util/tsan.h"
 #include "dat/provider_hooks.h"
 
 #define FENCES (DAT_COMPLETION_BARRIER_FENCE_FLAG | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG)
@@ -266,6 +267,7 @@ static bool aim_read_response(struct soft_conn *conn, const struct soft_response
 static bool advance_response(struct soft_conn *conn)
 {
 	const struct soft_response *response = &conn->responses[conn->first_response];
+	bool has_gone;
 
 	if (!response->atomic) {
 		if (!aim_read_response(conn, response))
@@ -277,7 +279,8 @@ static bool advance_response(struct soft_conn *conn)
 		begin_own_message(conn, RDMAP_ATOMIC_RESPONSE, sizeof(conn->own_payload.original));
 	}
 	conn->sending = SOFT_RESPONSE;
-	if (!conn->link->put(conn, &conn->message))
+	DAPL_ONE_SIDED(has_gone = conn->link->put(conn, &conn->message));
+	if (!has_gone)
 		return false;
 	conn->sending = SOFT_NOTHING;
 	conn->responded_last = true;

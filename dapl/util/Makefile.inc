@@ -16,4 +16,5 @@ dapl_util_libutil_la_SOURCES = \
 	dapl/util/settings.c \
 	dapl/util/settings.h \
 	dapl/util/timer.c \
-	dapl/util/timer.h
+	dapl/util/timer.h \
+	dapl/util/tsan.h

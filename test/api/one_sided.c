@@ -2,6 +2,8 @@
 /* Promises 1 and 2: placement needs no call by the target, and happens in order. */
 #include "harness/harness.h"
 
+#include "dapl/util/tsan.h"
+
 TEST_GROUP("one_sided", "data");
 
 enum absence { ASLEEP, SPINNING, SPINNING_AFTER_POLLING, ABSENCES };
@@ -118,6 +120,8 @@ static void watch_one_message(const struct watch *watch)
 		poll_steadily(session->endpoint.request_evd);
 	peer_signal(&session->peer);
 
+	/* Using a receive buffer before its completion is a race by design. */
+	DAPL_UNCHECKED_BEGIN();
 	if (watch->size % 4 == 0 && watch->round % 4 == 0)
 		expect_whole_word((uint32_t *)(data + watch->size) - 1,
 				  watch->round + watch->size - 4);
@@ -129,6 +133,7 @@ static void watch_one_message(const struct watch *watch)
 
 	/* A poller resets what it has seen, and takes a second store for a new message. */
 	data[flag] = GUARD_BYTE;
+	DAPL_UNCHECKED_END();
 	post_recv(&session->endpoint, NO_DATA, 2);
 	peer_signal(&session->peer);
 	if (watch->sends)

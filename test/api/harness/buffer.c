@@ -5,6 +5,8 @@
 
 #include <sys/mman.h>
 
+#include "dapl/util/tsan.h"
+
 /* A prime, so that no block that is misplaced by a round number of bytes still matches. */
 #define PATTERN_PERIOD 65521
 
@@ -66,8 +68,11 @@ void await_pattern(const void *data, size_t size, unsigned int seed)
 {
 	const volatile uint8_t *bytes = data;
 
+	/* Watching a receive buffer before its completion is a race by design. */
+	DAPL_UNCHECKED_BEGIN();
 	await(size == 0 || bytes[size - 1] == pattern[(seed + size - 1) % PATTERN_PERIOD]);
 	await(pattern_matches(data, size, seed));
+	DAPL_UNCHECKED_END();
 }
 
 void expect_untouched(const void *data, size_t size)

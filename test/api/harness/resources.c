@@ -66,8 +66,27 @@ char task_state(pid_t task)
 	return name_end[2];
 }
 
+#ifdef __SANITIZE_THREAD__
+static void *do_nothing(void *argument)
+{
+	return argument;
+}
+
+/* ThreadSanitizer starts a thread of its own with the program's first. */
+static void start_sanitizer_thread(void)
+{
+	pthread_t thread;
+
+	if (pthread_create(&thread, NULL, do_nothing, NULL) == 0)
+		pthread_join(thread, NULL);
+}
+#endif
+
 void resources_mark(void)
 {
+#ifdef __SANITIZE_THREAD__
+	start_sanitizer_thread();
+#endif
 	marked_descriptors = count_descriptors();
 	marked_threads = count_threads();
 }

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Hides from ThreadSanitizer the accesses that race by design. Nothing in other builds. */
+#ifndef DAPL_UTIL_TSAN_H
+#define DAPL_UTIL_TSAN_H
+
+#ifdef __SANITIZE_THREAD__
+void AnnotateIgnoreWritesBegin(const char *file, int line);
+void AnnotateIgnoreWritesEnd(const char *file, int line);
+
+/* Despite the name, these cover reads too. */
+#define DAPL_UNCHECKED_BEGIN() AnnotateIgnoreWritesBegin(__FILE__, __LINE__)
+#define DAPL_UNCHECKED_END() AnnotateIgnoreWritesEnd(__FILE__, __LINE__)
+#else
+#define DAPL_UNCHECKED_BEGIN() ((void)0)
+#define DAPL_UNCHECKED_END() ((void)0)
+#endif
+
+/*
+ * A peer's write, read or atomic operation on the application's memory. As with an adapter's DMA,
+ * the application may be watching, and what orders it passes through the peer, out of sight.
+ */
+#define DAPL_ONE_SIDED(statement)       \
+	do {                            \
+		DAPL_UNCHECKED_BEGIN(); \
+		statement;              \
+		DAPL_UNCHECKED_END();   \
+	} while (0)
+
+#endif

@@ -47,7 +47,7 @@ struct usage {
 };
 
 /* A sanitizer has a heap and mappings of its own, which say nothing about the library's. */
-bool memory_can_be_measured(void);
+bool is_sanitized(void);
 struct usage usage_now(void);
 /* Waits until the process holds no more than it did, apart from so many bytes of heap. */
 void expect_usage_back_at(const struct usage *before, int64_t heap_slack);

@@ -7,10 +7,11 @@
 #include <signal.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define LONGEST_LIFE_US 40000
+#define LONGEST_LIFE_US 16000
 #define VICTIM_MEMORY MIB
 #define HEAP_SLACK (256 * (int64_t)KIB)
 
@@ -20,7 +21,7 @@ enum death { KILLED, KILLED_WITH_A_CHILD, EXITS, EXECS, DEATHS, SPARED = DEATHS 
 
 struct order {
 	struct plan plan;
-	bool victim_listens;
+	bool victim_listens, lives_to_transfer;
 	enum death death;
 	uint32_t life_us;
 };
@@ -54,6 +55,9 @@ static _Noreturn void be_victim(const struct peer *survivor, const struct peer *
 		workload_join(workload);
 		_exit(EXIT_SUCCESS);
 	}
+	/* However slow the machine, some deaths have to come in mid-transfer. */
+	if (order->lives_to_transfer)
+		workload_await_rounds(workload, 1);
 	sleep_us(order->life_us);
 	if (order->death == KILLED_WITH_A_CHILD)
 		leave_a_child(nursery, lifeline);
@@ -61,8 +65,9 @@ static _Noreturn void be_victim(const struct peer *survivor, const struct peer *
 	uint64_t time_of_death = now_us();
 
 	peer_tell(survivor, &time_of_death, sizeof(time_of_death));
+	/* Past a sanitizer, which would complain of the threads. */
 	if (order->death == EXITS)
-		_exit(EXIT_SUCCESS);
+		syscall(SYS_exit_group, EXIT_SUCCESS);
 	if (order->death == EXECS) {
 		dup2(lifeline, STDIN_FILENO);
 		execlp("cat", "cat", NULL);
@@ -159,8 +164,8 @@ TEST(the_survivor_loses_nothing)
 		order.plan.qualifier = shared.qualifier;
 		order.victim_listens = random_below(&random, 2);
 		order.death = (enum death)random_below(&random, DEATHS);
-		order.life_us = run % 2 ? random_scale(&random, LONGEST_LIFE_US)
-					: (uint32_t)random_below(&random, LONGEST_LIFE_US);
+		order.lives_to_transfer = run % 2;
+		order.life_us = random_scale(&random, LONGEST_LIFE_US);
 
 		struct workload *workload = meet_victim(node, &nursery, &order);
 

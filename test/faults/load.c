@@ -181,7 +181,7 @@ TEST(memory_grows_in_proportion_to_the_endpoints)
 	int64_t each_of_many = measure_crowd(&crowd, many, &empty);
 
 	crowd_finish(&crowd);
-	require_that(memory_can_be_measured(), "its own use of memory under a sanitizer");
+	require_that(!is_sanitized(), "its own use of memory under a sanitizer");
 	expect(each_of_many <= each_of_few * 5 / 4);
 }
 
@@ -228,7 +228,7 @@ static int64_t await_idle_cost(const struct usage *before)
 		int64_t each = (now.resident - before->resident) / IDLE_CONNECTIONS;
 
 		expect(now.descriptors - before->descriptors <= IDLE_CONNECTIONS);
-		if (each <= IDLE_RESIDENT_LIMIT || !memory_can_be_measured())
+		if (each <= IDLE_RESIDENT_LIMIT || is_sanitized())
 			return each;
 		if (now_us() > deadline)
 			fail_test("an idle connection keeps %" PRId64 " bytes resident", each);
@@ -283,7 +283,7 @@ TEST(idle_connections_cost_little_memory_and_no_cpu)
 	expect_ok(post_software_event(crowd.evd, NULL));
 	expect_ok(waiter_join(&waiter));
 	crowd_finish(&crowd);
-	require_that(memory_can_be_measured(), "its own use of memory under a sanitizer");
+	require_that(!is_sanitized(), "its own use of memory under a sanitizer");
 	report("an idle connection has %.1f KiB resident, and %.1f KiB after large transfers",
 	       (double)fresh / KIB, (double)used / KIB);
 }

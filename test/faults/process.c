@@ -37,7 +37,7 @@ static _Noreturn void be_child(enum childhood childhood, const struct node *inhe
 
 TEST_EACH(a_forked_child_disturbs_nothing, CHILDHOODS)
 {
-	require_that(variant == EXECS || memory_can_be_measured(),
+	require_that(variant == EXECS || !is_sanitized(),
 		     "a sanitizer that works in the child of a process with threads");
 
 	struct partner partner = partner_fork(plan_create(test_seed(variant)));

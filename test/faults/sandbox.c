@@ -51,6 +51,12 @@ static void refuse_memory_files(void)
 	refuse_call(SYS_memfd_create, EPERM);
 }
 
+/* As a kernel before 6.11 does with the query of a mapping. */
+static void refuse_ioctls(void)
+{
+	refuse_call(SYS_ioctl, ENOTTY);
+}
+
 static void limit_file_size(void)
 {
 	const struct rlimit limit = { 64 * KIB, 64 * KIB };
@@ -58,11 +64,21 @@ static void limit_file_size(void)
 	expect_equal(setrlimit(RLIMIT_FSIZE, &limit), 0);
 }
 
-static void shrink_dev_shm(void)
+static void cover(const char *directory)
 {
 	expect_equal(unshare(CLONE_NEWNS), 0);
 	expect_equal(mount("", "/", "", MS_REC | MS_PRIVATE, NULL), 0);
-	expect_equal(mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=4k"), 0);
+	expect_equal(mount("tmpfs", directory, "tmpfs", 0, "size=4k"), 0);
+}
+
+static void shrink_dev_shm(void)
+{
+	cover("/dev/shm");
+}
+
+static void hide_proc(void)
+{
+	cover("/proc");
 }
 
 /* The provider is loaded first, as the build tree may be closed to that user. */
@@ -109,6 +125,8 @@ static const struct confinement {
 	{ refuse_direct_writes, "shm", NULL },
 	{ refuse_memory_files, "tcp", "no shared memory: Operation not permitted" },
 	{ shrink_dev_shm, "shm", NULL },
+	{ hide_proc, "shm", NULL },
+	{ refuse_ioctls, "shm", NULL },
 	{ become_another_user, "tcp", "no shared memory" },
 	{ enter_unmapped_user_namespace, "tcp", "no shared memory" },
 	{ enter_mapped_user_namespace, "shm", "no direct copy" },
@@ -153,6 +171,11 @@ TEST_EACH(a_confined_peer_still_works, 2 * COUNT_OF(confinements))
 	if (confinement->enter == become_another_user)
 		require_that(holds_other_users(), "a second user, for which the tests need root");
 
+	/* Sanitizers read /proc, and one has a thread, with which no user namespace is made. */
+	if (confinement->enter == hide_proc || confinement->enter == enter_mapped_user_namespace ||
+	    confinement->enter == enter_unmapped_user_namespace)
+		require_that(!is_sanitized(), "a sanitizer that works in that confinement");
+
 	bool in_peer = peer_fork(&partner.peer);
 
 	if (in_peer)
@@ -175,6 +198,8 @@ TEST_EACH(a_confined_peer_still_works, 2 * COUNT_OF(confinements))
 		fail_test("the reason is \"%s\"", fallback_of(&endpoint));
 	if (in_peer && !confinement->reason && *fallback_of(&endpoint))
 		fail_test("a slower way is in use: %s", fallback_of(&endpoint));
+	if (in_peer && confinement->enter == hide_proc)
+		expect_equal(umount("/proc"), 0);
 	peer_barrier(&partner.peer);
 	peer_finish(&partner.peer);
 }

@@ -11,9 +11,9 @@
 
 #define LINE_SIZE 512
 
-bool memory_can_be_measured(void)
+bool is_sanitized(void)
 {
-	return !dlsym(RTLD_DEFAULT, "__sanitizer_get_current_allocated_bytes");
+	return dlsym(RTLD_DEFAULT, "__sanitizer_get_current_allocated_bytes") != NULL;
 }
 
 /* Adds up the numbers that follow this label in a file of /proc. */
@@ -57,7 +57,7 @@ struct usage usage_now(void)
 		.descriptors = count_descriptors(),
 		.threads = count_threads(),
 		.mapped_kib = mapped_kib(),
-		.heap = memory_can_be_measured() ? (int64_t)(heap.uordblks + heap.hblkhd) : 0,
+		.heap = is_sanitized() ? 0 : (int64_t)(heap.uordblks + heap.hblkhd),
 		.resident = sum_after("/proc/self/smaps_rollup", "Rss:") * (int64_t)KIB,
 	};
 }

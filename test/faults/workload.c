@@ -36,10 +36,10 @@ struct workload {
 	struct lane lanes[];
 };
 
-#define for_each_lane(lane, worker)                                               \
-	for (struct lane *lane = &(worker)->workload->lanes[(worker)->index];     \
-	     (lane) < &(worker)->workload->lanes[(worker)->workload->plan.lanes]; \
-	     (lane) += (worker)->workload->plan.threads)
+#define for_each_lane(worker)                                                   \
+	for (struct lane *lane = &(worker)->workload->lanes[(worker)->index];   \
+	     lane < &(worker)->workload->lanes[(worker)->workload->plan.lanes]; \
+	     lane += (worker)->workload->plan.threads)
 
 struct plan plan_create(uint64_t seed)
 {
@@ -98,7 +98,7 @@ struct workload *workload_create(struct node *node, const struct plan *plan,
 			evd_create(node, (DAT_COUNT)plan->lanes * 4 * MAX_STEPS,
 				   DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG | DAT_EVD_CR_FLAG |
 					   DAT_EVD_CONNECTION_FLAG | DAT_EVD_SOFTWARE_FLAG);
-		for_each_lane (lane, worker) {
+		for_each_lane (worker) {
 			lane->index = (unsigned int)(lane - workload->lanes);
 			lane->active = workload->active;
 			lane_create(lane, node, worker->evd, plan->seed, plan->window_size);
@@ -173,7 +173,7 @@ static bool take_queued_events(struct worker *worker, uint32_t most)
 
 static void fail_as_hung(const struct worker *worker)
 {
-	for_each_lane (lane, worker)
+	for_each_lane (worker)
 		if (lane->state != LANE_ENDED)
 			fail_test("%s lane %u of seed %llu hangs in state %d, round %u: "
 				  "requests %d, %d and receives %d, %d of %d and %d steps",
@@ -212,7 +212,7 @@ static void await_event(struct worker *worker, enum manner manner)
 
 static bool has_live_lanes(const struct worker *worker)
 {
-	for_each_lane (lane, worker)
+	for_each_lane (worker)
 		if (lane->state != LANE_ENDED &&
 		    !(lane->state == LANE_UNCONNECTED && worker->peer_is_gone))
 			return true;
@@ -223,7 +223,7 @@ static void connect_lanes(struct worker *worker)
 {
 	struct workload *workload = worker->workload;
 
-	for_each_lane (lane, worker) {
+	for_each_lane (worker) {
 		lane->state = LANE_CONNECTING;
 		expect_ok(try_connect(&lane->endpoint, (DAT_IA_ADDRESS_PTR)&workload->peer,
 				      workload->plan.qualifier + worker->index, sizeof(lane->index),
@@ -248,7 +248,7 @@ static void *work(void *argument)
 			manner = (enum manner)random_below(&worker->random, VARIES);
 			turns = random_scale(&worker->random, MOST_TURNS_PER_MANNER);
 		}
-		for_each_lane (lane, worker)
+		for_each_lane (worker)
 			more_is_due |= lane_post_some(lane, &worker->random, workload->stopping);
 		if (more_is_due)
 			take_queued_events(worker,
@@ -301,7 +301,7 @@ static void retire(struct worker *worker, struct outcome *outcome)
 		expect_ok(dat_psp_free(worker->psp));
 	worker->peer_is_gone = true;
 	take_queued_events(worker, UINT32_MAX);
-	for_each_lane (lane, worker) {
+	for_each_lane (worker) {
 		outcome->connected_lanes += lane->ours.rounds > 0;
 		outcome->finished_lanes += lane->finished;
 		outcome->transfers += lane->transfers;

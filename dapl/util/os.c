@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "dapl/util/lock.h"
+#include "dapl/util/tsan.h"
 
 /* The kernel's default ceiling. A child keeps higher descriptors until it calls exec. */
 #define MAX_FDS (1 << 20)
@@ -74,6 +75,7 @@ void dapl_close_fd(int *fd)
 		return;
 	dapl_hold_forks();
 	forget_fd(*fd);
+	DAPL_NOTE_CLOSE(*fd);
 	syscall(SYS_close, *fd);
 	dapl_allow_forks();
 	*fd = -1;

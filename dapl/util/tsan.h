@@ -1,16 +1,20 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Hides from ThreadSanitizer the accesses that race by design. Nothing in other builds. */
+/* Tells ThreadSanitizer what it cannot see, and hides what races by design. */
 #ifndef DAPL_UTIL_TSAN_H
 #define DAPL_UTIL_TSAN_H
 
 #ifdef __SANITIZE_THREAD__
 void AnnotateIgnoreWritesBegin(const char *file, int line);
 void AnnotateIgnoreWritesEnd(const char *file, int line);
+void __sanitizer_syscall_pre_impl_close(long fd);
 
+/* For a raw system call, or the next use of the number would look like a race with the last. */
+#define DAPL_NOTE_CLOSE(fd) __sanitizer_syscall_pre_impl_close(fd)
 /* Despite the name, these cover reads too. */
 #define DAPL_UNCHECKED_BEGIN() AnnotateIgnoreWritesBegin(__FILE__, __LINE__)
 #define DAPL_UNCHECKED_END() AnnotateIgnoreWritesEnd(__FILE__, __LINE__)
 #else
+#define DAPL_NOTE_CLOSE(fd) ((void)0)
 #define DAPL_UNCHECKED_BEGIN() ((void)0)
 #define DAPL_UNCHECKED_END() ((void)0)
 #endif

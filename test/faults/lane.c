@@ -54,16 +54,28 @@ static void create_window(struct lane *lane, uint32_t size)
 		expect_ok(dat_rmr_create(node->pz, &lane->rmr));
 }
 
-void lane_create(struct lane *lane, struct node *node, DAT_EVD_HANDLE evd, uint64_t seed,
-		 uint32_t window_size)
+static void create_ep(struct lane *lane, struct node *node, DAT_EVD_HANDLE evd, bool with_srq)
 {
+	DAT_SRQ_ATTR srq_attr = { .max_recv_dtos = MAX_STEPS, .max_recv_iov = MAX_PIECES };
 	DAT_EP_ATTR attr = default_ep_attr(node);
 
 	attr.request_completion_flags = DAT_COMPLETION_UNSIGNALLED_FLAG;
 	lane->endpoint = (struct endpoint){
 		.node = node, .recv_evd = evd, .request_evd = evd, .connect_evd = evd
 	};
-	expect_ok(try_create_ep(&lane->endpoint, &attr));
+	if (!with_srq) {
+		expect_ok(try_create_ep(&lane->endpoint, &attr));
+		return;
+	}
+	expect_ok(dat_srq_create(node->ia, node->pz, &srq_attr, &lane->srq));
+	expect_ok(dat_ep_create_with_srq(node->ia, node->pz, evd, evd, evd, lane->srq, &attr,
+					 &lane->endpoint.ep));
+}
+
+void lane_create(struct lane *lane, struct node *node, DAT_EVD_HANDLE evd, uint64_t seed,
+		 uint32_t window_size)
+{
+	create_ep(lane, node, evd, (seed + lane->index + lane->active) % 4 == 0);
 	expect_ok(dat_set_consumer_context(lane->endpoint.ep, (DAT_CONTEXT){ .as_ptr = lane }));
 	seed = seed << 20 | lane->index << 1;
 	model_start(&lane->ours, seed | lane->active, window_size);
@@ -79,9 +91,21 @@ static void buffer_free(const struct buffer *buffer)
 	expect_equal(munmap(buffer->data, buffer->size), 0);
 }
 
+/* The end of an endpoint that has an SRQ is the only asynchronous event there may be. */
+static void free_srq(const struct lane *lane)
+{
+	DAT_EVENT event;
+
+	expect_ok(dat_srq_free(lane->srq));
+	while (dat_evd_dequeue(lane->endpoint.node->async_evd, &event) == DAT_SUCCESS)
+		expect_equal(event.event_number, DAT_ASYNC_ERROR_EP_BROKEN);
+}
+
 void lane_free(struct lane *lane)
 {
 	expect_ok(dat_ep_free(lane->endpoint.ep));
+	if (lane->srq)
+		free_srq(lane);
 	expect_ok(dat_rmr_free(lane->rmr));
 	if (lane->window_is_mappable)
 		expect_ok(dat_lmr_free(lane->window.lmr));
@@ -170,6 +194,13 @@ static DAT_RETURN post_request(struct lane *lane, int index)
 		return dat_ib_post_rdma_write_immed(ep, count, local, cookie, &remote,
 						    step->pattern, step->flags);
 	case READ:
+		if (count == 1 && step->pattern % 2) {
+			const DAT_RMR_TRIPLET sink = remote_part(
+				&lane->request_arena, step->local.pieces[0].offset, step->length);
+
+			return dat_ep_post_rdma_read_to_rmr(ep, &sink, cookie, &remote,
+							    step->flags);
+		}
 		return dat_ep_post_rdma_read(ep, count, local, cookie, &remote, step->flags);
 	case FETCH_ADD:
 		return dat_ib_post_fetch_and_add(ep, step->operand, local, cookie, &remote,
@@ -201,12 +232,15 @@ static void post_receive(struct lane *lane)
 {
 	int index = lane->receives.posted;
 	const struct layout *layout = &lane->receives.round.steps[index].receive;
+	DAT_DTO_COOKIE cookie = cookie_of(cookie_for(lane, index) | COOKIE_IS_RECEIVE);
 	DAT_LMR_TRIPLET local[MAX_PIECES];
 
 	lay_out(&lane->receive_arena, layout, local);
-	expect_ok(dat_ep_post_recv(lane->endpoint.ep, layout->count, local,
-				   cookie_of(cookie_for(lane, index) | COOKIE_IS_RECEIVE),
-				   DAT_COMPLETION_DEFAULT_FLAG));
+	if (lane->srq)
+		expect_ok(dat_srq_post_recv(lane->srq, layout->count, local, cookie));
+	else
+		expect_ok(dat_ep_post_recv(lane->endpoint.ep, layout->count, local, cookie,
+					   DAT_COMPLETION_DEFAULT_FLAG));
 	lane->receives.posted = next_receive(lane, index + 1);
 }
 
@@ -373,13 +407,26 @@ static void take_receive(struct lane *lane, int index, const DAT_EVENT *event)
 		       !memcmp(lane->window.data, lane->theirs.window, lane->window.size));
 }
 
+/* What no send has taken is not flushed, and stays in the SRQ. */
+static void pass_over_srq(struct lane *lane)
+{
+	struct progress *receives = &lane->receives;
+	DAT_SRQ_PARAM param;
+
+	expect_ok(dat_srq_query(lane->srq, DAT_SRQ_FIELD_ALL, &param));
+	while (param.available_dto_count-- > 0)
+		receives->completed = next_receive(lane, receives->completed + 1);
+}
+
 static void take_sentinel(struct lane *lane, bool is_receive)
 {
 	insist(lane, SENTINEL, lane->state == LANE_FLUSHING);
-	if (!is_receive) {
+	if (!is_receive)
 		pass_over_suppressed(lane, lane->requests.posted);
+	if (lane->srq)
+		pass_over_srq(lane);
+	else if (!is_receive)
 		return;
-	}
 	insist(lane, SENTINEL, lane->requests.completed == lane->requests.posted);
 	insist(lane, SENTINEL, lane->receives.completed == lane->receives.posted);
 	lane->state = LANE_ENDED;
@@ -428,5 +475,6 @@ void lane_take_connection_event(struct lane *lane, const DAT_EVENT *event, const
 	lane->state = LANE_FLUSHING;
 	lane->end_us = now_us();
 	post_send(&lane->endpoint, NO_DATA, cookie_for(lane, SENTINEL));
-	post_recv(&lane->endpoint, NO_DATA, cookie_for(lane, SENTINEL) | COOKIE_IS_RECEIVE);
+	if (!lane->srq)
+		post_recv(&lane->endpoint, NO_DATA, cookie_for(lane, SENTINEL) | COOKIE_IS_RECEIVE);
 }

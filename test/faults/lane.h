@@ -43,6 +43,8 @@ struct lane {
 	struct buffer window, request_arena, receive_arena;
 	bool window_is_mappable;
 	DAT_RMR_HANDLE rmr;
+	/* Of this lane alone, so that the model knows which receive a send takes; or NULL. */
+	DAT_SRQ_HANDLE srq;
 	struct report our_report, their_report;
 };
 

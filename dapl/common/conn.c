@@ -203,6 +203,38 @@ static void post_event(struct dapl_conn *conn, struct dapl_notice **reserved,
 	dapl_evd_push(ep->connect_evd, &notice->node, true);
 }
 
+static bool rejects_another_ep(const struct dapl_node *node, const struct dapl_ep *ep)
+{
+	const struct dapl_notice *notice = (const struct dapl_notice *)node;
+
+	return !node->pool->holds_work &&
+	       notice->event.event_number == DAT_CONNECTION_EVENT_PEER_REJECTED &&
+	       notice->event.event_data.connect_event_data.ep_handle != ep->object.handle;
+}
+
+/*
+ * The event goes ahead of other endpoints' rejections at the end of the queue. MVAPICH2's accepting
+ * thread discards whatever precedes it, and so would lose a rejection that another thread awaits.
+ */
+static void post_accepted(struct dapl_conn *conn)
+{
+	struct dapl_queue *events = &conn->ep->connect_evd->events;
+	struct dapl_node *accepted = &conn->outcome_notice->node, *last = events->tail;
+	struct dapl_node **place = &events->head;
+	bool overtakes = events->head && rejects_another_ep(last, conn->ep);
+
+	post_event(conn, &conn->outcome_notice, DAT_CONNECTION_EVENT_ESTABLISHED, NULL, 0);
+	if (!overtakes)
+		return;
+	for (struct dapl_node *node = events->head; node != last; node = node->next) {
+		if (!rejects_another_ep(node, conn->ep))
+			place = &node->next;
+	}
+	dapl_queue_remove(events, accepted);
+	accepted->next = *place;
+	*place = accepted;
+}
+
 void dapl_conn_established(struct dapl_conn *conn, const void *private_data, size_t size)
 {
 	struct dapl_ia *ia = conn->object.ia;
@@ -221,12 +253,14 @@ void dapl_conn_established(struct dapl_conn *conn, const void *private_data, siz
 	else
 		ep->remote_qual = dapl_address_port(&conn->peer);
 	ia->records.file->counters[conn->active ? DCNT_IA_CM_ACTIVE_EST : DCNT_IA_CM_PASSIVE_EST]++;
-	if (conn->datagram && !conn->active)
+	if (conn->active)
+		post_event(conn, &conn->outcome_notice, DAT_CONNECTION_EVENT_ESTABLISHED,
+			   private_data, size);
+	else if (conn->datagram)
 		post_event(conn, &conn->outcome_notice, DAT_CONNECTION_EVENT_ESTABLISHED,
 			   conn->private_data, conn->private_data_size);
 	else
-		post_event(conn, &conn->outcome_notice, DAT_CONNECTION_EVENT_ESTABLISHED,
-			   private_data, size);
+		post_accepted(conn);
 	if (ep->has_watermark)
 		dapl_ep_check_watermarks(ep);
 }

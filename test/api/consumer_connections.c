@@ -110,6 +110,66 @@ TEST(mvapich_resolves_crossed_connects)
 	expect_working(winner, loser);
 }
 
+static struct endpoint endpoint_sharing_evds(const struct endpoint *other)
+{
+	struct endpoint endpoint = *other;
+	DAT_EP_ATTR attr = default_ep_attr(other->node);
+
+	expect_ok(try_create_ep(&endpoint, &attr));
+	return endpoint;
+}
+
+/* The event stays on the EVD. */
+static void be_rejected(const struct endpoint *endpoint, const struct listener *listener)
+{
+	expect_ok(dat_cr_reject(request_connection(endpoint, listener), 0, NULL));
+	await(endpoint_state(endpoint) == DAT_EP_STATE_DISCONNECTED);
+}
+
+TEST_EACH(mvapich_discards_events_until_its_accept_is_established, 2)
+{
+	struct pair pair = pair_create();
+	struct listener here = listener_create(pair.passive.node);
+	struct listener there = listener_create(pair.active.node);
+	struct endpoint rejected[2];
+	DAT_EVENT event;
+
+	/* On a device the accept ends later, when the rejections may have been taken. */
+	require(here.node, DAT_DAPL_ATTR_UNPINNED_MEMORY);
+	for (int i = 0; i <= variant; i++) {
+		rejected[i] = endpoint_sharing_evds(&pair.passive);
+		be_rejected(&rejected[i], &there);
+	}
+	expect_ok(dat_cr_accept(request_connection(&pair.active, &here), pair.passive.ep, 0, NULL));
+	expect_ok(dat_evd_dequeue(pair.passive.connect_evd, &event));
+	expect_equal(event.event_number, DAT_CONNECTION_EVENT_ESTABLISHED);
+	for (int i = 0; i <= variant; i++)
+		expect_connection_event(&rejected[i], DAT_CONNECTION_EVENT_PEER_REJECTED);
+	expect_no_event(pair.passive.connect_evd);
+}
+
+TEST(an_accept_does_not_overtake_its_own_endpoints_rejection)
+{
+	struct pair pair = pair_create();
+	struct listener here = listener_create(pair.passive.node);
+	struct listener there = listener_create(pair.active.node);
+	struct endpoint earlier = endpoint_sharing_evds(&pair.passive);
+	struct endpoint later = endpoint_sharing_evds(&pair.passive);
+
+	require(here.node, DAT_DAPL_ATTR_UNPINNED_MEMORY);
+	be_rejected(&earlier, &there);
+	be_rejected(&pair.passive, &there);
+	be_rejected(&later, &there);
+	expect_ok(dat_ep_reset(pair.passive.ep));
+	expect_ok(dat_cr_accept(request_connection(&pair.active, &here), pair.passive.ep, 0, NULL));
+	expect_ok(dat_ep_disconnect(pair.passive.ep, DAT_CLOSE_ABRUPT_FLAG));
+	expect_connection_event(&earlier, DAT_CONNECTION_EVENT_PEER_REJECTED);
+	expect_connection_event(&pair.passive, DAT_CONNECTION_EVENT_PEER_REJECTED);
+	expect_connection_event(&pair.passive, DAT_CONNECTION_EVENT_ESTABLISHED);
+	expect_connection_event(&later, DAT_CONNECTION_EVENT_PEER_REJECTED);
+	expect_connection_event(&pair.passive, DAT_CONNECTION_EVENT_DISCONNECTED);
+}
+
 TEST(mvapich_connects_and_then_sleeps_in_an_outside_barrier)
 {
 	struct peer peer;

@@ -23,7 +23,7 @@ struct loop_end {
 static DAT_RETURN open_ia(struct dapl_ia *ia, const char *device, unsigned int port DAPL_UNUSED,
 			  char cause[DAPL_CAUSE_SIZE])
 {
-	if (!dapl_address_resolve_local(device, &ia->address, cause, DAPL_CAUSE_SIZE))
+	if (dapl_address_resolve_local(device, &ia->address, cause, DAPL_CAUSE_SIZE))
 		return DAPL_ERROR(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE);
 	ia->features = DAPL_CAN_READ | DAPL_CAN_HOLD_SENDS | DAPL_CAN_SEND_FIRST_IF_PASSIVE |
 		       DAPL_CAN_LEAVE_UNPINNED;

@@ -53,6 +53,14 @@ pins() {
 		grep -Eq "^Cpus_allowed_list:\s+$cpu$" "/proc/${pids[server]}/status" && stop server
 }
 
+# The run is long enough for any machine. It ends with its terminal, once the progress has been seen.
+shows_progress() {
+	grep -qE 'write of 8 bytes: [0-9]+%' <(
+		script -qec 'dapltest -T P -D soft-lo -L --time 60 RW 8' /dev/null </dev/null |
+			stdbuf -o0 tr '\r' '\n'
+	)
+}
+
 is_quiet() {
 	exits 0 dapltest -T P -D soft-lo -L --time 1.3 RW 8 && counts out 0 %
 }
@@ -61,8 +69,7 @@ check 'a table' gives 0 'bytes +iterations +us +MB/s +messages/s +min +p50' \
 	dapltest -T P -D soft-lo -L --percentiles -i 10 RR
 check 'pinning' pins
 check 'an absent CPU' gives 1 'cannot run on CPU 1023' dapltest -T P -D soft-lo -L --cpu 1023 RW
-check 'progress on a terminal' gives 0 'write of 8 bytes: [0-9]+%' \
-	script -qec 'dapltest -T P -D soft-lo -L --time 1.3 RW 8' /dev/null
+check 'progress on a terminal' shows_progress
 check 'no progress in a log' is_quiet
 check 'a full disk' gives 1 'cannot write' sh -c 'exec dapltest -T P -D soft-lo -L RW >/dev/full'
 check 'an atomic has 8 bytes' gives 2 'one segment of 8 bytes' dapltest -T P -L FA 16

@@ -112,6 +112,8 @@ static void exchange(const struct crowd *crowd, size_t size)
 		expect_equal(expect_completion(crowd->evd, 0, DAT_DTO_SUCCESS).transfered_length,
 			     size);
 	expect_pattern(crowd->sink.data, size, 1);
+	/* Or the peer's next connect could come between these completions. */
+	peer_barrier(&crowd->peer);
 }
 
 static void disconnect_all(struct crowd *crowd, DAT_CLOSE_FLAGS how)

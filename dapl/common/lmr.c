@@ -294,13 +294,13 @@ DAT_RETURN dapl_lmr_free(DAT_LMR_HANDLE handle)
 
 void dapl_lmr_destroy_all(struct dapl_ia *ia)
 {
-	struct dapl_list *lmrs = &ia->objects[DAPL_LMR];
+	struct dapl_list *link;
 	sem_t unpinned;
 
 	sem_init(&unpinned, 0, 0);
 	dapl_ia_lock(ia);
-	while (!dapl_list_empty(lmrs))
-		destroy(container_of(lmrs->next, struct dapl_lmr, object.link));
+	while ((link = dapl_list_pop(&ia->objects[DAPL_LMR])))
+		destroy(container_of(link, struct dapl_lmr, object.link));
 	ia->unpinned = &unpinned;
 	while (ia->pins) {
 		dapl_ia_unlock(ia);

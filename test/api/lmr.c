@@ -142,12 +142,16 @@ TEST(a_write_to_shared_virtual_memory_reaches_every_mapping)
 
 	require_that(node->provider.lmr_mem_types_supported & DAT_MEM_TYPE_SHARED_VIRTUAL,
 		     "DAT_MEM_TYPE_SHARED_VIRTUAL");
-	buffer.data =
-		mmap(NULL, buffer.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
-	uint8_t *alias = mremap(buffer.data, 0, buffer.size, MREMAP_MAYMOVE);
+	int file = memfd_create("shared", MFD_CLOEXEC);
 
-	expect(alias != MAP_FAILED);
+	expect(file >= 0 && ftruncate(file, (off_t)buffer.size) == 0);
+	buffer.data = mmap(NULL, buffer.size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+
+	uint8_t *alias = mmap(NULL, buffer.size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+
+	expect(buffer.data != MAP_FAILED && alias != MAP_FAILED);
+	close(file);
 	expect_ok(try_create(node, DAT_MEM_TYPE_SHARED_VIRTUAL,
 			     (DAT_REGION_DESCRIPTION){ .for_shared_memory = { buffer.data, &id } },
 			     DAT_VA_TYPE_VA, &buffer));

@@ -43,7 +43,7 @@ from_debs() {
 	copy_root minimal deb && cp -r "$work/debs" "$work/deb" &&
 		install_in deb gcc libc6-dev pkgconf libdapl2 libdapl-dev dapl2-utils &&
 		in_root deb "cp /usr/bin/dapltest /home/user/stock-dapltest
-			echo '# ours' >>/etc/dat.conf
+			sed -i '1i # ours' /etc/dat.conf
 			apt-get -o DPkg::Options::=--force-confold install /debs/*.deb
 			grep -x '# ours' /etc/dat.conf
 			[[ \$(dpkg-query -W -f '\${Version} ' libdapl2 libdapl-dev dapl2-utils) == '$version $version $version ' ]]

@@ -63,7 +63,7 @@ check 'show' gives_json 0 '.line == 3 and .link == { netdev_state: "up", netdev_
 	dattool show pick --json
 check 'show as text' gives 0 '^  netdev_mtu +1400$' dattool show soft-east
 check 'show what does not open' gives 1 'nowhere does not open: .*no such network' dattool show nowhere
-check 'show an unknown name' gives 1 "no IA is named 'other'" dattool show other
+check 'show an unknown name' gives 1 "no IA is named 'other[?]'" dattool show $'other\e'
 
 routes() {
 	gives_json 0 "[.local, .gateway, .netdev, .source, .ias] == [$2]" dattool route "$1" --json

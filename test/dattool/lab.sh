@@ -47,4 +47,6 @@ check 'names the ports, the limit and the link' says out "^ok +devices +$LAB_DEV
 rdma link delete rxe1
 ip link delete lab1
 check 'res shows the verbs link' res_shows_verbs
+stop client
+stop server
 finish

@@ -78,6 +78,7 @@ check 'dapltest runs without direct copy' start_pair "$helpers/refuse_copy"
 check 'res shows why' shows shm 'no direct copy: Operation not permitted'
 check 'a process that may not be inspected is left out' gives_json 0 \
 	"all(.ias[]; .pid != ${pids[server]})" unshare --user dattool res --json
+check 'or refused, if asked for' gives 1 'Permission denied' unshare --user dattool res --pid "${pids[server]}"
 ended=${pids[client]}
 stop_pair
 check 'a process that has ended' gives 1 'No such process' dattool res --pid "$ended"

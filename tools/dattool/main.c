@@ -2,6 +2,7 @@
 /* dattool's command line. */
 #include <config.h>
 
+#include <ctype.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -147,6 +148,19 @@ static bool take_operands(struct command_line *line, const struct command *comma
 	return true;
 }
 
+/* A failure may quote dat.conf, whose text must not drive the terminal. */
+static void mask_control_characters(void)
+{
+	char text[FAILURE_MAX];
+
+	snprintf(text, sizeof(text), "%s", failure_text());
+	for (char *at = text; *at; at++)
+		if (iscntrl((unsigned char)*at))
+			*at = '?';
+	failure_clear();
+	failure_record("%s", text);
+}
+
 int main(int argc, char *argv[])
 {
 	struct command_line line = { .request.interval_ms = DEFAULT_INTERVAL_MS };
@@ -164,5 +178,8 @@ int main(int argc, char *argv[])
 	command = find_command(argc - optind, argv + optind);
 	if (!command || !take_operands(&line, command, argc - optind, argv + optind))
 		return usage_status("--help");
-	return exit_status(command->run(&line.request));
+	if (command->run(&line.request))
+		return exit_status(true);
+	mask_control_characters();
+	return exit_status(false);
 }

@@ -8,7 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "dapl/common/record.h"
@@ -189,8 +191,24 @@ static bool links_to_records(int directory, const char *name)
 	       !memcmp(target, RECORDS_LINK, sizeof(target) - 1);
 }
 
-/* The number may meanwhile stand for a device or a pipe, so the file is pinned and checked first.
- */
+/* All memory files are on one device. Asks no file system that could be slow to answer. */
+static bool is_memory_file(int fd)
+{
+	int sample = memfd_create("dattool", MFD_CLOEXEC);
+	struct statx theirs;
+	struct stat ours;
+	bool same;
+
+	if (sample < 0)
+		return false;
+	same = fstat(sample, &ours) == 0 &&
+	       statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &theirs) == 0 &&
+	       makedev(theirs.stx_dev_major, theirs.stx_dev_minor) == ours.st_dev;
+	close(sample);
+	return same;
+}
+
+/* The number may by now stand for a device or a pipe, so the file is pinned and checked first. */
 static int open_records(int directory, const char *name)
 {
 	int pinned = openat(directory, name, O_PATH | O_CLOEXEC), fd = -1;
@@ -199,18 +217,9 @@ static int open_records(int directory, const char *name)
 	if (pinned < 0)
 		return -1;
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", pinned);
-	if (links_to_records(AT_FDCWD, path)) {
-		struct stat status;
-
-		if (fstat(pinned, &status) == 0 && S_ISREG(status.st_mode))
-			fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	}
+	if (links_to_records(AT_FDCWD, path) && is_memory_file(pinned))
+		fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	close(pinned);
-	/* Only memory files have seals. */
-	if (fd >= 0 && fcntl(fd, F_GET_SEALS) < 0) {
-		close(fd);
-		return -1;
-	}
 	return fd;
 }
 
@@ -220,23 +229,27 @@ static int read_process(json_t *ias, uint32_t pid)
 	char path[PROC_PATH_SIZE];
 	const struct dirent *entry;
 	DIR *descriptors;
+	int error = 0;
 
 	snprintf(path, sizeof(path), "/proc/%u/fd", pid);
 	descriptors = opendir(path);
 	if (!descriptors)
 		return errno == ENOENT ? ESRCH : errno;
-	while ((entry = readdir(descriptors))) {
-		int fd = links_to_records(dirfd(descriptors), entry->d_name)
-				 ? open_records(dirfd(descriptors), entry->d_name)
-				 : -1;
+	while (!error && (entry = readdir(descriptors))) {
+		int fd = -1;
 
+		errno = 0;
+		if (links_to_records(dirfd(descriptors), entry->d_name))
+			fd = open_records(dirfd(descriptors), entry->d_name);
 		if (fd >= 0) {
 			read_ia(ias, fd, pid);
 			close(fd);
+		} else if (errno == EACCES) {
+			error = errno;
 		}
 	}
 	closedir(descriptors);
-	return 0;
+	return error;
 }
 
 static bool read_all_processes(json_t *ias)

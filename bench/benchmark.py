@@ -21,6 +21,13 @@ Samples = dict[Probe, list[float]]
 Curves = dict[str, dict[int, float]]
 
 
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from error
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
@@ -28,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
                         help="a further ucx_perftest; the best of all is the yardstick")
     parser.add_argument("--rounds", type=int, default=5, help="default 5")
     parser.add_argument("--seconds", type=float, default=0.4, help="about this long for each run; default 0.4")
-    parser.add_argument("--only", type=re.compile, default=re.compile(""), metavar="REGEX",
+    parser.add_argument("--only", type=pattern, default=pattern(""), metavar="REGEX",
                         help='only what matches, such as "shm 8 B" or "sweep"')
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="draw the sweeps over sizes")
     arguments = parser.parse_args()

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <dat2/dat_dapl_extensions.h>
+
 #include "dapl/common/evd.h"
 
 static void on_timer(struct dapl_timer *timer);
@@ -150,12 +152,28 @@ void dapl_conn_free_path_handle(struct dapl_conn *conn)
 	}
 }
 
+static void publish_description(struct dapl_ep *ep)
+{
+	const struct dapl_record *record = ep->record;
+	struct dapl_link_description *next, *now = &ep->descriptions[ep->description];
+
+	if (!strcmp(now->link, record->ep.link) && !strcmp(now->fallback, record->ep.fallback))
+		return;
+	ep->description = !ep->description;
+	next = &ep->descriptions[ep->description];
+	memcpy(next->link, record->ep.link, sizeof(next->link));
+	memcpy(next->fallback, record->ep.fallback, sizeof(next->fallback));
+	next->attrs[0] = (DAT_NAMED_ATTR){ DAT_DAPL_EP_ATTR_LINK, next->link };
+	next->attrs[1] = (DAT_NAMED_ATTR){ DAT_DAPL_EP_ATTR_FALLBACK, next->fallback };
+}
+
 void dapl_conn_describe(struct dapl_conn *conn, const char *link, const char *fallback)
 {
 	struct dapl_record *record = conn->ep->record;
 
 	(void)snprintf(record->ep.link, sizeof(record->ep.link), "%s", link);
 	(void)snprintf(record->ep.fallback, sizeof(record->ep.fallback), "%s", fallback);
+	publish_description(conn->ep);
 	dapl_log(DAPL_LOG_CM, "EP %p: link %s to %s%s%s", conn->ep->object.handle, link,
 		 DAPL_ADDRESS_TEXT(&conn->peer), *fallback ? ", because " : "", fallback);
 }

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <dat2/dat_dapl_extensions.h>
-
 #include "dapl/common/post.h"
 
 #define DEFAULT_DTOS 64
@@ -284,8 +282,6 @@ static DAT_RETURN make(struct dapl_ia *ia, const struct setup *setup, struct dap
 	ep->record = dapl_record_take(&ia->records, DAPL_RECORD_EP);
 	ep->record->ep.local = ia->address;
 	dapl_ia_unlock(ia);
-	ep->link_attrs[0] = (DAT_NAMED_ATTR){ DAT_DAPL_EP_ATTR_LINK, ep->record->ep.link };
-	ep->link_attrs[1] = (DAT_NAMED_ATTR){ DAT_DAPL_EP_ATTR_FALLBACK, ep->record->ep.fallback };
 	ep->notices =
 		dapl_pool_create(ia, sizeof(struct dapl_notice) + DAPL_MAX_PRIVATE_DATA, 0, false);
 	result = ep->notices ? apply(ep, setup) : DAPL_NO_MEMORY;
@@ -390,8 +386,8 @@ static void describe(struct dapl_ep *ep, DAT_EP_PARAM *param)
 		.ep_attr = ep->attr,
 	};
 	if (ep->record->ep.link[0]) {
-		param->ep_attr.ep_provider_specific_count = ARRAY_SIZE(ep->link_attrs);
-		param->ep_attr.ep_provider_specific = ep->link_attrs;
+		param->ep_attr.ep_provider_specific_count = ARRAY_SIZE(ep->descriptions->attrs);
+		param->ep_attr.ep_provider_specific = ep->descriptions[ep->description].attrs;
 	}
 }
 

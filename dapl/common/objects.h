@@ -287,6 +287,13 @@ struct dapl_srq {
 	bool watermark_armed;
 };
 
+/* What dat_ep_query says of a connection's link. */
+struct dapl_link_description {
+	DAT_NAMED_ATTR attrs[2];
+	char link[sizeof(((struct dapl_record *)0)->ep.link)];
+	char fallback[sizeof(((struct dapl_record *)0)->ep.fallback)];
+};
+
 struct dapl_ep {
 	struct dapl_object object;
 	void *impl;
@@ -313,7 +320,9 @@ struct dapl_ep {
 	bool has_watermark;
 	DAT_CONN_QUAL local_qual, remote_qual;
 	bool was_active;
-	DAT_NAMED_ATTR link_attrs[2];
+	/* The consumer may be reading the one that it was given, so a change goes to the other. */
+	struct dapl_link_description descriptions[2];
+	unsigned int description;
 };
 
 /* A PSP, RSP or CSP. Control lock. */

@@ -13,6 +13,7 @@
 
 #include "dapl/soft/shm.h"
 #include "dapl/util/os.h"
+#include "dapl/util/tsan.h"
 
 #define IDLE_POLLS_TO_COOL 4096
 #define TRIM_PERIOD_NS DAPL_NS_PER_S
@@ -197,6 +198,8 @@ static void on_birth(struct dapl_timer *birth)
 	if (pthread_mutex_init(&host->presence->life, &attributes) ||
 	    pthread_mutex_trylock(&host->presence->life))
 		dapl_log(DAPL_LOG_CM, "no robust mutex, so peers will not copy directly");
+	else
+		DAPL_FORGET_LOCK(&host->presence->life);
 	pthread_mutexattr_destroy(&attributes);
 }
 

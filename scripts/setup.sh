@@ -54,3 +54,9 @@ configure_in() {
 make_in() {
 	make --no-print-directory -j"$(nproc)" -C "$@"
 }
+
+# check_library_in DIRECTORY: the tests of the library itself, without the tools or others' programs.
+check_library_in() {
+	make_in "$1" check TESTS="$(echo test/{api,dat12,faults}/{shm,tcp}.sh) test/api/ipv6.sh \
+		test/registry/loading.sh test/registry/registry test/wire/suite"
+}

@@ -6,7 +6,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-TEST_GROUP("limits", "");
+TEST_GROUP("limits", "large");
 
 static void expect_beyond_limit(DAT_RETURN result)
 {

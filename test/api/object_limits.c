@@ -3,7 +3,7 @@
 #include "harness/harness.h"
 
 /* These take seconds and make no connection, so one link is enough. */
-TEST_GROUP("object_limits", "linkless");
+TEST_GROUP("object_limits", "large linkless");
 
 enum kind { PZS, EVDS, LMRS, RMRS, SRQS, EPS, EPS_OF_AN_SRQ, KINDS };
 

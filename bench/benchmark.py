@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ucx", action="append", default=[], metavar="PATH",
                         help="a further ucx_perftest; the best of all is the yardstick")
     parser.add_argument("--rounds", type=int, default=5, help="default 5")
-    parser.add_argument("--seconds", type=float, default=0.4, help="about this long for each run; default 0.4")
+    parser.add_argument("--seconds", type=float, default=0.25, help="about this long for each run; default 0.25")
     parser.add_argument("--only", type=pattern, default=pattern(""), metavar="REGEX",
                         help='only what matches, such as "shm 8 B" or "sweep"')
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="draw the sweeps over sizes")

@@ -6,6 +6,9 @@
 
 #include "dapl/soft/engine.h"
 
+/* When a listener has no room, a connection that has been silent this long gives way to another. */
+#define SOFT_EVICTION_AGE_NS DAPL_NS_PER_S
+
 /* dial.c */
 
 DAT_RETURN soft_connect(struct dapl_conn *dat);
@@ -14,6 +17,8 @@ void soft_dial_finish(struct soft_conn *conn);
 
 /* For a link, which must not touch its wire afterwards: this attempt has failed. */
 void soft_dial_failed(struct soft_conn *conn, int error);
+/* The error for a listener that hung up before the request was sent. */
+#define SOFT_DROPPED ENETRESET
 /* For a link: something listens there, so from here only the caller's time-out applies. */
 void soft_dial_reached(struct soft_conn *conn);
 /* For TCP, before it sends its request. True if shared memory has taken over, and the wire is gone.

@@ -8,6 +8,7 @@
 #include "dapl/soft/shm.h"
 #include "dapl/soft/tcp.h"
 
+#define MOST_EVICTIONS 100
 #define FIRST_PAUSE_NS (DAPL_NS_PER_MS / 2)
 #define LONGEST_PAUSE_NS (32 * DAPL_NS_PER_MS)
 
@@ -15,7 +16,7 @@ struct soft_dial {
 	struct soft_conn *conn;
 	struct dapl_timer timer; /* data lock: the end of an attempt, or of the pause after one */
 	uint64_t start_ns, first_refusal_ns, pause_ns;
-	uint32_t address_tries, route_tries;
+	uint32_t address_tries, route_tries, evictions;
 	bool shm_had_no_listener;
 };
 
@@ -180,9 +181,26 @@ static int attempt(struct soft_conn *conn)
 	return error ? shm_failed(conn, error) : 0;
 }
 
+/* A crowded listener drops a connection whose request is slow to come. It has seen nothing of it.
+ */
+static bool retry_evicted(struct soft_conn *conn)
+{
+	struct soft_dial *dial = conn->dial;
+
+	if (dapl_now_ns() - dial->start_ns < SOFT_EVICTION_AGE_NS ||
+	    dial->evictions++ == MOST_EVICTIONS)
+		return false;
+	pause_before_retry(conn, LONGEST_PAUSE_NS);
+	return true;
+}
+
 void soft_dial_failed(struct soft_conn *conn, int error)
 {
 	drop_wire(conn);
+	if (error == SOFT_DROPPED && retry_evicted(conn))
+		return;
+	if (error == SOFT_DROPPED)
+		error = ECONNRESET;
 	if (conn->link == &shm_link)
 		error = shm_failed(conn, error);
 	if (error)

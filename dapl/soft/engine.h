@@ -154,6 +154,7 @@ struct soft_conn {
 	struct soft_listener *listener;
 	struct dapl_list listener_link;
 	uint64_t arrival_ns;
+	int arrival_fd; /* the link's, while there is a listener */
 	char fallback[SOFT_FALLBACK_SIZE];
 
 	uint32_t first_response, response_count;

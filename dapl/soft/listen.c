@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A service point's sockets, and the connections that have not sent their request yet. */
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -13,8 +14,6 @@
 #define BACKLOG 65535 /* the kernel lowers it to net.core.somaxconn */
 #define ACCEPTS_PER_TURN 64
 #define MAX_HANDSHAKES 1024
-/* When there is no room, a connection that has been silent this long gives way to a new one. */
-#define EVICTION_AGE_NS DAPL_NS_PER_S
 #define PAUSE_NS (10 * DAPL_NS_PER_MS)
 
 struct door {
@@ -78,10 +77,18 @@ bool soft_request_arrived(struct soft_conn *conn, struct dapl_conn_request *requ
 	return false;
 }
 
-/* Drops the oldest handshake if it has taken this long. */
+static bool has_input(const struct soft_conn *conn)
+{
+	struct pollfd socket = { .fd = conn->arrival_fd, .events = POLLIN };
+
+	return poll(&socket, 1, 0) > 0;
+}
+
+/* Drops the oldest handshake if it has taken this long, unless the delay is ours. 0 drops any. */
 static bool evict(struct soft_listener *listener, uint64_t age_ns)
 {
-	if (!listener->handshake_count || dapl_now_ns() - oldest(listener)->arrival_ns < age_ns)
+	if (!listener->handshake_count || dapl_now_ns() - oldest(listener)->arrival_ns < age_ns ||
+	    (age_ns && has_input(oldest(listener))))
 		return false;
 	dapl_log(DAPL_LOG_CM, "listener at %s: dropped a connection that sent no request",
 		 DAPL_ADDRESS_TEXT(&listener->sp->address));
@@ -132,7 +139,7 @@ static void on_pause_over(struct dapl_timer *pause)
 /* False if accepting has to pause. Meanwhile the kernel's backlog holds the newcomers. */
 static bool make_room(struct soft_listener *listener, int error)
 {
-	if (evict(listener, EVICTION_AGE_NS))
+	if (evict(listener, SOFT_EVICTION_AGE_NS))
 		return true;
 	if (error && !listener->complained)
 		dapl_log(DAPL_LOG_WARN, "listener at %s: connections have to wait: %s",
@@ -167,6 +174,7 @@ static bool accept_one(struct door *door)
 	conn->link = door->link;
 	conn->listener = listener;
 	conn->arrival_ns = dapl_now_ns();
+	conn->arrival_fd = fd;
 	if (door->link == &tcp_link)
 		memcpy(conn->fallback, listener->fallback, sizeof(conn->fallback));
 	dapl_list_append(&listener->handshakes, &conn->listener_link);

@@ -192,7 +192,7 @@ static int send_request(struct shm_conn *shm)
 	}
 	dapl_close_fd(&fds[1]);
 	shm->stage = SHM_AWAIT_ANSWER;
-	return error;
+	return error == EPIPE ? SOFT_DROPPED : error;
 }
 
 /* Keys are shared only where a copy under them could be revoked again. */

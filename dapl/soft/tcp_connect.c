@@ -104,6 +104,14 @@ static int connect_result(const struct tcp_conn *tcp)
 	return error;
 }
 
+static bool peer_has_left(const struct tcp_conn *tcp)
+{
+	char byte;
+	ssize_t size = recv(tcp->socket.fd, &byte, 1, MSG_PEEK);
+
+	return !size || (size < 0 && errno != EAGAIN);
+}
+
 static int on_connected(struct tcp_conn *tcp)
 {
 	const struct dapl_conn *dat = tcp->conn->dat;
@@ -123,6 +131,8 @@ static int on_connected(struct tcp_conn *tcp)
 
 	if (error || soft_dial_reconsider(tcp->conn))
 		return error;
+	if (peer_has_left(tcp))
+		return SOFT_DROPPED;
 	soft_dial_reached(tcp->conn);
 	tcp_configure(tcp);
 	tcp_limit_request_time(tcp, true);
@@ -308,14 +318,6 @@ static int dial(struct soft_conn *conn)
 static int greet(struct soft_conn *conn, int fd)
 {
 	return make_wire(conn, fd, TCP_AWAIT_REQUEST);
-}
-
-static bool peer_has_left(const struct tcp_conn *tcp)
-{
-	char byte;
-	ssize_t size = recv(tcp->socket.fd, &byte, 1, MSG_PEEK);
-
-	return !size || (size < 0 && errno != EAGAIN);
 }
 
 static void accept_request(struct soft_conn *conn, const void *private_data, size_t size)

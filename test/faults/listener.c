@@ -12,6 +12,7 @@
 #define IDLE_SOCKETS (MAX_HANDSHAKES + 200)
 #define FIRST_PORT 30000
 #define PORTS 4
+#define SLOW_HANDSHAKE_MS 1000
 #define WATCH_US 200000
 
 TEST_GROUP("listener", "");
@@ -94,12 +95,24 @@ TEST(idle_sockets_cannot_keep_a_client_out)
 		close(idle[i]);
 }
 
-TEST(a_listener_without_descriptors_waits_quietly_and_recovers)
+/* On shared memory the listener speaks first, so the stopped client has sent no request yet. */
+static void outlast_the_handshake(const struct peer *client, uint64_t descriptors)
+{
+	peer_stop(client);
+	limit_descriptors(descriptors);
+	sleep_us(SLOW_HANDSHAKE_MS * US_PER_MS + WATCH_US);
+	peer_continue(client);
+}
+
+/* In variant 1 the client is also so slow that it is dropped, and it has to try again. */
+TEST_EACH(a_listener_without_descriptors_waits_quietly_and_recovers, link_is("shm") ? 2 : 1)
 {
 	struct listener listener;
 	struct peer peer;
 
 	set_setting("DAPL_DBG_TYPE", 0x1);
+	if (variant == 1)
+		set_setting("DAPL_SOFT_HANDSHAKE_MS", SLOW_HANDSHAKE_MS);
 	if (peer_fork(&peer)) {
 		struct endpoint client = endpoint_create(node_open());
 
@@ -129,6 +142,8 @@ TEST(a_listener_without_descriptors_waits_quietly_and_recovers)
 	sleep_us(WATCH_US);
 	expect_no_event(listener.evd);
 	expect(cpu_time_us() - cpu < (now_us() - start) / 10);
+	if (variant == 1)
+		outlast_the_handshake(&peer, limit);
 	limit_descriptors(limit);
 	expect_ok(dat_cr_accept(expect_request(listener.evd), server.ep, 0, NULL));
 	expect_established(&server);

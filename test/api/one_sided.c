@@ -23,7 +23,10 @@ static void stay_away(const struct session *session, enum absence absence)
 	if (absence == ASLEEP)
 		peer_await(&session->peer);
 	await_pattern(session->local.data + FLAG_OFFSET, 8, 0);
+	/* Using a receive buffer before its completion is a race by design. */
+	DAPL_UNCHECKED_BEGIN();
 	expect_pattern(session->local.data, 2 * AREA, 0);
+	DAPL_UNCHECKED_END();
 	expect_received(&session->endpoint, 1, AREA);
 }
 

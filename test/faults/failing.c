@@ -27,6 +27,13 @@
 static atomic_bool armed;
 static atomic_int successes_left;
 
+/* LeakSanitizer excuses the dynamic loader's blocks, but cannot tell them behind this malloc. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:ld-linux";
+}
+
 void fail_allocation_after(int successes)
 {
 	successes_left = successes;

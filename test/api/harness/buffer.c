@@ -78,8 +78,13 @@ void await_pattern(const void *data, size_t size, unsigned int seed)
 void expect_untouched(const void *data, size_t size)
 {
 	const uint8_t *bytes = data;
+	bool untouched;
 
-	if (size == 0 || (bytes[0] == GUARD_BYTE && memcmp(bytes, bytes + 1, size - 1) == 0))
+	/* A look at a buffer that is still posted is a race by design. */
+	DAPL_UNCHECKED_BEGIN();
+	untouched = size == 0 || (bytes[0] == GUARD_BYTE && !memcmp(bytes, bytes + 1, size - 1));
+	DAPL_UNCHECKED_END();
+	if (untouched)
 		return;
 	for (size_t i = 0; i < size; i++)
 		if (bytes[i] != GUARD_BYTE)

@@ -2,6 +2,8 @@
 /* Traffic that is lawful, but that the provider itself never sends. */
 #include "test/wire/rig.h"
 
+#include "dapl/util/tsan.h"
+
 TEST_GROUP("segments", "wire");
 
 #define TAIL 8
@@ -48,7 +50,10 @@ TEST_EACH(the_tail_waits_for_a_short_last_segment, 3 * COUNT_OF(cuts))
 		rig_put(&rig, segment);
 	}
 	rig_settle(&rig);
+	/* Using a buffer before its completion is a race by design. */
+	DAPL_UNCHECKED_BEGIN();
 	expect_pattern(sink.data, length, 0);
+	DAPL_UNCHECKED_END();
 	expect_untouched(sink.data + length, sink.size - length);
 	if (opcode == SEND)
 		expect_received(&rig.endpoint, 1, length);

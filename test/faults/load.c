@@ -228,12 +228,15 @@ static int64_t await_idle_cost(const struct usage *before)
 	for (;;) {
 		struct usage now = usage_now();
 		int64_t each = (now.resident - before->resident) / IDLE_CONNECTIONS;
+		int descriptors = now.descriptors - before->descriptors;
 
-		expect(now.descriptors - before->descriptors <= IDLE_CONNECTIONS);
-		if (each <= IDLE_RESIDENT_LIMIT || is_sanitized())
+		if (descriptors <= IDLE_CONNECTIONS &&
+		    (each <= IDLE_RESIDENT_LIMIT || is_sanitized()))
 			return each;
 		if (now_us() > deadline)
-			fail_test("an idle connection keeps %" PRId64 " bytes resident", each);
+			fail_test("idle connections keep %d descriptors, and each %" PRId64
+				  " bytes",
+				  descriptors, each);
 		sleep_us(50 * US_PER_MS);
 	}
 }

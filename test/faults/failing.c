@@ -100,13 +100,3 @@ UNINSTRUMENTED int pthread_create(pthread_t *thread, const pthread_attr_t *attri
 {
 	return FAILS(EAGAIN) ? EAGAIN : NEXT(pthread_create)(thread, attributes, run, argument);
 }
-
-#ifdef __SANITIZE_ADDRESS__
-const char *__lsan_default_suppressions(void);
-
-/* LeakSanitizer spares what the dynamic linker keeps, but cannot see past our malloc to tell. */
-const char *__lsan_default_suppressions(void)
-{
-	return "leak:ld-linux\n";
-}
-#endif

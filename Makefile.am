@@ -5,8 +5,9 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -I$(top_srcdir)/dat/include -I$(top_srcdir) -D_GNU_SOURCE
 AM_CFLAGS = -std=c11 -pthread $(WARNING_CFLAGS)
 
+# Packing neighbouring stores into vectors makes the data path longer.
+LIBRARY_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -fno-tree-slp-vectorize
 # Handles and threads outlive dlclose, so no library is ever unloaded.
-LIBRARY_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
 LIBRARY_LDFLAGS = -pthread -Wl,-z,nodelete
 
 lib_LTLIBRARIES =

@@ -28,7 +28,7 @@ struct dat_ia_slot {
 };
 
 struct dat_arena {
-	uintptr_t base;
+	_Atomic uintptr_t base;
 	_Atomic size_t size; /* 0 ends the list; stored last */
 };
 
@@ -47,16 +47,22 @@ void dat_ia_slot_remove(struct dat_ia_slot *slot);
 /* The slot of an open IA, or NULL. */
 struct dat_ia_slot *dat_ia_slot_find(DAT_IA_HANDLE ia);
 
+static inline bool dat_arena_holds(struct dat_arena *arena, uintptr_t address)
+{
+	size_t size = atomic_load_explicit(&arena->size, memory_order_acquire);
+
+	return address - atomic_load_explicit(&arena->base, memory_order_relaxed) < size;
+}
+
 static inline bool dat_in_arena(uintptr_t address)
 {
-	for (struct dat_arena *arena = dat_arenas;; arena++) {
-		size_t size = atomic_load_explicit(&arena->size, memory_order_acquire);
-
-		if (__builtin_expect(size == 0, 0))
-			return false;
-		if (__builtin_expect(address - arena->base < size, 1))
+	/* Nearly every process has one provider. */
+	if (__builtin_expect(dat_arena_holds(dat_arenas, address), 1))
+		return true;
+	for (struct dat_arena *arena = dat_arenas + 1; arena->size; arena++)
+		if (dat_arena_holds(arena, address))
 			return true;
-	}
+	return false;
 }
 
 /* The table of a provider's object, or NULL if the handle cannot be one. */

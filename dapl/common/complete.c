@@ -46,7 +46,8 @@ static DAPL_COLD void fail_request(const struct dapl_ep *ep, struct dapl_work *w
 		work->status = DAT_DTO_ERR_FLUSHED;
 }
 
-void dapl_request_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPLETION_STATUS status)
+static DAPL_NOINLINE void report_in_order(struct dapl_ep *ep, struct dapl_work *work,
+					  DAT_DTO_COMPLETION_STATUS status)
 {
 	if (unlikely(status))
 		fail_request(ep, work, status);
@@ -57,6 +58,20 @@ void dapl_request_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPL
 	}
 	if (unlikely(ep->state == DAT_EP_STATE_DISCONNECT_PENDING) && !work)
 		dapl_conn_drained(ep->conn);
+}
+
+void dapl_request_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPLETION_STATUS status)
+{
+	const struct dapl_work *next = dapl_work_of(work->node.next);
+
+	/* Nearly always it has succeeded in its turn, and nothing waits for it. */
+	if (unlikely(status | work->status) || unlikely(ep->requests.head != &work->node) ||
+	    unlikely(next ? next->done : ep->state == DAT_EP_STATE_DISCONNECT_PENDING)) {
+		report_in_order(ep, work, status);
+		return;
+	}
+	ep->requests.head = work->node.next;
+	report_request(ep, work);
 }
 
 void dapl_srq_check_watermark(struct dapl_srq *srq)
@@ -133,24 +148,39 @@ DAPL_INLINE DAT_EP_COUNTERS counter_of_recv(enum dapl_op op)
 	return op == DAPL_OP_RECV_DATAGRAM ? DCNT_EP_RECV_UD : DCNT_EP_RECV;
 }
 
-void dapl_recv_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPLETION_STATUS status,
-		    bool solicited)
+DAPL_INLINE void report_recv(struct dapl_ep *ep, struct dapl_work *work, enum dapl_op op,
+			     DAT_DTO_COMPLETION_STATUS status, bool solicited)
 {
 	unsigned int mode = ep->attr.recv_completion_flags;
 	bool quiet = (work->flags & mode & DAT_COMPLETION_UNSIGNALLED_FLAG) ||
 		     ((mode & DAT_COMPLETION_SOLICITED_WAIT_FLAG) && !solicited);
 
-	dapl_queue_remove(&ep->taken_recvs, &work->node);
 	ep->recv_count--;
 	work->owner = ep->object.handle;
 	work->status = (uint8_t)status;
 	DAPL_TRACE(complete, ep->object.handle, work->op, work->length, work->cookie.as_64,
 		   work->status);
 	if (likely(!status))
-		dapl_ep_count(ep, counter_of_recv(work->op), work->length);
+		dapl_ep_count(ep, counter_of_recv(op), work->length);
 	else
 		log_failure(ep, work);
 	dapl_evd_push(ep->recv_evd, &work->node, !quiet || status);
+}
+
+void dapl_recv_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPLETION_STATUS status,
+		    bool solicited)
+{
+	dapl_queue_remove(&ep->taken_recvs, &work->node);
+	report_recv(ep, work, work->op, status, solicited);
+}
+
+void dapl_recv_filled(struct dapl_ep *ep, uint32_t length)
+{
+	struct dapl_work *work = dapl_work_of(ep->posted_recvs.head);
+
+	ep->posted_recvs.head = work->node.next;
+	work->length = length;
+	report_recv(ep, work, DAPL_OP_RECV, DAT_DTO_SUCCESS, false);
 }
 
 void dapl_ep_flush_taken_recvs(struct dapl_ep *ep)

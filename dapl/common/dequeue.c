@@ -33,8 +33,7 @@ static const struct op_report {
 static_assert(sizeof(DAT_IB_EXTENSION_EVENT_DATA) <= sizeof(((DAT_EVENT *)0)->event_extension_data),
 	      "extension data fits in an event");
 
-static __attribute__((noinline)) void report_unusual_work(const struct dapl_work *work,
-							  DAT_EVENT *event)
+static DAPL_NOINLINE void report_unusual_work(const struct dapl_work *work, DAT_EVENT *event)
 {
 	DAT_IB_EXTENSION_EVENT_DATA extension = {
 		.type = (DAT_IB_EXT_TYPE)op_reports[work->op].extension,

@@ -307,8 +307,9 @@ void dapl_async_event(struct dapl_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE ab
 }
 
 /* The event is kept all the same. One report serves until the consumer has emptied the EVD. */
-void dapl_evd_overflow(struct dapl_evd *evd)
+void dapl_evd_overflow(struct dapl_evd *evd, struct dapl_node *node, bool notify)
 {
+	dapl_evd_append(evd, node, notify);
 	if (evd->overflowed)
 		return;
 	evd->overflowed = true;

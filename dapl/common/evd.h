@@ -12,7 +12,8 @@ DAT_RETURN dapl_evd_make(struct dapl_ia *ia, DAT_COUNT length, DAT_EVD_FLAGS fla
 /* The rest: data lock. */
 
 void dapl_evd_notify(struct dapl_evd *evd);
-DAPL_COLD void dapl_evd_overflow(struct dapl_evd *evd);
+/* Appends to an EVD that is full, and reports that. */
+DAPL_COLD void dapl_evd_overflow(struct dapl_evd *evd, struct dapl_node *node, bool notify);
 
 DAPL_INLINE void dapl_evd_append(struct dapl_evd *evd, struct dapl_node *node, bool notify)
 {
@@ -26,13 +27,12 @@ DAPL_INLINE void dapl_evd_append(struct dapl_evd *evd, struct dapl_node *node, b
 /* With no EVD, the consumer has said that it does not want the event. */
 DAPL_INLINE void dapl_evd_push(struct dapl_evd *evd, struct dapl_node *node, bool notify)
 {
-	if (unlikely(!evd)) {
+	if (unlikely(!evd))
 		dapl_pool_give(node);
-		return;
-	}
-	dapl_evd_append(evd, node, notify);
-	if (unlikely(evd->count > evd->length))
-		dapl_evd_overflow(evd);
+	else if (unlikely(evd->count >= evd->length))
+		dapl_evd_overflow(evd, node, notify);
+	else
+		dapl_evd_append(evd, node, notify);
 }
 
 /* The node has left its EVD. */

@@ -33,8 +33,7 @@ static DAT_RETURN post_atomic(struct dapl_ep *ep, enum dapl_op op, va_list argum
 		return DAPL_LENGTH_ERROR;
 	}
 	dapl_work_trim(work, ATOMIC_SIZE);
-	work->remote_address = remote->virtual_address;
-	work->remote_key = remote->rmr_context;
+	dapl_work_aim(work, remote);
 	work->atomic.compare_or_add = compare_or_add;
 	work->atomic.swap = swap;
 	ep->record->ep.counters[op == DAPL_OP_FETCH_ADD ? DCNT_EP_POST_FETCH_ADD

@@ -19,7 +19,7 @@ struct dapl_slot {
 	uint32_t next_free;
 };
 
-extern struct dapl_slot *dapl_slots;
+extern DAPL_HIDDEN struct dapl_slot *dapl_slots;
 
 /* Makes the arena on first use. */
 bool dapl_handles_init(void);
@@ -66,12 +66,17 @@ DAT_RETURN dapl_control_leave(struct dapl_ia *ia, const char *function, DAT_RETU
 DAT_RETURN dapl_free_object(DAT_HANDLE handle, enum dapl_kind kind,
 			    void (*destroy)(struct dapl_object *object));
 
-DAPL_INLINE struct dapl_slot *dapl_slot_of(DAT_HANDLE handle)
+DAPL_INLINE bool dapl_is_slot(DAT_HANDLE handle)
 {
 	uintptr_t offset = (uintptr_t)handle - (uintptr_t)dapl_slots;
 
 	/* One test for range and alignment, as both sizes are powers of two. */
-	return offset & ~((DAPL_HANDLE_SLOTS - 1) * sizeof(struct dapl_slot)) ? NULL : handle;
+	return !(offset & ~((DAPL_HANDLE_SLOTS - 1) * sizeof(struct dapl_slot)));
+}
+
+DAPL_INLINE struct dapl_slot *dapl_slot_of(DAT_HANDLE handle)
+{
+	return dapl_is_slot(handle) ? handle : NULL;
 }
 
 /* With either of the locks held: the slot's object, if it is of that kind and theirs to guard. */
@@ -81,6 +86,8 @@ DAPL_INLINE void *dapl_slot_object(struct dapl_slot *slot, const struct dapl_loc
 	if (unlikely(atomic_load_explicit(&slot->kind, memory_order_acquire) != kind ||
 		     atomic_load_explicit(&slot->locks, memory_order_relaxed) != locks))
 		return NULL;
+	if (!slot->object)
+		__builtin_unreachable();
 	return slot->object;
 }
 
@@ -102,6 +109,26 @@ DAPL_INLINE void *dapl_data_begin(DAT_HANDLE handle, enum dapl_kind kind)
 	object = dapl_slot_object(slot, locks, kind);
 	if (unlikely(!object))
 		dapl_unlock(&locks->data);
+	return object;
+}
+
+/* The same, but also NULL if the lock is busy. It makes no call; after NULL, dapl_data_begin does.
+ */
+DAPL_INLINE void *dapl_data_try(DAT_HANDLE handle, enum dapl_kind kind, struct dapl_lock **lock)
+{
+	struct dapl_slot *slot = handle;
+	struct dapl_locks *locks;
+	void *object;
+
+	if (unlikely(!dapl_is_slot(handle)))
+		return NULL;
+	locks = atomic_load_explicit(&slot->locks, memory_order_acquire);
+	if (unlikely(!locks) || !dapl_try_lock(&locks->data))
+		return NULL;
+	*lock = &locks->data;
+	object = dapl_slot_object(slot, locks, kind);
+	if (unlikely(!object))
+		dapl_unlock_quietly(*lock);
 	return object;
 }
 

@@ -50,17 +50,26 @@ void dapl_pool_collect_garbage(struct dapl_ia *ia);
 /* An orphan's last node has left its EVD. Data lock. */
 void dapl_pool_mark_garbage(struct dapl_ia *ia, struct dapl_pool *pool);
 
-DAPL_INLINE struct dapl_node *dapl_pool_take(struct dapl_pool *pool)
+/* pool->free is not NULL, and the limit allows it. */
+DAPL_INLINE struct dapl_node *dapl_pool_take_free(struct dapl_pool *pool)
 {
 	struct dapl_node *node = pool->free;
 
+	assert(pool->used < pool->limit);
+	pool->used++;
+	pool->free = node->next;
+	return node;
+}
+
+DAPL_INLINE struct dapl_node *dapl_pool_take(struct dapl_pool *pool)
+{
+	struct dapl_node *node;
+
 	if (unlikely(pool->used >= pool->limit))
 		return NULL;
+	if (likely(pool->free))
+		return dapl_pool_take_free(pool);
 	pool->used++;
-	if (likely(node)) {
-		pool->free = node->next;
-		return node;
-	}
 	node = (struct dapl_node *)(void *)pool->fresh;
 	pool->fresh += pool->stride;
 	node->pool = pool;

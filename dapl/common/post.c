@@ -50,8 +50,8 @@ DAPL_INLINE DAT_RETURN post_send(DAT_EP_HANDLE handle, enum dapl_op op, struct d
 	return dapl_data_end(ia, result);
 }
 
-DAT_RETURN dapl_ep_post_send(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
-			     DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
+DAT_RETURN dapl_ep_post_any_send(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
+				 DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
 {
 	return post_send(handle, DAPL_OP_SEND, (struct dapl_iov){ triplets, count }, cookie, flags,
 			 0);
@@ -66,8 +66,8 @@ DAT_RETURN dapl_ep_post_send_with_invalidate(DAT_EP_HANDLE handle, DAT_COUNT cou
 			 (struct dapl_iov){ triplets, count }, cookie, flags, key);
 }
 
-DAT_RETURN dapl_ep_post_recv(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
-			     DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
+DAT_RETURN dapl_ep_post_any_recv(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
+				 DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
 {
 	struct dapl_ep *ep = dapl_data_begin(handle, DAPL_EP);
 	struct dapl_work *work;
@@ -85,10 +85,7 @@ DAT_RETURN dapl_ep_post_recv(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIP
 	result = dapl_work_prepare(ep->recv_pool, ep->pz, &post, &work);
 	if (unlikely(result))
 		return dapl_data_end(ep->object.ia, result);
-	DAPL_TRACE(post, ep->object.handle, work->op, work->length, work->cookie.as_64);
-	dapl_ep_count(ep, DCNT_EP_POST_RECV, work->length);
-	dapl_queue_push(&ep->posted_recvs, &work->node);
-	ep->recv_count++;
+	dapl_recv_enqueue(ep, work);
 	if (unlikely(ep->has_watermark))
 		dapl_ep_check_watermarks(ep);
 	if (likely(!dapl_list_empty(&ep->conns)))
@@ -109,15 +106,13 @@ DAPL_INLINE DAT_RETURN prepare_rdma(struct dapl_ep *ep, struct dapl_post *post,
 	post->max_segments =
 		(DAT_COUNT)dapl_min((uint64_t)ep->max_request_segments, (uint64_t)max_segments);
 	result = dapl_request_prepare(ep, post, work);
-	if (likely(!result)) {
-		(*work)->remote_address = remote->virtual_address;
-		(*work)->remote_key = remote->rmr_context;
-	}
+	if (likely(!result))
+		dapl_work_aim(*work, remote);
 	return result;
 }
 
-DAPL_INLINE DAT_RETURN prepare_write(struct dapl_ep *ep, struct dapl_post *post,
-				     const DAT_RMR_TRIPLET *remote, struct dapl_work **work)
+DAT_RETURN dapl_write_prepare(struct dapl_ep *ep, struct dapl_post *post,
+			      const DAT_RMR_TRIPLET *remote, struct dapl_work **work)
 {
 	const DAT_IA_ATTR *limits = &ep->object.ia->attr;
 
@@ -126,15 +121,9 @@ DAPL_INLINE DAT_RETURN prepare_write(struct dapl_ep *ep, struct dapl_post *post,
 	return prepare_rdma(ep, post, limits->max_iov_segments_per_rdma_write, remote, work);
 }
 
-DAT_RETURN dapl_write_prepare(struct dapl_ep *ep, struct dapl_post *post,
-			      const DAT_RMR_TRIPLET *remote, struct dapl_work **work)
-{
-	return prepare_write(ep, post, remote, work);
-}
-
-DAT_RETURN dapl_ep_post_rdma_write(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
-				   DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET *remote,
-				   DAT_COMPLETION_FLAGS flags)
+DAT_RETURN dapl_ep_post_any_rdma_write(DAT_EP_HANDLE handle, DAT_COUNT count,
+				       DAT_LMR_TRIPLET *triplets, DAT_DTO_COOKIE cookie,
+				       const DAT_RMR_TRIPLET *remote, DAT_COMPLETION_FLAGS flags)
 {
 	struct dapl_post post = {
 		.op = DAPL_OP_WRITE, .iov = { triplets, count }, .cookie = cookie, .flags = flags
@@ -145,7 +134,7 @@ DAT_RETURN dapl_ep_post_rdma_write(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LM
 
 	if (unlikely(!ep))
 		return dapl_bad_handle(DAPL_EP);
-	result = prepare_write(ep, &post, remote, &work);
+	result = dapl_write_prepare(ep, &post, remote, &work);
 	if (likely(!result)) {
 		dapl_ep_count(ep, DCNT_EP_POST_WRITE, work->length);
 		dapl_request_submit(ep, ep->conn, work);

@@ -24,6 +24,13 @@ static inline size_t dapl_work_size(DAT_COUNT segments)
 DAPL_COLD DAT_RETURN dapl_segment_error(const struct dapl_lmr *lmr, const struct dapl_pz *pz,
 					bool written);
 
+/* Reading needs no right: consumers send from memory that has only local write. */
+DAPL_INLINE bool dapl_lmr_serves(const struct dapl_lmr *lmr, const struct dapl_pz *pz, bool written)
+{
+	return lmr && lmr->pz == pz &&
+	       (!written || (lmr->region.rights & DAT_MEM_PRIV_LOCAL_WRITE_FLAG));
+}
+
 /* Checks the triplets against their LMRs, and makes them the work's segments. Empty ones are left
  * out. */
 DAPL_INLINE DAT_RETURN dapl_work_set_segments(struct dapl_work *work, const struct dapl_pz *pz,
@@ -39,9 +46,7 @@ DAPL_INLINE DAT_RETURN dapl_work_set_segments(struct dapl_work *work, const stru
 
 		if (unlikely(!triplet->segment_length))
 			continue;
-		/* Reading needs no right: consumers send from memory that has only local write. */
-		if (unlikely(!lmr || lmr->pz != pz ||
-			     (written && !(lmr->region.rights & DAT_MEM_PRIV_LOCAL_WRITE_FLAG)) ||
+		if (unlikely(!dapl_lmr_serves(lmr, pz, written) ||
 			     !dapl_range_holds(lmr->region.base, lmr->region.length,
 					       triplet->virtual_address, triplet->segment_length)))
 			return DAT_CLASS_ERROR | dapl_segment_error(lmr, pz, written);
@@ -73,6 +78,22 @@ DAPL_INLINE bool dapl_op_writes_local_memory(enum dapl_op op)
 	       op >= DAPL_OP_RECV;
 }
 
+DAPL_INLINE bool dapl_op_allows_flags(enum dapl_op op, DAT_COMPLETION_FLAGS flags)
+{
+	return !(flags & ~DAPL_ALL_COMPLETION_FLAGS &
+		 ~(op == DAPL_OP_WRITE ? DATS_COMPLETION_PLACED_FLAG : 0));
+}
+
+DAPL_INLINE void dapl_work_begin(struct dapl_work *work, enum dapl_op op, DAT_DTO_COOKIE cookie,
+				 DAT_COMPLETION_FLAGS flags)
+{
+	work->cookie = cookie;
+	work->op = (uint8_t)op;
+	work->flags = (uint8_t)flags;
+	work->status = DAT_DTO_SUCCESS;
+	work->done = false;
+}
+
 /* Takes a work from the pool and fills it in. After a later error, dapl_pool_give returns it. */
 DAPL_INLINE DAT_RETURN dapl_work_prepare(struct dapl_pool *pool, const struct dapl_pz *pz,
 					 const struct dapl_post *post, struct dapl_work **prepared)
@@ -85,28 +106,17 @@ DAPL_INLINE DAT_RETURN dapl_work_prepare(struct dapl_pool *pool, const struct da
 		return dapl_bad_argument(2);
 	if (unlikely(post->iov.count && !post->iov.triplets))
 		return dapl_bad_argument(3);
-	if (unlikely(post->flags & ~DAPL_ALL_COMPLETION_FLAGS &
-		     ~(post->op == DAPL_OP_WRITE ? DATS_COMPLETION_PLACED_FLAG : 0)))
+	if (unlikely(!dapl_op_allows_flags(post->op, post->flags)))
 		return DAPL_ERROR(DAT_INVALID_PARAMETER, DAT_NO_SUBTYPE);
 	work = dapl_work_of(dapl_pool_take(pool));
 	if (unlikely(!work))
 		return DAPL_QUEUE_IS_FULL;
-	/* Nearly every post has one segment, and with that known the loop folds away. */
-	if (likely(post->iov.count == 1))
-		result =
-			dapl_work_set_segments(work, pz, (struct dapl_iov){ post->iov.triplets, 1 },
-					       written, post->max_length);
-	else
-		result = dapl_work_set_segments(work, pz, post->iov, written, post->max_length);
+	result = dapl_work_set_segments(work, pz, post->iov, written, post->max_length);
 	if (unlikely(result)) {
 		dapl_pool_give(&work->node);
 		return result;
 	}
-	work->cookie = post->cookie;
-	work->op = (uint8_t)post->op;
-	work->flags = (uint8_t)post->flags;
-	work->status = DAT_DTO_SUCCESS;
-	work->done = false;
+	dapl_work_begin(work, post->op, post->cookie, post->flags);
 	*prepared = work;
 	return DAT_SUCCESS;
 }
@@ -154,6 +164,29 @@ DAPL_INLINE void dapl_ep_count(struct dapl_ep *ep, DAT_EP_COUNTERS calls, uint32
 	ep->record->ep.counters[calls]++;
 	ep->record->ep.counters[calls + 1] += bytes;
 }
+
+DAPL_INLINE void dapl_work_aim(struct dapl_work *work, const DAT_RMR_TRIPLET *remote)
+{
+	work->remote_address = remote->virtual_address;
+	work->remote_key = remote->rmr_context;
+}
+
+DAPL_INLINE void dapl_recv_enqueue(struct dapl_ep *ep, struct dapl_work *work)
+{
+	DAPL_TRACE(post, ep->object.handle, work->op, work->length, work->cookie.as_64);
+	dapl_ep_count(ep, DCNT_EP_POST_RECV, work->length);
+	dapl_queue_push(&ep->posted_recvs, &work->node);
+	ep->recv_count++;
+}
+
+/* The calls of the same names, for all that post_usual.c passes on. No lock. */
+DAT_RETURN dapl_ep_post_any_send(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
+				 DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags);
+DAT_RETURN dapl_ep_post_any_recv(DAT_EP_HANDLE handle, DAT_COUNT count, DAT_LMR_TRIPLET *triplets,
+				 DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags);
+DAT_RETURN dapl_ep_post_any_rdma_write(DAT_EP_HANDLE handle, DAT_COUNT count,
+				       DAT_LMR_TRIPLET *triplets, DAT_DTO_COOKIE cookie,
+				       const DAT_RMR_TRIPLET *remote, DAT_COMPLETION_FLAGS flags);
 
 /* Prepares an RDMA write, with or without immediate data. */
 DAT_RETURN dapl_write_prepare(struct dapl_ep *ep, struct dapl_post *post,

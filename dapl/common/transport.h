@@ -100,7 +100,7 @@ struct dapl_transport {
 };
 
 /* Each provider library defines this once. */
-extern const struct dapl_transport dapl_transport;
+extern DAPL_HIDDEN const struct dapl_transport dapl_transport;
 
 /* The reference rdma_cm provider's mapping. */
 uint16_t dapl_qual_to_port(DAT_CONN_QUAL qual);
@@ -182,6 +182,9 @@ void dapl_srq_adopt(struct dapl_ep *ep, struct dapl_work *work);
 /* The transport has first set the work's op and length, and its immediate or remote_key if any. */
 void dapl_recv_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPLETION_STATUS status,
 		    bool solicited);
+
+/* Take and done in one: an unsolicited plain send has filled the first of ep->posted_recvs. */
+void dapl_recv_filled(struct dapl_ep *ep, uint32_t length);
 
 /* Keys. All under the data lock. */
 

@@ -116,7 +116,7 @@ static void cancelled(void *argument)
 }
 
 /* The sleep has no time-out of its own, so the kernel resumes it after an SA_RESTART handler. */
-static __attribute__((noinline)) void sleep_until_done(struct dapl_waiter *waiter)
+static DAPL_NOINLINE void sleep_until_done(struct dapl_waiter *waiter)
 {
 	sem_init(&waiter->wake, 0, 0);
 	waiter->asleep = true;

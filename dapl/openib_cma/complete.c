@@ -81,8 +81,8 @@ DAPL_INLINE void complete_request(struct dapl_work *work, const struct ibv_wc *w
 		verbs_issue_backlog(qp);
 }
 
-static __attribute__((noinline)) void
-describe_unusual_recv(struct verbs_qp *qp, struct dapl_work *work, const struct ibv_wc *wc)
+static DAPL_NOINLINE void describe_unusual_recv(struct verbs_qp *qp, struct dapl_work *work,
+						const struct ibv_wc *wc)
 {
 	if (qp->accepting)
 		verbs_qp_announce(qp);
@@ -123,8 +123,7 @@ DAPL_INLINE void complete_recv(struct dapl_work *work, const struct ibv_wc *wc)
 		verbs_issue_recvs(qp);
 }
 
-static __attribute__((noinline)) void complete_srq_recv(struct dapl_work *work,
-							const struct ibv_wc *wc)
+static DAPL_NOINLINE void complete_srq_recv(struct dapl_work *work, const struct ibv_wc *wc)
 {
 	struct verbs_srq *srq = work->issuer;
 	struct verbs_qp *qp = *verbs_srq_slot(srq, wc->qp_num);

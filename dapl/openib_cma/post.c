@@ -167,7 +167,7 @@ void verbs_issue_backlog(struct verbs_qp *qp)
 	verbs_set_starved(qp->via, &qp->sends, qp->backlog);
 }
 
-static __attribute__((noinline)) void post_with_care(struct dapl_conn *conn, struct dapl_work *work)
+static DAPL_NOINLINE void post_with_care(struct dapl_conn *conn, struct dapl_work *work)
 {
 	const struct verbs_link *link = conn->impl;
 	struct verbs_qp *qp = conn->ep->impl;

@@ -20,6 +20,7 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/rdmap.c \
 	dapl/soft/rdmap.h \
 	dapl/soft/receive.c \
+	dapl/soft/receive_short.h \
 	dapl/soft/shm.h \
 	dapl/soft/shm_connect.c \
 	dapl/soft/shm_direct.c \

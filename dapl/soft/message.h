@@ -59,6 +59,26 @@ static inline size_t soft_cursor_list(struct soft_cursor *cursor, uint32_t lengt
 	return count;
 }
 
+#define SOFT_SHORT_COPY 32
+
+/* Copies up to SOFT_SHORT_COPY bytes without a call, as two pieces that may overlap. */
+DAPL_INLINE void soft_copy_short(char *to, const char *from, size_t size)
+{
+#define COPY_ENDS(piece) \
+	(memcpy(to, from, (piece)), memcpy(to + size - (piece), from + size - (piece), (piece)))
+	if (size > 16)
+		COPY_ENDS(16);
+	else if (likely(size >= 8))
+		COPY_ENDS(8);
+	else if (size >= 4)
+		COPY_ENDS(4);
+	else if (size >= 2)
+		COPY_ENDS(2);
+	else if (size)
+		*to = *from;
+#undef COPY_ENDS
+}
+
 DAPL_INLINE void soft_cursor_gather(struct soft_cursor *cursor, uint32_t length, void *to)
 {
 	for (char *at = to; length;) {
@@ -123,6 +143,22 @@ DAPL_INLINE void soft_place(char *to, const char *from, size_t size, size_t afte
 	if (size > tail)
 		memcpy(to, from, size - tail);
 	soft_store_in_order(to + size - tail, from + size - tail, tail);
+}
+
+/* The same for a whole message of up to SOFT_SHORT_COPY bytes. */
+DAPL_INLINE void soft_place_short(char *to, const char *from, size_t size)
+{
+	size_t body = 0;
+
+	if (unlikely(size > SOFT_TAIL_SIZE)) {
+		body = size - SOFT_TAIL_SIZE;
+		soft_copy_short(to, from, body);
+	}
+	if (likely(size - body == SOFT_TAIL_SIZE && (uintptr_t)(to + body) % SOFT_TAIL_SIZE == 0))
+		soft_store_in_order(__builtin_assume_aligned(to + body, SOFT_TAIL_SIZE),
+				    from + body, SOFT_TAIL_SIZE);
+	else
+		soft_store_in_order(to + body, from + body, size - body);
 }
 
 /* Places a segment's payload. Unless it is the last, at least a whole tail follows it. */

@@ -67,7 +67,7 @@ DAPL_INLINE void poll_links(struct soft_engine *engine)
 		tcp_poll(engine->tcp, shm_is_busy);
 }
 
-static __attribute__((noinline)) void poll_without_lease(struct soft_engine *engine)
+static DAPL_NOINLINE void poll_without_lease(struct soft_engine *engine)
 {
 	if (dapl_now_ns() - engine->last_poll_ns > STREAK_GAP_NS)
 		engine->streak = 0;

@@ -96,6 +96,8 @@ void shm_use_channel(struct shm_conn *shm, struct shm_channel *channel, bool act
 bool shm_put(struct soft_conn *conn, struct soft_message *message);
 bool shm_deliver(struct soft_conn *conn, const struct dapl_work *work, enum rdmap_opcode opcode);
 bool shm_flush(struct soft_conn *conn);
+/* For a hot connection with input. True if it took short messages, and that will do for now. */
+bool shm_receive_short(struct shm_conn *shm);
 void shm_receive(struct soft_conn *conn, bool all);
 void shm_shutdown(struct soft_conn *conn);
 void shm_seal(struct soft_conn *conn);

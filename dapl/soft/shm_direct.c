@@ -90,16 +90,13 @@ DAPL_INLINE bool still_granted(const struct shm_conn *shm, const struct target *
 }
 
 DAPL_INLINE bool find_target(const struct shm_conn *shm, const struct dapl_work *work,
-			     struct target *target)
+			     const struct shm_key *slot, struct target *target)
 {
 	unsigned int right = work->op == DAPL_OP_READ ? DAT_MEM_PRIV_REMOTE_READ_FLAG
 						      : DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
-	const struct shm_key *slot =
-		work->remote_key ? shm_key_find(shm->keys, work->remote_key, work->remote_key)
-				 : NULL;
 	uint64_t base, heap_offset;
 
-	if (!slot || !(slot->rights & right))
+	if (!(slot->rights & right))
 		return false;
 	base = slot->base;
 	heap_offset = slot->heap_offset;
@@ -279,18 +276,22 @@ static enum soft_shortcut copy_by_kernel(struct shm_conn *shm, const struct dapl
 	return *done == work->length ? SOFT_COPIED : SOFT_DECLINED;
 }
 
-enum soft_shortcut shm_shortcut(struct soft_conn *conn, struct dapl_work *work, uint32_t *done)
+/* A peer that polls is quicker through the ring: no system call, and two cores at work. */
+DAPL_INLINE bool kernel_is_of_use(const struct shm_conn *shm)
 {
-	struct shm_conn *shm = conn->wire;
+	return shm->can_copy && !atomic_load_explicit(&shm->peer->attended, memory_order_relaxed);
+}
+
+static DAPL_NOINLINE enum soft_shortcut copy_directly(struct shm_conn *shm, struct dapl_work *work,
+						      uint32_t *done, const struct shm_key *slot)
+{
 	struct target target;
 	bool mapped;
 
-	if (!shm->keys || !find_target(shm, work, &target) || !peer_lives(shm))
+	if (!find_target(shm, work, slot, &target) || !peer_lives(shm))
 		return SOFT_DECLINED;
 	mapped = is_mapped(shm, &target, work->length);
-	/* A peer that polls is quicker through the ring: no system call, and two cores at work. */
-	if (!mapped &&
-	    (!shm->can_copy || atomic_load_explicit(&shm->peer->attended, memory_order_relaxed)))
+	if (!mapped && !kernel_is_of_use(shm))
 		return SOFT_DECLINED;
 	if (shm_is_drained(shm))
 		return mapped ? copy_mapped(shm, work, &target)
@@ -299,6 +300,19 @@ enum soft_shortcut shm_shortcut(struct soft_conn *conn, struct dapl_work *work, 
 		return SOFT_DECLINED;
 	shm->needs_room = true;
 	return SOFT_LATER;
+}
+
+enum soft_shortcut shm_shortcut(struct soft_conn *conn, struct dapl_work *work, uint32_t *done)
+{
+	struct shm_conn *shm = conn->wire;
+	const struct shm_key *slot =
+		shm->keys && work->remote_key
+			? shm_key_find(shm->keys, work->remote_key, work->remote_key)
+			: NULL;
+
+	if (!slot || (slot->heap_offset >= SHM_HEAP_SIZE && !kernel_is_of_use(shm)))
+		return SOFT_DECLINED;
+	return copy_directly(shm, work, done, slot);
 }
 
 /* The letter of a thread's state, or 0 if it is gone, or '?' if that cannot be told now. */

@@ -95,11 +95,21 @@ void shm_answer_bells(struct shm_host *host)
 	}
 }
 
-DAPL_INLINE bool has_news(const struct shm_conn *shm)
+/* False if there was nothing to do. */
+DAPL_INLINE bool serve_hot(struct shm_conn *shm)
 {
-	return (shm_has_input(shm) && !shm->conn->stalled) || shm->conn->output_waits ||
-	       (shm->owes_room &&
-		atomic_load_explicit(&shm->theirs->wants_room, memory_order_relaxed));
+	struct soft_conn *conn = shm->conn;
+
+	if (shm_has_input(shm) && likely(!conn->stalled)) {
+		if (shm_receive_short(shm))
+			return true;
+	} else if (!conn->output_waits &&
+		   !(shm->owes_room &&
+		     atomic_load_explicit(&shm->theirs->wants_room, memory_order_relaxed))) {
+		return false;
+	}
+	soft_service(conn, false);
+	return true;
 }
 
 bool shm_poll(struct shm_host *host)
@@ -107,9 +117,8 @@ bool shm_poll(struct shm_host *host)
 	dapl_list_for_each (link, &host->hot) {
 		struct shm_conn *shm = container_of(link, struct shm_conn, hot_link);
 
-		if (has_news(shm)) {
+		if (serve_hot(shm)) {
 			shm->idle_polls = 0;
-			soft_service(shm->conn, false);
 			continue;
 		}
 		shm->streaming = false;

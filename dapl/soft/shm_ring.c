@@ -2,6 +2,7 @@
 /* The rings of a shared-memory connection. */
 #include <sys/socket.h>
 
+#include "dapl/soft/receive_short.h"
 #include "dapl/soft/shm.h"
 
 #define RECORDS_PER_POLL 16
@@ -10,6 +11,7 @@
 #define SMALLEST_CHUNK (4 << 10)
 #define CHUNKS_PER_MESSAGE 4
 
+static_assert(SHM_FIRST_CELL_PAYLOAD <= SOFT_SHORT_COPY, "one cell is a short copy");
 static_assert(SOFT_DATAGRAM_SIZE <= SMALLEST_CHUNK, "a datagram is one record");
 
 void shm_use_channel(struct shm_conn *shm, struct shm_channel *channel, bool active)
@@ -42,13 +44,16 @@ DAPL_INLINE uint64_t both_positions(uint64_t position, uint32_t bulk_position)
 }
 
 /* A peer that lies about what it has consumed only garbles its own input. */
+DAPL_INLINE bool ring_fits(const struct shm_conn *shm, uint32_t share)
+{
+	return (uint32_t)shm->out_position - (uint32_t)shm->consumed <= SHM_RING_SIZE - share;
+}
+
 DAPL_INLINE bool fits(const struct shm_conn *shm, uint32_t length)
 {
-	uint32_t in_ring = (uint32_t)shm->out_position - (uint32_t)shm->consumed;
 	uint32_t in_bulk = shm->out_bulk_position - (uint32_t)(shm->consumed >> 32);
 
-	return in_ring <= SHM_RING_SIZE - ring_share(length) &&
-	       in_bulk <= SHM_BULK_SIZE - bulk_share(length);
+	return ring_fits(shm, ring_share(length)) && in_bulk <= SHM_BULK_SIZE - bulk_share(length);
 }
 
 DAPL_INLINE bool has_room(struct shm_conn *shm, uint32_t length)
@@ -82,15 +87,15 @@ DAPL_INLINE void wake_peer(struct shm_conn *shm)
  * An old payload could by chance look like the stamp of the record after this one. Which cells hold
  * payload is noted here, as a look at the cell itself would wait for the peer's cache.
  */
-DAPL_INLINE void keep_stamps_honest(struct shm_conn *shm, uint64_t next)
+DAPL_INLINE void keep_stamps_honest(struct shm_conn *shm, uint64_t position, uint32_t share)
 {
-	size_t first = shm->out_position % SHM_RING_SIZE / SHM_CELL_SIZE;
-	size_t end = dapl_min(first + (next - shm->out_position) / SHM_CELL_SIZE, RECORDS_PER_RING);
+	size_t first = position % SHM_RING_SIZE / SHM_CELL_SIZE;
+	uint64_t next = position + share;
 	bool *next_is_payload = &shm->holds_payload[next % SHM_RING_SIZE / SHM_CELL_SIZE];
 
-	shm->holds_payload[first] = false;
-	for (size_t cell = first + 1; cell < end; cell++)
-		shm->holds_payload[cell] = true;
+	for (size_t cell = 1; cell < share / SHM_CELL_SIZE && first + cell < RECORDS_PER_RING;
+	     cell++)
+		shm->holds_payload[first + cell] = true;
 	if (unlikely(*next_is_payload)) {
 		*next_is_payload = false;
 		atomic_store_explicit(&shm_record_at(shm->out_ring, next)->stamp, 0,
@@ -99,36 +104,36 @@ DAPL_INLINE void keep_stamps_honest(struct shm_conn *shm, uint64_t next)
 }
 
 /* The fence after a record waits for its cells, so a stream claims them ahead of time. */
-DAPL_INLINE void claim_cells(struct shm_conn *shm, uint64_t start, uint64_t end)
+DAPL_INLINE void claim_cells(struct shm_conn *shm, uint64_t start, uint32_t share)
 {
+	uint64_t end = start + share;
+
 	if (unlikely((uint32_t)end - (uint32_t)shm->consumed > SHM_RING_SIZE)) {
 		shm->consumed = atomic_load_explicit(&shm->theirs->consumed, memory_order_acquire);
 		if ((uint32_t)end - (uint32_t)shm->consumed > SHM_RING_SIZE)
 			return;
 	}
-	do {
-		dapl_prefetch_for_write(shm_record_at(shm->out_ring, start));
-		start += SHM_CELL_SIZE;
-	} while (start < end);
+	for (uint32_t offset = 0; offset < share; offset += SHM_CELL_SIZE)
+		dapl_prefetch_for_write(shm_record_at(shm->out_ring, start + offset));
 }
 
 /* The payload is in place. Member by member, as a copy of the whole would stall on the narrow
  * stores. */
-DAPL_INLINE void publish_record(struct shm_conn *shm, struct rdmap_header header)
+DAPL_INLINE void publish_record(struct shm_conn *shm, struct rdmap_header header, uint32_t share)
 {
 	struct shm_record *record = shm_record_at(shm->out_ring, shm->out_position);
-	uint64_t position = shm->out_position, next = position + ring_share(header.length);
+	uint64_t position = shm->out_position;
 
-	keep_stamps_honest(shm, next);
+	keep_stamps_honest(shm, position, share);
 	record->header.offset = header.offset;
 	record->header.key = header.key;
 	record->header.length = header.length;
 	record->header.opcode = header.opcode;
 	record->header.last = header.last;
 	atomic_store_explicit(&record->stamp, position + 1, memory_order_release);
-	shm->out_position = next;
+	shm->out_position = position + share;
 	shm->awaits_reply = true;
-	claim_cells(shm, position + CLAIM_AHEAD, next + CLAIM_AHEAD);
+	claim_cells(shm, position + CLAIM_AHEAD, share);
 }
 
 DAPL_INLINE void put_record(struct shm_conn *shm, struct soft_message *message, uint32_t length)
@@ -140,7 +145,7 @@ DAPL_INLINE void put_record(struct shm_conn *shm, struct soft_message *message, 
 		shm->out_bulk_position += bulk_share(length);
 	}
 	soft_cursor_gather(&message->source, length, payload);
-	publish_record(shm, soft_message_cut(message, length));
+	publish_record(shm, soft_message_cut(message, length), ring_share(length));
 	shm->unannounced = true;
 }
 
@@ -200,23 +205,53 @@ DAPL_INLINE bool will_be_read(struct shm_conn *shm)
 	return false;
 }
 
-bool shm_deliver(struct soft_conn *conn, const struct dapl_work *work, enum rdmap_opcode opcode)
+DAPL_INLINE struct rdmap_header header_of(const struct dapl_work *work, enum rdmap_opcode opcode)
 {
-	struct shm_conn *shm = conn->wire;
-	struct soft_cursor source = soft_cursor_at(work->segments, 0);
 	bool tagged = opcode == RDMAP_WRITE;
+
+	return (struct rdmap_header){ .offset = tagged ? work->remote_address : 0,
+				      .key = tagged ? work->remote_key : 0,
+				      .length = work->length,
+				      .opcode = (uint8_t)opcode,
+				      .last = true };
+}
+
+static DAPL_NOINLINE bool announce(struct shm_conn *shm)
+{
+	wake_peer(shm);
+	return will_be_read(shm);
+}
+
+static DAPL_NOINLINE bool deliver_cells(struct shm_conn *shm, const struct dapl_work *work,
+					enum rdmap_opcode opcode)
+{
+	struct soft_cursor source = soft_cursor_at(work->segments, 0);
 	uint32_t length = work->length;
 
 	if (length > SHM_INLINE_MAX || !has_room(shm, length))
 		return false;
 	soft_cursor_gather(&source, length, shm_record_at(shm->out_ring, shm->out_position) + 1);
-	publish_record(shm, (struct rdmap_header){ .offset = tagged ? work->remote_address : 0,
-						   .key = tagged ? work->remote_key : 0,
-						   .length = length,
-						   .opcode = (uint8_t)opcode,
-						   .last = true });
-	wake_peer(shm);
-	return will_be_read(shm);
+	publish_record(shm, header_of(work, opcode), ring_share(length));
+	return announce(shm);
+}
+
+/* One cell for a peer that is polling takes no loop and no call. */
+bool shm_deliver(struct soft_conn *conn, const struct dapl_work *work, enum rdmap_opcode opcode)
+{
+	struct shm_conn *shm = conn->wire;
+	const struct shm_end *theirs = shm->theirs;
+
+	if (unlikely(work->length > SHM_FIRST_CELL_PAYLOAD) || unlikely(work->segment_count != 1) ||
+	    unlikely(!ring_fits(shm, SHM_CELL_SIZE)))
+		return deliver_cells(shm, work, opcode);
+	soft_copy_short((char *)(shm_record_at(shm->out_ring, shm->out_position) + 1),
+			dapl_pointer(work->segments[0].address), work->length);
+	publish_record(shm, header_of(work, opcode), SHM_CELL_SIZE);
+	atomic_thread_fence(memory_order_seq_cst);
+	if (likely(atomic_load_explicit(&theirs->attention, memory_order_relaxed) != SHM_COLD) &&
+	    likely(!atomic_load_explicit(&theirs->sealed, memory_order_relaxed)))
+		return true;
+	return announce(shm);
 }
 
 bool shm_flush(struct soft_conn *conn)
@@ -256,15 +291,20 @@ DAPL_INLINE bool take_record(struct shm_conn *shm)
 	return true;
 }
 
+DAPL_INLINE void publish_consumed(struct shm_conn *shm)
+{
+	atomic_store_explicit(&shm->mine->consumed,
+			      both_positions(shm->in_position, shm->in_bulk_position),
+			      memory_order_release);
+}
+
 DAPL_INLINE void publish_progress(struct shm_conn *shm)
 {
 	if (unlikely(shm->parks != shm->conn->diverted)) {
 		shm->parks = shm->conn->diverted;
 		atomic_store_explicit(&shm->mine->parks, shm->parks, memory_order_release);
 	}
-	atomic_store_explicit(&shm->mine->consumed,
-			      both_positions(shm->in_position, shm->in_bulk_position),
-			      memory_order_release);
+	publish_consumed(shm);
 }
 
 static void offer_room(struct shm_conn *shm)
@@ -296,6 +336,51 @@ static DAPL_COLD void end_input(struct shm_conn *shm)
 			finished ? DAT_CONNECTION_EVENT_DISCONNECTED : DAT_CONNECTION_EVENT_BROKEN);
 }
 
+/* In a conversation an answer is likely. Its cell can be on its way while this side works. */
+DAPL_INLINE void expect_to_answer(struct shm_conn *shm)
+{
+	if (shm->awaits_reply) {
+		shm->awaits_reply = false;
+		dapl_prefetch_for_write(shm_record_at(shm->out_ring, shm->out_position));
+	}
+}
+
+/* Each member of the header is read once. */
+DAPL_INLINE bool take_short_record(struct shm_conn *shm)
+{
+	const struct shm_record *record = shm_record_at(shm->in_ring, shm->in_position);
+	const volatile struct rdmap_header *header = &record->header;
+	const char *payload = (const char *)(record + 1);
+	uint32_t length = header->length, opcode = header->opcode;
+	uint64_t offset = header->offset;
+	bool taken = false;
+
+	if (length > SHM_FIRST_CELL_PAYLOAD || unlikely(!header->last))
+		return false;
+	if (opcode == RDMAP_SEND && likely(!offset))
+		taken = soft_receive_short_send(shm->conn, payload, length);
+	else if (opcode == RDMAP_WRITE)
+		taken = soft_receive_short_write(shm->conn, header->key, offset, payload, length);
+	if (likely(taken))
+		shm->in_position += SHM_CELL_SIZE;
+	return taken;
+}
+
+bool shm_receive_short(struct shm_conn *shm)
+{
+	unsigned int budget = shm->streaming ? RECORDS_PER_POLL : 1, taken = 0;
+
+	expect_to_answer(shm);
+	while (take_short_record(shm) && ++taken < budget && shm_has_input(shm))
+		;
+	if (!taken)
+		return false;
+	publish_consumed(shm);
+	shm->streaming = true;
+	shm->owes_room = true;
+	return likely(!shm->hung_up && !shm->conn->output_waits);
+}
+
 /*
  * Under a poll a lone record returns at once, as a look at the next cell could miss the cache.
  * Nobody comes back for a connection that is not hot, so there the whole ring is read.
@@ -305,12 +390,8 @@ void shm_receive(struct soft_conn *conn, bool all)
 	struct shm_conn *shm = conn->wire;
 	unsigned int budget = shm->streaming ? RECORDS_PER_POLL : 1, taken = 0;
 
-	/* In a conversation an answer is likely. Its cell can be on its way while this side works.
-	 */
-	if (shm->awaits_reply && shm_has_input(shm)) {
-		shm->awaits_reply = false;
-		dapl_prefetch_for_write(shm_record_at(shm->out_ring, shm->out_position));
-	}
+	if (shm_has_input(shm))
+		expect_to_answer(shm);
 	if (unlikely(all || !shm->hot))
 		budget = RECORDS_PER_RING;
 	while (taken < budget && !conn->stalled && shm_has_input(shm)) {

@@ -388,7 +388,7 @@ static void transmit_or_hold(struct soft_conn *conn, const struct dapl_work *wor
 	conn->last_post_ns = dapl_now_ns();
 }
 
-static __attribute__((noinline)) void enqueue(struct soft_conn *conn, struct dapl_work *work)
+static DAPL_NOINLINE void enqueue(struct soft_conn *conn, struct dapl_work *work)
 {
 	soft_works_push(&conn->unsent, work);
 	if (conn->link->gains_from_bursts)

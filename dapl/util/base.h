@@ -15,8 +15,11 @@
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define DAPL_INLINE static inline __attribute__((always_inline))
+#define DAPL_NOINLINE __attribute__((noinline))
 #define DAPL_COLD __attribute__((cold, noinline))
 #define DAPL_EXPORT __attribute__((visibility("default")))
+/* For the declaration of a variable, which is then reached without a table. */
+#define DAPL_HIDDEN __attribute__((visibility("hidden")))
 #define DAPL_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
 #define DAPL_UNUSED __attribute__((unused))
 
@@ -54,7 +57,9 @@ static inline void *dapl_pointer(uint64_t address)
 /* Whether [start, start + length) lies inside [base, base + size), without overflow. */
 static inline bool dapl_range_holds(uint64_t base, uint64_t size, uint64_t start, uint64_t length)
 {
-	return start - base <= size && length <= size - (start - base);
+	uint64_t room;
+
+	return likely(!__builtin_sub_overflow(size, start - base, &room)) && likely(length <= room);
 }
 
 static inline uint64_t dapl_now_ns(void)

@@ -25,16 +25,27 @@ DAPL_INLINE bool dapl_lock_is_wanted(struct dapl_lock *lock)
 	return atomic_load_explicit(&lock->waiters, memory_order_relaxed) != 0;
 }
 
+DAPL_INLINE bool dapl_try_lock(struct dapl_lock *lock)
+{
+	return likely(!dapl_lock_is_wanted(lock)) &&
+	       likely(!atomic_exchange_explicit(&lock->held, 1, memory_order_acquire));
+}
+
 DAPL_INLINE void dapl_lock(struct dapl_lock *lock)
 {
-	if (unlikely(dapl_lock_is_wanted(lock) ||
-		     atomic_exchange_explicit(&lock->held, 1, memory_order_acquire)))
+	if (!dapl_try_lock(lock))
 		dapl_lock_contended(lock);
+}
+
+/* Wakes nobody, so it is for a thread that is about to take the lock again. */
+DAPL_INLINE void dapl_unlock_quietly(struct dapl_lock *lock)
+{
+	atomic_store_explicit(&lock->held, 0, memory_order_release);
 }
 
 DAPL_INLINE void dapl_unlock(struct dapl_lock *lock)
 {
-	atomic_store_explicit(&lock->held, 0, memory_order_release);
+	dapl_unlock_quietly(lock);
 	if (unlikely(atomic_load_explicit(&lock->sleepers, memory_order_relaxed)))
 		dapl_lock_wake(lock);
 }

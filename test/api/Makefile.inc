@@ -24,6 +24,7 @@ test_api_suite_LDADD = $(HARNESS_LIBS)
 test_api_suite_SOURCES = \
 	test/api/atomics.c \
 	test/api/boundaries.c \
+	test/api/busy.c \
 	test/api/cno.c \
 	test/api/connect.c \
 	test/api/consumer_connections.c \

@@ -42,7 +42,8 @@ static DAT_VADDR faulty_address(const struct buffer *buffer, enum fault fault)
 	return (uintptr_t)buffer->data + (fault == PAST_END) - (fault == BEFORE_START);
 }
 
-static void expect_remote_refusal(enum operation operation, enum fault fault, size_t size)
+static void expect_remote_refusal(enum operation operation, enum fault fault, size_t size,
+				  bool target_polls)
 {
 	struct pair pair = pair_connect();
 	uint8_t *memory = memory_create(size + 2 * MARGIN);
@@ -54,8 +55,12 @@ static void expect_remote_refusal(enum operation operation, enum fault fault, si
 	DAT_RMR_TRIPLET remote = remote_all(&target);
 
 	remote.virtual_address = faulty_address(&target, fault);
+	if (target_polls)
+		make_busy(&pair.active, &pair.passive);
 	post_recv(&pair.passive, NO_DATA, 2);
 	expect_ok(try_post(&pair.active, operation, local_all(&local), remote, 1));
+	if (target_polls)
+		poll_steadily(pair.passive.request_evd);
 	expect_refusal(&pair.active, &pair.passive, 1);
 	expect_completion(pair.passive.recv_evd, 2, DAT_DTO_ERR_FLUSHED);
 
@@ -69,12 +74,17 @@ static void expect_remote_refusal(enum operation operation, enum fault fault, si
 
 TEST_EACH(a_write_without_the_right_breaks_the_connection, 2 * FAULTS)
 {
-	expect_remote_refusal(OP_WRITE, variant % FAULTS, variant < FAULTS ? 16 : 256 * KIB);
+	expect_remote_refusal(OP_WRITE, variant % FAULTS, variant < FAULTS ? 16 : 256 * KIB, false);
+}
+
+TEST_EACH(a_target_that_polls_refuses_a_write_too, FAULTS)
+{
+	expect_remote_refusal(OP_WRITE, variant, 16, true);
 }
 
 TEST_EACH(a_read_without_the_right_breaks_the_connection, 2 * FAULTS)
 {
-	expect_remote_refusal(OP_READ, variant % FAULTS, variant < FAULTS ? 16 : 256 * KIB);
+	expect_remote_refusal(OP_READ, variant % FAULTS, variant < FAULTS ? 16 : 256 * KIB, false);
 }
 
 TEST(nothing_behind_a_refused_write_lands)

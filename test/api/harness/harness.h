@@ -316,6 +316,8 @@ void expect_done(const struct endpoint *endpoint, uint64_t cookie);
 void expect_received(const struct endpoint *endpoint, uint64_t cookie, size_t length);
 /* Sends an empty message and waits for it at both ends, so that all before it is in place. */
 void settle(const struct endpoint *sender, const struct endpoint *receiver);
+/* Has the receiver poll steadily while a message arrives, so that it goes on to watch the link. */
+void make_busy(const struct endpoint *sender, const struct endpoint *receiver);
 /* A device may not tell a refusal from a disconnect. */
 void expect_broken(const struct endpoint *endpoint);
 /* The request was refused: it completes once, and both ends see the connection broken. */

@@ -75,6 +75,16 @@ void settle(const struct endpoint *sender, const struct endpoint *receiver)
 	expect_received(receiver, SETTLE_COOKIE, 0);
 }
 
+void make_busy(const struct endpoint *sender, const struct endpoint *receiver)
+{
+	poll_steadily(receiver->request_evd);
+	post_recv(receiver, NO_DATA, SETTLE_COOKIE);
+	post_send(sender, NO_DATA, SETTLE_COOKIE);
+	poll_steadily(receiver->request_evd);
+	expect_done(sender, SETTLE_COOKIE);
+	expect_received(receiver, SETTLE_COOKIE, 0);
+}
+
 void expect_broken(const struct endpoint *endpoint)
 {
 	if (!node_can(endpoint->node, DAT_DAPL_ATTR_OWN_CHECKS)) {

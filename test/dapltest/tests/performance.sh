@@ -55,10 +55,8 @@ pins() {
 
 # The run is long enough for any machine. It ends with its terminal, once the progress has been seen.
 shows_progress() {
-	grep -qE 'write of 8 bytes: [0-9]+%' <(
-		script -qec 'dapltest -T P -D soft-lo -L --time 60 RW 8' /dev/null </dev/null |
-			stdbuf -o0 tr '\r' '\n'
-	)
+	start terminal script -qec 'exec dapltest -T P -D soft-lo -L --time 60 RW 8' /dev/null
+	await terminal 'write of 8 bytes: [0-9]+%' && stop terminal
 }
 
 is_quiet() {

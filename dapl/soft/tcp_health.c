@@ -10,6 +10,8 @@
 #include "dapl/util/os.h"
 
 #define CHECKUP_NS (250 * DAPL_NS_PER_MS)
+/* Checkups fall on multiples of this, so that many connections share a wake-up of the thread. */
+#define CHECKUP_GRID_NS (50 * DAPL_NS_PER_MS)
 #define KEEPALIVE_PROBES 4
 #define LONGEST_KEEPALIVE_S 32767
 #define RTO_MAX_MS_OPTION 44 /* Linux 6.15 */
@@ -101,7 +103,8 @@ static bool peer_is_silent(const struct tcp_conn *tcp)
 
 void tcp_schedule_checkup(struct tcp_conn *tcp)
 {
-	dapl_timer_start(&ia_of(tcp)->reactor, &tcp->checkup, CHECKUP_NS);
+	dapl_timer_start(&ia_of(tcp)->reactor, &tcp->checkup,
+			 CHECKUP_NS - dapl_now_ns() % CHECKUP_GRID_NS);
 }
 
 /* What has arrived is still delivered: with the read side shut, the input ends after it. */

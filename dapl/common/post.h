@@ -146,12 +146,17 @@ DAPL_INLINE DAT_RETURN dapl_request_prepare(struct dapl_ep *ep, const struct dap
 	return result;
 }
 
+DAPL_INLINE void dapl_request_enqueue(struct dapl_ep *ep, struct dapl_work *work)
+{
+	DAPL_TRACE(post, ep->object.handle, work->op, work->length, work->cookie.as_64);
+	dapl_queue_push(&ep->requests, &work->node);
+}
+
 /* conn is NULL if the endpoint is disconnected. */
 DAPL_INLINE void dapl_request_submit(struct dapl_ep *ep, struct dapl_conn *conn,
 				     struct dapl_work *work)
 {
-	DAPL_TRACE(post, ep->object.handle, work->op, work->length, work->cookie.as_64);
-	dapl_queue_push(&ep->requests, &work->node);
+	dapl_request_enqueue(ep, work);
 	if (likely(conn))
 		dapl_transport.post_request(conn, work);
 	else

@@ -74,7 +74,8 @@ DAPL_INLINE DAT_RETURN submit(struct dapl_ep *ep, struct dapl_work *work, DAT_EP
 {
 	work->owner = ep->object.handle;
 	dapl_ep_count(ep, counter, work->length);
-	dapl_request_submit(ep, ep->conn, work);
+	dapl_request_enqueue(ep, work);
+	dapl_transport.post_request(ep->conn, work);
 	dapl_unlock(lock);
 	return DAT_SUCCESS;
 }

@@ -30,18 +30,19 @@ DAPL_INLINE unsigned int send_flags(const struct dapl_work *work)
 }
 
 /* Fills in a send or a write. Clearing the whole request would cost as much again. */
-DAPL_INLINE void describe(struct ibv_send_wr *wr, struct dapl_work *work, bool copy_inline)
+DAPL_INLINE void describe(struct ibv_send_wr *wr, struct dapl_work *work, enum ibv_wr_opcode opcode,
+			  unsigned int flags, bool copy_inline)
 {
 	wr->wr_id = (uintptr_t)work | VERBS_REQUEST;
 	wr->next = NULL;
 	wr->sg_list = (struct ibv_sge *)work->segments;
 	wr->num_sge = work->segment_count;
-	wr->opcode = work->op == DAPL_OP_SEND ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
-	wr->send_flags = send_flags(work);
-	if (likely(copy_inline))
-		wr->send_flags |= IBV_SEND_INLINE;
-	wr->wr.rdma.remote_addr = work->remote_address;
-	wr->wr.rdma.rkey = work->remote_key;
+	wr->opcode = opcode;
+	wr->send_flags = copy_inline ? flags | IBV_SEND_INLINE : flags;
+	if (opcode != IBV_WR_SEND) {
+		wr->wr.rdma.remote_addr = work->remote_address;
+		wr->wr.rdma.rkey = work->remote_key;
+	}
 }
 
 /* siw takes no receive or read without a segment. A work always has room for one. */
@@ -88,7 +89,8 @@ static int post_any(struct verbs_qp *qp, struct dapl_work *work, bool copy_inlin
 {
 	struct ibv_send_wr wr = { 0 }, *bad;
 
-	describe(&wr, work, copy_inline && !needs_response(work));
+	describe(&wr, work, work->op == DAPL_OP_SEND ? IBV_WR_SEND : IBV_WR_RDMA_WRITE,
+		 send_flags(work), copy_inline && !needs_response(work));
 	switch (work->op) {
 	case DAPL_OP_SEND_INVALIDATE:
 		wr.opcode = IBV_WR_SEND_WITH_INV;
@@ -189,23 +191,31 @@ static DAPL_NOINLINE void post_with_care(struct dapl_conn *conn, struct dapl_wor
 	issue(qp, work, work->length < qp->inline_bound);
 }
 
-void verbs_post_request(struct dapl_conn *conn, struct dapl_work *work)
+DAPL_INLINE void issue_plain(struct verbs_qp *qp, struct dapl_work *work, enum ibv_wr_opcode opcode)
 {
-	struct verbs_qp *qp = conn->ep->impl;
 	struct ibv_send_wr wr, *bad;
 	int error;
 
-	if (unlikely((work->op != DAPL_OP_SEND && work->op != DAPL_OP_WRITE) || !qp ||
-		     qp->backlog || qp->sends.room <= 0)) {
-		post_with_care(conn, work);
-		return;
-	}
 	qp->sends.room--;
 	work->issuer = qp;
-	describe(&wr, work, work->length < qp->inline_bound);
+	describe(&wr, work, opcode, IBV_SEND_SIGNALED, work->length < qp->inline_bound);
 	error = ibv_post_send(qp->qp, &wr, &bad);
 	if (unlikely(error))
-		refuse_request(qp, work, dapl_errno_text(abs(error)));
+		refuse_request(work->issuer, work, dapl_errno_text(abs(error)));
+}
+
+void verbs_post_request(struct dapl_conn *conn, struct dapl_work *work)
+{
+	struct verbs_qp *qp = conn->ep->impl;
+	bool plain = likely(qp) && likely(!qp->backlog) && likely(qp->sends.room > 0) &&
+		     likely(!(work->flags & (SOLICITED | FENCED)));
+
+	if (plain && work->op == DAPL_OP_WRITE)
+		issue_plain(qp, work, IBV_WR_RDMA_WRITE);
+	else if (plain && likely(work->op == DAPL_OP_SEND))
+		issue_plain(qp, work, IBV_WR_SEND);
+	else
+		post_with_care(conn, work);
 }
 
 DAPL_INLINE struct ibv_recv_wr recv_wr(const struct verbs_ia *via, struct dapl_work *work,

@@ -140,12 +140,13 @@ static void issue(struct verbs_qp *qp, struct dapl_work *work, bool copy_inline)
 }
 
 /*
- * siw refuses a fence on a read, and a bind may need the spare slot. Both start on an empty queue.
+ * These start on an empty queue. A bind may need the spare slot. siw refuses a fence on a read, and
+ * answers an empty read that has had to queue with the bytes of the response before it.
  */
 static bool must_wait(const struct verbs_qp *qp, const struct dapl_work *work)
 {
-	bool alone = work->op == DAPL_OP_BIND ||
-		     (work->op == DAPL_OP_READ && qp->via->iwarp && (work->flags & FENCED));
+	bool alone = work->op == DAPL_OP_BIND || (work->op == DAPL_OP_READ && qp->via->iwarp &&
+						  ((work->flags & FENCED) || !work->length));
 
 	return qp->sends.room < (alone ? qp->sends.depth : 1);
 }

@@ -92,6 +92,22 @@ TEST(a_read_response_passes_a_waiting_send)
 	}
 }
 
+TEST(an_empty_read_follows_a_long_one)
+{
+	struct pair pair = pair_connect();
+	struct buffer source = buffer_create_filled(pair.passive.node, MIB, 0);
+	struct buffer sink = buffer_create(pair.active.node, MIB);
+
+	for (int i = 0; i < 8; i++) {
+		size_t size = i % 2 ? 0 : MIB;
+
+		post_read(&pair.active, local_part(&sink, 0, size), remote_part(&source, 0, size),
+			  i);
+	}
+	expect_equal(expect_each_once(pair.active.request_evd, 8), 8);
+	expect_pattern(sink.data, MIB, 0);
+}
+
 TEST_EACH(a_death_is_noticed_while_sends_wait, 2)
 {
 	bool sender_dies = variant;

@@ -313,7 +313,9 @@ TEST(ia_handles_map_both_ways)
 	expect_result(dats_get_ia_handle(inner, &outer), DAT_INVALID_HANDLE);
 }
 
-TEST(a_stale_ia_handle_stays_invalid_and_a_live_one_is_never_reissued)
+static const struct test_group reopening = { "reopening", "registry large" };
+
+TEST_IN(reopening, a_stale_ia_handle_stays_invalid_and_a_live_one_is_never_reissued, 1)
 {
 	configure(LINE("a", "1"));
 

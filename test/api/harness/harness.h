@@ -46,12 +46,14 @@ struct test_group {
 #define TEST_GROUP(name, tags) static const struct test_group this_group = { name, tags }
 
 /* A test that runs count times, with variant from 0 up. */
-#define TEST_EACH(name, count)                                                 \
+#define TEST_EACH(name, count) TEST_IN(this_group, name, count)
+/* The same, for a test that needs other tags than its file's. */
+#define TEST_IN(group, name, count)                                            \
 	static void name(int variant);                                         \
 	__attribute__((constructor)) static void name##_enrol(void)            \
 	{                                                                      \
 		static const TTest test = { #name, name, __FILE__, __LINE__ }; \
-		harness_enrol(&this_group, &test, count);                      \
+		harness_enrol(&(group), &test, count);                         \
 	}                                                                      \
 	static void name(int variant __attribute__((unused)))
 #define TEST(name) TEST_EACH(name, 1)

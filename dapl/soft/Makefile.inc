@@ -22,6 +22,8 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/receive.c \
 	dapl/soft/receive_short.h \
 	dapl/soft/shm.h \
+	dapl/soft/shm_bulk.c \
+	dapl/soft/shm_bulk.h \
 	dapl/soft/shm_connect.c \
 	dapl/soft/shm_direct.c \
 	dapl/soft/shm_layout.h \

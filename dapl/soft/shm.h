@@ -4,6 +4,7 @@
 #define DAPL_SOFT_SHM_H
 
 #include "dapl/soft/engine.h"
+#include "dapl/soft/shm_bulk.h"
 #include "dapl/soft/shm_layout.h"
 
 /* An IA's part. */
@@ -49,6 +50,7 @@ struct shm_conn {
 	uint32_t idle_polls;
 	struct dapl_list hot_link, granted_link, bulky_link;
 	uint32_t bulk_position_at_trim;
+	struct shm_copier copier;
 
 	bool awaits_reply; /* something was sent since the last input */
 	bool holds_payload[SHM_RING_SIZE / SHM_CELL_SIZE]; /* of each cell of out_ring */
@@ -104,6 +106,18 @@ void shm_seal(struct soft_conn *conn);
 void shm_close(struct soft_conn *conn, const struct rdmap_terminate *terminate);
 /* Whether all that was put has taken effect at the peer. */
 bool shm_is_drained(struct shm_conn *shm);
+
+DAPL_INLINE uint64_t shm_both_positions(uint64_t position, uint32_t bulk_position)
+{
+	return (uint64_t)bulk_position << 32 | (uint32_t)position;
+}
+
+/* shm_is_drained, without a new look at how far the peer has read. */
+DAPL_INLINE bool shm_was_drained(const struct shm_conn *shm)
+{
+	return shm->consumed == shm_both_positions(shm->out_position, shm->out_bulk_position) &&
+	       !atomic_load_explicit(&shm->theirs->parks, memory_order_acquire);
+}
 
 DAPL_INLINE struct shm_record *shm_record_at(char *ring, uint64_t position)
 {

@@ -302,6 +302,23 @@ static DAPL_NOINLINE enum soft_shortcut copy_directly(struct shm_conn *shm, stru
 	return SOFT_LATER;
 }
 
+/* A short write to memory that is mapped already takes no loop and no call. */
+DAPL_INLINE bool store_short(const struct shm_conn *shm, const struct dapl_work *work,
+			     const struct shm_key *slot)
+{
+	struct target target;
+
+	if (work->length > SOFT_SHORT_COPY || work->op == DAPL_OP_READ ||
+	    work->segment_count != 1 || !shm->heap || !find_target(shm, work, slot, &target) ||
+	    !peer_lives(shm) ||
+	    !dapl_range_holds(0, shm->heap_size, target.heap_offset, work->length) ||
+	    !shm_was_drained(shm))
+		return false;
+	soft_place_short(shm->heap + target.heap_offset, dapl_pointer(work->segments[0].address),
+			 work->length);
+	return true;
+}
+
 enum soft_shortcut shm_shortcut(struct soft_conn *conn, struct dapl_work *work, uint32_t *done)
 {
 	struct shm_conn *shm = conn->wire;
@@ -312,7 +329,7 @@ enum soft_shortcut shm_shortcut(struct soft_conn *conn, struct dapl_work *work, 
 
 	if (!slot || (slot->heap_offset >= SHM_HEAP_SIZE && !kernel_is_of_use(shm)))
 		return SOFT_DECLINED;
-	return copy_directly(shm, work, done, slot);
+	return store_short(shm, work, slot) ? SOFT_COPIED : copy_directly(shm, work, done, slot);
 }
 
 /* The letter of a thread's state, or 0 if it is gone, or '?' if that cannot be told now. */

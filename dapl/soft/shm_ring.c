@@ -38,11 +38,6 @@ DAPL_INLINE uint32_t bulk_share(uint32_t length)
 	return length > SHM_INLINE_MAX ? (uint32_t)dapl_round_up(length, SHM_CELL_SIZE) : 0;
 }
 
-DAPL_INLINE uint64_t both_positions(uint64_t position, uint32_t bulk_position)
-{
-	return (uint64_t)bulk_position << 32 | (uint32_t)position;
-}
-
 /* A peer that lies about what it has consumed only garbles its own input. */
 DAPL_INLINE bool ring_fits(const struct shm_conn *shm, uint32_t share)
 {
@@ -66,12 +61,10 @@ DAPL_INLINE bool has_room(struct shm_conn *shm, uint32_t length)
 
 bool shm_is_drained(struct shm_conn *shm)
 {
-	uint64_t all = both_positions(shm->out_position, shm->out_bulk_position);
-
-	if (shm->consumed != all)
-		shm->consumed = atomic_load_explicit(&shm->theirs->consumed, memory_order_acquire);
-	return shm->consumed == all &&
-	       !atomic_load_explicit(&shm->theirs->parks, memory_order_acquire);
+	if (shm_was_drained(shm))
+		return true;
+	shm->consumed = atomic_load_explicit(&shm->theirs->consumed, memory_order_acquire);
+	return shm_was_drained(shm);
 }
 
 /* The fence pairs with the one after the peer turns cold: it sees our news, or we see it cold. */
@@ -138,13 +131,14 @@ DAPL_INLINE void publish_record(struct shm_conn *shm, struct rdmap_header header
 
 DAPL_INLINE void put_record(struct shm_conn *shm, struct soft_message *message, uint32_t length)
 {
-	void *payload = shm_record_at(shm->out_ring, shm->out_position) + 1;
-
 	if (length > SHM_INLINE_MAX) {
-		payload = shm->out_bulk + shm->out_bulk_position % SHM_BULK_SIZE;
+		shm_copy_chunk(&shm->copier, &message->source, length,
+			       shm->out_bulk + shm->out_bulk_position % SHM_BULK_SIZE);
 		shm->out_bulk_position += bulk_share(length);
+	} else {
+		soft_cursor_gather(&message->source, length,
+				   shm_record_at(shm->out_ring, shm->out_position) + 1);
 	}
-	soft_cursor_gather(&message->source, length, payload);
 	publish_record(shm, soft_message_cut(message, length), ring_share(length));
 	shm->unannounced = true;
 }
@@ -294,7 +288,7 @@ DAPL_INLINE bool take_record(struct shm_conn *shm)
 DAPL_INLINE void publish_consumed(struct shm_conn *shm)
 {
 	atomic_store_explicit(&shm->mine->consumed,
-			      both_positions(shm->in_position, shm->in_bulk_position),
+			      shm_both_positions(shm->in_position, shm->in_bulk_position),
 			      memory_order_release);
 }
 

@@ -110,6 +110,16 @@ DAPL_INLINE void claim_cells(struct shm_conn *shm, uint64_t start, uint32_t shar
 		dapl_prefetch_for_write(shm_record_at(shm->out_ring, start + offset));
 }
 
+/* The same for the bulk ring, where a short payload is likely to be followed by its like. */
+static void claim_bulk(struct shm_conn *shm, uint32_t length)
+{
+	const char *next = shm->out_bulk + shm->out_bulk_position % SHM_BULK_SIZE;
+
+	if (fits(shm, length))
+		for (uint32_t offset = 0; offset < length; offset += SHM_CELL_SIZE)
+			dapl_prefetch_for_write(next + offset);
+}
+
 /* The payload is in place. Member by member, as a copy of the whole would stall on the narrow
  * stores. */
 DAPL_INLINE void publish_record(struct shm_conn *shm, struct rdmap_header header, uint32_t share)
@@ -141,6 +151,8 @@ DAPL_INLINE void put_record(struct shm_conn *shm, struct soft_message *message, 
 	}
 	publish_record(shm, soft_message_cut(message, length), ring_share(length));
 	shm->unannounced = true;
+	if (length > SHM_INLINE_MAX && length < SHM_BYPASS_SIZE)
+		claim_bulk(shm, length);
 }
 
 /* Several chunks even to a short message, so that both cores copy at once. */

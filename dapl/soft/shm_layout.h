@@ -13,7 +13,7 @@
 #include "dapl/soft/rdmap.h"
 #include "dapl/soft/sizes.h"
 
-/* Changes with anything in this file or in sizes.h. The pointer's size is part of the layout. */
+/* Changes with anything in this file, or a size that it uses. That includes the pointer's. */
 #define SHM_MAGIC (UINT64_C(0x6461706c73680100) + sizeof(void *))
 
 /* Processors fetch cache lines in pairs. */

@@ -384,7 +384,8 @@ bool shm_receive_short(struct shm_conn *shm)
 	publish_consumed(shm);
 	shm->streaming = true;
 	shm->owes_room = true;
-	return likely(!shm->hung_up && !shm->conn->output_waits);
+	return likely(!shm->hung_up && !shm->conn->output_waits &&
+		      !atomic_load_explicit(&shm->theirs->wants_room, memory_order_relaxed));
 }
 
 /*

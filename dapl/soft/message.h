@@ -59,6 +59,29 @@ static inline size_t soft_cursor_list(struct soft_cursor *cursor, uint32_t lengt
 	return count;
 }
 
+/* glibc copies more than this with "rep movsb", where the processor claims to be quick at it. */
+#define SOFT_VECTOR_COPY 2048
+
+/*
+ * memcpy for payloads. On AMD's Zen 3, "rep movsb" is thirty times slower when the destination lies
+ * 1 to 31 bytes further into its page than the source. malloc's header is enough for that.
+ */
+DAPL_INLINE void soft_copy(char *to, const char *from, size_t size)
+{
+#ifdef __x86_64__
+	if (size > SOFT_VECTOR_COPY &&
+	    unlikely(((uintptr_t)to - (uintptr_t)from - 1) % 4096 < 31)) {
+		size_t piece = SOFT_VECTOR_COPY;
+
+		/* Or the compiler would use that very instruction. */
+		__asm__("" : "+r"(piece));
+		for (; size > piece; size -= piece, to += piece, from += piece)
+			memcpy(to, from, piece);
+	}
+#endif
+	memcpy(to, from, size);
+}
+
 #define SOFT_SHORT_COPY 32
 
 /* Copies up to SOFT_SHORT_COPY bytes without a call, as two pieces that may overlap. */
@@ -87,7 +110,7 @@ DAPL_INLINE void soft_cursor_gather(struct soft_cursor *cursor, uint32_t length,
 		if (run.iov_len == sizeof(uint64_t))
 			memcpy(at, run.iov_base, sizeof(uint64_t));
 		else
-			memcpy(at, run.iov_base, run.iov_len);
+			soft_copy(at, run.iov_base, run.iov_len);
 		at += run.iov_len;
 		length -= (uint32_t)run.iov_len;
 	}
@@ -141,7 +164,7 @@ DAPL_INLINE void soft_place(char *to, const char *from, size_t size, size_t afte
 	size_t tail = after < SOFT_TAIL_SIZE ? dapl_min(size, SOFT_TAIL_SIZE - after) : 0;
 
 	if (size > tail)
-		memcpy(to, from, size - tail);
+		soft_copy(to, from, size - tail);
 	soft_store_in_order(to + size - tail, from + size - tail, tail);
 }
 

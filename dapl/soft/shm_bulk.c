@@ -34,7 +34,7 @@ static void copy(char *to, const char *from, uint32_t length, bool bypass)
 	if (bypass)
 		copy_past_cache(to, from, length);
 	else
-		memcpy(to, from, length);
+		soft_copy(to, from, length);
 }
 
 /* Returns the time for a whole chunk at the same pace. */

@@ -120,8 +120,8 @@ static void buffer_remainder(struct tcp_conn *tcp, const struct iovec *iov, size
 	for (size_t i = 0; i < count; i++) {
 		size_t skipped = dapl_min(sent, iov[i].iov_len);
 
-		memcpy(output_end(tcp), (const char *)iov[i].iov_base + skipped,
-		       iov[i].iov_len - skipped);
+		soft_copy((char *)output_end(tcp), (const char *)iov[i].iov_base + skipped,
+			  iov[i].iov_len - skipped);
 		tcp->output_end += (uint32_t)(iov[i].iov_len - skipped);
 		sent -= skipped;
 	}

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The copy into a bulk ring, and its choice between the cache and memory. */
+/* Copies of payloads, and a bulk ring's choice between the cache and memory. */
 #include "dapl/soft/shm_bulk.h"
 #include "test/wire/rig.h"
 
@@ -29,6 +29,24 @@ TEST_EACH(either_way_copies_the_chunk_and_no_more, 2)
 		shm_copy_chunk(&copier, &source, length, (char *)to);
 		expect(!memcmp(to, from + start, length) && to[length] == UNTOUCHED &&
 		       soft_cursor_next(&source, 1).iov_base == from + start + length);
+	}
+}
+
+TEST(a_payload_is_copied_whole_at_every_distance_within_a_page)
+{
+	enum { PAGE = 4096, MOST = 2 * SOFT_VECTOR_COPY + 1 };
+	static const size_t sizes[] = { SOFT_VECTOR_COPY, SOFT_VECTOR_COPY + 1, MOST - 1, MOST };
+	static _Alignas(PAGE) uint8_t from[MOST], to[PAGE + MOST + 2];
+
+	pattern_fill(from, sizeof(from), 0);
+	for (size_t distance = 1; distance <= PAGE; distance++) {
+		for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+			memset(to, UNTOUCHED, sizeof(to));
+			soft_copy((char *)to + distance, (const char *)from, sizes[i]);
+			expect(!memcmp(to + distance, from, sizes[i]) &&
+			       to[distance - 1] == UNTOUCHED &&
+			       to[distance + sizes[i]] == UNTOUCHED);
+		}
 	}
 }
 

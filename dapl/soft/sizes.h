@@ -15,7 +15,7 @@
 #define SHM_RING_SIZE (16 << 10)
 #define SHM_INLINE_MAX 992
 #define SHM_CHUNK_SIZE (32 << 10)
-#define SHM_BULK_SIZE (256 << 10)
+#define SHM_BULK_SIZE (512 << 10)
 /* From this size a chunk may be written past the cache. */
 #define SHM_BYPASS_SIZE (4 << 10)
 /* From this size a direct copy is worth waiting for an empty ring. */

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: BSD-2-Clause
 """Measures us beside UCX, libfabric and the machine's floor, and prints Markdown tables.
 
-Each round makes every measurement once, ours next to its yardsticks; the tables give the medians.
+Each round measures each row once, ours next to its yardsticks. A ratio is taken within a round, as
+the machine changes between them; the tables give the medians.
 Exits 1 if a goal is missed, and 2 if something could not be measured.
 """
 
@@ -17,8 +18,8 @@ from pathlib import Path
 import goals
 from probes import Failure, Ours, Probe, Setup, Unit, ucx_version
 
-Samples = dict[Probe, list[float]]
-Curves = dict[str, dict[int, float]]
+Samples = dict[tuple[goals.Row, Probe], list[float]]
+Sweeps = dict[str, list[dict[int, float]]]  # for each round, the bandwidth at each size
 
 
 def pattern(text: str) -> re.Pattern[str]:
@@ -52,23 +53,22 @@ def show_progress(text: str) -> None:
 
 
 def measure_rows(rows: list[goals.Row], setup: Setup, rounds: int) -> Samples:
-    probes = list(dict.fromkeys(probe for row in rows for probe in (row.ours, *row.rivals)))
+    runs = [(row, probe) for row in rows for probe in (row.ours, *row.rivals)]
     samples: Samples = defaultdict(list)
     for turn in range(rounds):
-        for index, probe in enumerate(reversed(probes) if turn % 2 else probes):
-            show_progress(f"round {turn + 1} of {rounds}: {index + 1} of {len(probes)}")
-            samples[probe].append(probe.measure(setup))
+        for index, (row, probe) in enumerate(reversed(runs) if turn % 2 else runs):
+            show_progress(f"round {turn + 1} of {rounds}: {index + 1} of {len(runs)}")
+            samples[row, probe].append(probe.measure(setup))
     return samples
 
 
-def measure_sweeps(sweeps: dict[str, Ours], setup: Setup, rounds: int) -> Curves:
-    runs: dict[str, list[dict[int, float]]] = defaultdict(list)
+def measure_sweeps(sweeps: dict[str, Ours], setup: Setup, rounds: int) -> Sweeps:
+    runs: Sweeps = defaultdict(list)
     for turn in range(rounds):
         for name, probe in sweeps.items():
             show_progress(f"round {turn + 1} of {rounds}: {name}")
             runs[name].append(probe.sweep(setup))
-    return {name: {size: statistics.median(run[size] for run in each) for size in each[0]}
-            for name, each in runs.items()}
+    return runs
 
 
 def figure(values: list[float]) -> str:
@@ -80,16 +80,18 @@ def print_rows(rows: list[goals.Row], samples: Samples) -> bool:
     all_hold = True
     for row in rows:
         lower_is_better = row.ours.unit is Unit.LATENCY
-        rival = (min if lower_is_better else max)(row.rivals, key=lambda probe: statistics.median(samples[probe]))
-        ratio = statistics.median(samples[row.ours]) / statistics.median(samples[rival])
+        ours = samples[row, row.ours]
+        ratios = {rival: statistics.median(a / b for a, b in zip(ours, samples[row, rival])) for rival in row.rivals}
+        rival = (max if lower_is_better else min)(ratios, key=ratios.__getitem__)
+        ratio = ratios[rival]
         goal = verdict = ""
         if row.goal is not None:
             holds = ratio <= row.goal if lower_is_better else ratio >= row.goal
             goal, verdict = f"{'≤' if lower_is_better else '≥'} {row.goal:g}", "yes" if holds else "NO"
             all_hold &= holds
         yardstick = "ours without" if isinstance(rival, Ours) else rival.label()
-        print(f"| {row.ours.link} | {row.work} | {row.ours.unit.value} | {figure(samples[row.ours])} "
-              f"| {yardstick} | {figure(samples[rival])} | {ratio:.2f} | {goal} | {verdict} |")
+        print(f"| {row.ours.link} | {row.work} | {row.ours.unit.value} | {figure(ours)} "
+              f"| {yardstick} | {figure(samples[row, rival])} | {ratio:.2f} | {goal} | {verdict} |")
     return all_hold
 
 
@@ -101,20 +103,23 @@ def core_cache_size() -> int:
         return goals.MIB
 
 
-def print_cliffs(curves: Curves) -> bool:
+def print_cliffs(sweeps: Sweeps) -> bool:
     largest = core_cache_size() // 2
     print(f"\n| Sweep, 1 B to {largest // goals.KIB} KiB | Worst step, bytes | Time per byte, ratio | Goal | Holds |\n" + "|---" * 5 + "|")
     all_hold = True
-    for name, curve in curves.items():
-        sizes = sorted(size for size in curve if size <= largest)
-        ratio, before, size = max((curve[a] / curve[b], a, b) for a, b in zip(sizes, sizes[1:]))
+    for name, runs in sweeps.items():
+        sizes = sorted(size for size in runs[0] if size <= largest)
+        ratio, before, size = max((statistics.median(run[a] / run[b] for run in runs), a, b)
+                                  for a, b in zip(sizes, sizes[1:]))
         holds = ratio <= goals.CLIFF
         all_hold &= holds
         print(f"| {name} | {before} to {size} | {ratio:.2f} | ≤ {goals.CLIFF:g} | {'yes' if holds else 'NO'} |")
     return all_hold
 
 
-def plot(curves: Curves, path: Path) -> None:
+def plot(sweeps: Sweeps, path: Path) -> None:
+    curves = {name: {size: statistics.median(run[size] for run in runs) for size in runs[0]}
+              for name, runs in sweeps.items()}
     styles = ", ".join(f"'-' with lines lw 2 dt {1 if name.startswith('shm') else 2} lc {1 + index % 4} title '{name}'"
                        for index, name in enumerate(curves))
     data = "".join("".join(f"{size} {value}\n" for size, value in curve.items()) + "e\n" for curve in curves.values())

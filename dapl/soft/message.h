@@ -59,26 +59,35 @@ static inline size_t soft_cursor_list(struct soft_cursor *cursor, uint32_t lengt
 	return count;
 }
 
-/* glibc copies more than this with "rep movsb", where the processor claims to be quick at it. */
-#define SOFT_VECTOR_COPY 2048
-
 /*
- * memcpy for payloads. On AMD's Zen 3, "rep movsb" is thirty times slower when the destination lies
- * 1 to 31 bytes further into its page than the source. malloc's header is enough for that.
+ * On AMD's Zen 3, "rep movsb" is thirty times slower when the destination lies 1 to 31 bytes
+ * further into its page than the source. A header of malloc's or of DDP's is enough for that.
  */
-DAPL_INLINE void soft_copy(char *to, const char *from, size_t size)
+DAPL_INLINE bool soft_copy_would_crawl(uintptr_t to, uintptr_t from)
 {
 #ifdef __x86_64__
+	return (to - from - 1) % 4096 < 31;
+#else
+	(void)to, (void)from;
+	return false;
+#endif
+}
+
+/* glibc leaves copies of more than this to that instruction. */
+#define SOFT_VECTOR_COPY 2048
+
+/* memcpy, for payloads. */
+DAPL_INLINE void soft_copy(char *to, const char *from, size_t size)
+{
 	if (size > SOFT_VECTOR_COPY &&
-	    unlikely(((uintptr_t)to - (uintptr_t)from - 1) % 4096 < 31)) {
+	    unlikely(soft_copy_would_crawl((uintptr_t)to, (uintptr_t)from))) {
 		size_t piece = SOFT_VECTOR_COPY;
 
-		/* Or the compiler would use that very instruction. */
+		/* So would the compiler, if it knew the size. */
 		__asm__("" : "+r"(piece));
 		for (; size > piece; size -= piece, to += piece, from += piece)
 			memcpy(to, from, piece);
 	}
-#endif
 	memcpy(to, from, size);
 }
 

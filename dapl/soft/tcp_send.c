@@ -6,9 +6,10 @@
 
 #include "dapl/soft/tcp.h"
 
-#define FPDUS_PER_CALL 17
+#define FPDUS_PER_CALL 19
 /* The CRCs of what the socket does not take have to be computed again. */
 #define FPDUS_PER_CALL_WITH_CRC 5
+#define SHIFTING_LENGTH 256
 #define MAX_PREFIX (MPA_LENGTH_SIZE + DDP_UNTAGGED_HEADER_SIZE)
 /* Some adapters give key 0 a meaning of its own, even in a write of no bytes. */
 #define EMPTY_WRITE_KEY 1
@@ -96,11 +97,25 @@ static void buffer_fpdu(struct tcp_conn *tcp, struct soft_message *message, uint
 	tcp->output_end += (uint32_t)size;
 }
 
-/* Appends the FPDU's parts to iov, which has count entries so far. */
-static void gather_fpdu(const struct tcp_conn *tcp, struct gathered_fpdu *fpdu, struct iovec *iov,
-			size_t count)
+/*
+ * The kernel copies a call to the start of a page, unless earlier output is still there. Where that
+ * would crawl, a short FPDU shifts the rest by its header. The FPDU starts at offset in the call.
+ */
+static uint32_t gathered_length(const struct tcp_conn *tcp, const struct soft_message *message,
+				size_t offset)
 {
-	uint32_t length = next_length(tcp, &fpdu->rest), crc = MPA_CRC_START;
+	offset += MPA_LENGTH_SIZE + ddp_header_size(message->header.opcode);
+	if (soft_copy_would_crawl(offset,
+				  message->source.segment->address + message->source.offset))
+		return soft_piece_length(next_length(tcp, message), SHIFTING_LENGTH);
+	return next_length(tcp, message);
+}
+
+/* Appends the FPDU's parts to iov, which has count entries so far. */
+static void gather_fpdu(const struct tcp_conn *tcp, struct gathered_fpdu *fpdu, uint32_t length,
+			struct iovec *iov, size_t count)
+{
+	uint32_t crc = MPA_CRC_START;
 	size_t ulpdu_size = encode_prefix(tcp, &fpdu->rest, length, fpdu->prefix), first = count;
 
 	iov[count++] = (struct iovec){ fpdu->prefix, MPA_LENGTH_SIZE + ulpdu_size - length };
@@ -140,7 +155,8 @@ static void send_gathered(struct tcp_conn *tcp, struct soft_message *message)
 
 	for (; count < most && rest.header.length; count++) {
 		fpdus[count].rest = rest;
-		gather_fpdu(tcp, &fpdus[count], iov, header.msg_iovlen);
+		gather_fpdu(tcp, &fpdus[count], gathered_length(tcp, &rest, size), iov,
+			    header.msg_iovlen);
 		header.msg_iovlen = fpdus[count].iov_end;
 		size += fpdus[count].size;
 		rest = fpdus[count].rest;

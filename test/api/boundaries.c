@@ -114,6 +114,15 @@ static void serve(const struct step *step)
 		verify_sink(step, step->target_offset);
 }
 
+static void take_step(struct step *step)
+{
+	step->seed++;
+	if (step->session->in_peer)
+		serve(step);
+	else
+		initiate(step);
+}
+
 static void cross_boundary(struct step *step, size_t boundary)
 {
 	static const size_t misalignments[][2] = { { 0, 0 }, { 1, 3 }, { 61, 7 } };
@@ -123,11 +132,7 @@ static void cross_boundary(struct step *step, size_t boundary)
 		for (int i = 0; i < COUNT_OF(misalignments); i++) {
 			step->initiator_offset = MARGIN + misalignments[i][0];
 			step->target_offset = MARGIN + misalignments[i][1];
-			step->seed++;
-			if (step->session->in_peer)
-				serve(step);
-			else
-				initiate(step);
+			take_step(step);
 		}
 	}
 }
@@ -149,6 +154,25 @@ TEST_EACH(one_byte_either_side_of_each_boundary, 2 * OPERATIONS)
 	for (int i = 0; i < COUNT_OF(boundaries) && !on_device; i++) {
 		cross_boundary(&step, boundaries[i]);
 		cross_boundary(&step, boundaries[i] + SOFT_TAIL_SIZE);
+	}
+	session_finish(&session);
+}
+
+/* Both links take another way when a buffer starts near the start of a page. */
+TEST_EACH(every_offset_around_a_page_boundary, OPERATIONS)
+{
+	enum { PAGE = 4096, REACH = 48 };
+	struct session session = session_start(TCP_MAX_ULPDU + 4 * PAGE);
+	size_t page_start = 2 * (size_t)PAGE - (uintptr_t)session.local.data % PAGE;
+	struct step step = { .session = &session,
+			     .operation = variant,
+			     .target_polls = true,
+			     .size = TCP_MAX_ULPDU,
+			     .seed = MARGIN };
+
+	for (size_t offset = page_start - REACH; offset <= page_start + REACH; offset += 3) {
+		step.initiator_offset = step.target_offset = offset;
+		take_step(&step);
 	}
 	session_finish(&session);
 }

@@ -14,7 +14,7 @@
 #include "dapl/soft/sizes.h"
 
 /* Changes with anything in this file, or a size that it uses. That includes the pointer's. */
-#define SHM_MAGIC (UINT64_C(0x6461706c73680100) + sizeof(void *))
+#define SHM_MAGIC (UINT64_C(0x6461706c73680200) + sizeof(void *))
 
 /* Processors fetch cache lines in pairs. */
 #define SHM_APART _Alignas(2 * DAPL_CACHE_LINE)

@@ -70,7 +70,7 @@ void dapl_request_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPL
 		report_in_order(ep, work, status);
 		return;
 	}
-	ep->requests.head = work->node.next;
+	dapl_queue_pop(&ep->requests);
 	report_request(ep, work);
 }
 
@@ -176,9 +176,8 @@ void dapl_recv_done(struct dapl_ep *ep, struct dapl_work *work, DAT_DTO_COMPLETI
 
 void dapl_recv_filled(struct dapl_ep *ep, uint32_t length)
 {
-	struct dapl_work *work = dapl_work_of(ep->posted_recvs.head);
+	struct dapl_work *work = dapl_work_of(dapl_queue_pop(&ep->posted_recvs));
 
-	ep->posted_recvs.head = work->node.next;
 	work->length = length;
 	report_recv(ep, work, DAPL_OP_RECV, DAT_DTO_SUCCESS, false);
 }

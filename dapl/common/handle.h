@@ -112,8 +112,7 @@ DAPL_INLINE void *dapl_data_begin(DAT_HANDLE handle, enum dapl_kind kind)
 	return object;
 }
 
-/* The same, but also NULL if the lock is busy. It makes no call; after NULL, dapl_data_begin does.
- */
+/* The same without a call, so also NULL if the lock is busy. Follow NULL with dapl_data_begin. */
 DAPL_INLINE void *dapl_data_try(DAT_HANDLE handle, enum dapl_kind kind, struct dapl_lock **lock)
 {
 	struct dapl_slot *slot = handle;

@@ -159,7 +159,7 @@ TEST_EACH(one_byte_either_side_of_each_boundary, 2 * OPERATIONS)
 }
 
 /* Both links take another way when a buffer starts near the start of a page. */
-TEST_EACH(every_offset_around_a_page_boundary, OPERATIONS)
+TEST_EACH(offsets_around_a_page_boundary, OPERATIONS)
 {
 	enum { PAGE = 4096, REACH = 48 };
 	struct session session = session_start(TCP_MAX_ULPDU + 4 * PAGE);

@@ -5,8 +5,6 @@
 
 TEST_GROUP("bulk_copy", "wire");
 
-#define UNTOUCHED 0xEE
-
 /* Enough chunks for trials, so each length and alignment meets each kind of turn. */
 TEST_EACH(either_way_copies_the_chunk_and_no_more, 2)
 {
@@ -15,7 +13,7 @@ TEST_EACH(either_way_copies_the_chunk_and_no_more, 2)
 	unsigned int seed = 1;
 
 	for (size_t i = 0; i < sizeof(from); i++)
-		from[i] = (uint8_t)(rand_r(&seed) % UNTOUCHED);
+		from[i] = (uint8_t)(rand_r(&seed) % GUARD_BYTE);
 	for (int i = 0; i < 64 * SHM_CHUNKS_PER_TRIAL; i++) {
 		uint32_t length = SHM_BYPASS_SIZE - 2 + rand_r(&seed) % 200;
 		uint32_t start = rand_r(&seed) % 100;
@@ -24,10 +22,10 @@ TEST_EACH(either_way_copies_the_chunk_and_no_more, 2)
 							 { (uintptr_t)from + first, length, 0 } };
 		struct soft_cursor source = soft_cursor_at(segments, start);
 
-		memset(to, UNTOUCHED, sizeof(to));
+		memset(to, GUARD_BYTE, sizeof(to));
 		copier.bypasses_cache = variant;
 		shm_copy_chunk(&copier, &source, length, (char *)to);
-		expect(!memcmp(to, from + start, length) && to[length] == UNTOUCHED &&
+		expect(!memcmp(to, from + start, length) && to[length] == GUARD_BYTE &&
 		       soft_cursor_next(&source, 1).iov_base == from + start + length);
 	}
 }
@@ -41,11 +39,11 @@ TEST(a_payload_is_copied_whole_at_every_distance_within_a_page)
 	pattern_fill(from, sizeof(from), 0);
 	for (size_t distance = 1; distance <= PAGE; distance++) {
 		for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-			memset(to, UNTOUCHED, sizeof(to));
+			memset(to, GUARD_BYTE, sizeof(to));
 			soft_copy((char *)to + distance, (const char *)from, sizes[i]);
 			expect(!memcmp(to + distance, from, sizes[i]) &&
-			       to[distance - 1] == UNTOUCHED &&
-			       to[distance + sizes[i]] == UNTOUCHED);
+			       to[distance - 1] == GUARD_BYTE &&
+			       to[distance + sizes[i]] == GUARD_BYTE);
 		}
 	}
 }

@@ -486,6 +486,9 @@ static void lose(struct datfi_conn *conn, int error)
 
 	if (conn->error)
 		error = conn->error;
+	/* A refusal does not show a death: the peer may have closed before it was first dialled. */
+	if (conn->channel == DATFI_MESSAGES && error == FI_ECONNREFUSED)
+		peer->said_goodbye = true;
 	if (!peer->said_goodbye && (conn->channel == DATFI_MESSAGES || peer->pending[DATFI_RMA]))
 		datfi_warn(FI_LOG_EP_CTRL, "lost the connection to %s: %s\n",
 			   DATFI_NAME_TEXT(&peer->name), fi_strerror(error));

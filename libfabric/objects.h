@@ -45,6 +45,7 @@ struct datfi_settings {
 	const char *ia;
 	size_t eager_limit; /* 0 to choose by link */
 	size_t unexpected_limit;
+	bool early_sends;
 };
 
 struct datfi_fabric {

@@ -156,6 +156,7 @@ static void read_size(const char *name, size_t *size)
 
 static void read_settings(void)
 {
+	int early_sends;
 	char *ia;
 
 	fi_param_define(&datfi_provider, "ia", FI_PARAM_STRING,
@@ -165,6 +166,11 @@ static void read_settings(void)
 	fi_param_define(&datfi_provider, "unexpected_limit", FI_PARAM_STRING,
 			"The bytes of unexpected messages that an endpoint keeps before its peers "
 			"have to keep theirs (default: 64 MiB)");
+	fi_param_define(&datfi_provider, "early_sends", FI_PARAM_BOOL,
+			"Complete a send when its buffer is free, even if FI_TRANSMIT_COMPLETE or "
+			"FI_DELIVERY_COMPLETE was asked for (default: no)");
+	if (!fi_param_get(&datfi_provider, "early_sends", &early_sends))
+		datfi_settings.early_sends = early_sends > 0;
 	if (!fi_param_get(&datfi_provider, "ia", &ia) && *ia) {
 		static char copy[DAT_NAME_MAX_LENGTH + 1];
 

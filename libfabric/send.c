@@ -264,6 +264,8 @@ ssize_t datfi_send(struct datfi_ep *ep, const struct fi_msg_tagged *message, uin
 {
 	int result;
 
+	if (datfi_settings.early_sends)
+		flags &= ~CONFIRMED_LEVELS;
 	datfi_lock(ep->domain);
 	result = send_at_once(ep, message, flags) ? 0 : submit_send(ep, message, flags);
 	datfi_unlock(ep->domain);

@@ -20,8 +20,7 @@ static void expect_all_to_fail(struct station *station, int count)
 	expect_no_entry(station);
 }
 
-/* The variants kill the peer after it has been connected to, and before. */
-STATION_TEST_EACH(a_dead_peer_fails_all_that_waits_for_it, 2)
+STATION_TEST(a_dead_peer_fails_all_that_waits_for_it)
 {
 	struct peer peer;
 	struct station *station = station_fork(&peer, (struct options){ 0 });
@@ -35,26 +34,47 @@ STATION_TEST_EACH(a_dead_peer_fails_all_that_waits_for_it, 2)
 		peer_idle();
 	}
 	peer_hear(&peer, &window, sizeof(window));
-	if (!variant) {
-		post(fi_inject(ep, NULL, 0, 0));
-		peer_stop(&peer);
-	} else {
-		peer_kill(&peer);
-	}
+	post(fi_inject(ep, NULL, 0, 0));
+	peer_stop(&peer);
 	post(fi_send(ep, data, LARGE, NULL, 0, context_of(0)));
 	post(fi_sendmsg(ep, &(struct fi_msg){ .context = context_of(1) }, FI_DELIVERY_COMPLETE));
 	post(fi_trecv(ep, NULL, 0, NULL, 0, 1, 0, context_of(2)));
 	post(fi_read(ep, data + LARGE, LARGE, NULL, 0, window.address, window.key, context_of(3)));
 	post(fi_trecv(ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, station));
-	if (!variant)
-		peer_kill(&peer);
+	peer_kill(&peer);
 	expect_all_to_fail(station, 4);
 
 	post(fi_send(ep, data, 1, NULL, 0, context_of(0)));
 	post(fi_recv(ep, data, 1, NULL, 0, context_of(1)));
 	post(fi_write(ep, data, 1, NULL, 0, window.address, window.key, context_of(2)));
 	expect_all_to_fail(station, 3);
-	expect_equal(fi_inject(ep, NULL, 0, 0), variant ? -FI_ECONNREFUSED : -FI_ECONNRESET);
+	expect_equal(fi_inject(ep, NULL, 0, 0), -FI_ECONNRESET);
+}
+
+/* MPI libraries probe for ranks that have finalized. The variants close the domain too, or not. */
+STATION_TEST_EACH(a_peer_that_closed_before_the_first_contact_is_not_dead, 2)
+{
+	struct peer peer;
+	struct station *station = station_fork(&peer, (struct options){ 0 });
+	struct fid_ep *ep = station->ep;
+
+	if (!peer.pid) {
+		if (variant)
+			stations_close();
+		else
+			station_close_endpoint(station);
+		peer_signal(&peer);
+		peer_idle();
+	}
+	peer_await(&peer);
+	post(fi_trecv(ep, NULL, 0, NULL, 0, 1, 0, context_of(0)));
+	post(fi_send(ep, NULL, 0, NULL, 0, context_of(1)));
+	expect_failure(station, context_of(1), FI_ECONNREFUSED);
+	post(fi_trecvmsg(ep, &(struct fi_msg_tagged){ .context = context_of(2) }, FI_PEEK));
+	expect_failure(station, context_of(2), FI_ENOMSG);
+	expect_zero(fi_cancel(&ep->fid, context_of(0)));
+	expect_failure(station, context_of(0), FI_ECANCELED);
+	peer_kill(&peer);
 }
 
 /* With no message between the two, only the connection for RMA can show that the peer is gone. */

@@ -36,6 +36,7 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/iwarp/progress.c \
 	dapl/soft/iwarp/receive.c \
 	dapl/soft/iwarp/send.c \
+	dapl/soft/iwarp/socket.h \
 	dapl/soft/iwarp/tcp.h \
 	dapl/soft/links.c \
 	dapl/soft/rdmap/apply.c \

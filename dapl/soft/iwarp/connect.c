@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "dapl/soft/core/connect.h"
-#include "dapl/soft/iwarp/tcp.h"
+#include "dapl/soft/iwarp/socket.h"
 #include "dapl/util/mptcp.h"
 #include "dapl/util/os.h"
 
@@ -76,7 +76,7 @@ static int send_frame(struct tcp_conn *tcp, const struct mpa_frame *frame)
 {
 	uint8_t bytes[MPA_MAX_FRAME];
 	size_t size = mpa_encode_frame(frame, bytes);
-	ssize_t sent = send(tcp->socket.fd, bytes, size, MSG_NOSIGNAL);
+	ssize_t sent = tcp_socket_send(tcp, bytes, size);
 
 	if (sent < 0)
 		return errno;
@@ -91,7 +91,7 @@ static int receive_frame(struct tcp_conn *tcp, bool reply, struct mpa_frame *fra
 
 	while ((wanted = mpa_frame_size(bytes, tcp->input_end, reply)) > tcp->input_end) {
 		ssize_t size =
-			recv(tcp->socket.fd, bytes + tcp->input_end, wanted - tcp->input_end, 0);
+			tcp_socket_recv(tcp, bytes + tcp->input_end, wanted - tcp->input_end);
 
 		if (size <= 0)
 			return size ? errno : ECONNRESET;
@@ -254,7 +254,7 @@ static int redial_with_revision_1(struct tcp_conn *tcp)
 
 	dapl_log(DAPL_LOG_CM, "%s did not take MPA revision 2: trying revision 1",
 		 DAPL_ADDRESS_TEXT(&tcp->stream.conn->dat->peer));
-	dapl_watch_close(&ia->reactor, &tcp->socket);
+	tcp_socket_close(tcp);
 	tcp->revision = 1;
 	tcp->stage = TCP_CONNECTING;
 	error = start_connecting(ia, tcp->stream.conn->dat->peer, &tcp->socket.fd);

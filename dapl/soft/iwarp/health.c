@@ -3,8 +3,7 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 
-#include "dapl/soft/iwarp/tcp.h"
-#include "dapl/util/os.h"
+#include "dapl/soft/iwarp/socket.h"
 
 #define CHECKUP_NS (250 * DAPL_NS_PER_MS)
 /* Checkups fall on multiples of this, so that many connections share a wake-up of the thread. */
@@ -118,7 +117,7 @@ static void give_up_on_peer(struct tcp_conn *tcp)
 		 DAPL_ADDRESS_TEXT(&tcp->stream.conn->dat->peer),
 		 ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS]);
 	tcp_socket_failed(tcp, ETIMEDOUT);
-	shutdown(tcp->socket.fd, SHUT_RD);
+	tcp_socket_end_input(tcp);
 }
 
 static bool may_probe(const struct tcp_conn *tcp)
@@ -164,7 +163,7 @@ void tcp_checkup(struct dapl_timer *checkup)
 		tcp_send_empty_write(tcp, TCP_TAKES_LARGE_FPDUS);
 	} else if (!was_active && tcp->is_large && !tcp->output_end &&
 		   tcp->input_start == tcp->input_end) {
-		dapl_map_discard(tcp->buffers, sizeof(*tcp->buffers), false);
+		tcp_socket_trim(tcp);
 		tcp->is_large = false;
 	}
 	if (outstanding || tcp->multipath || (was_active && tcp->is_large))

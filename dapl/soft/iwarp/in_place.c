@@ -7,10 +7,7 @@
  * buffer is rewritten to describe the rest. So the buffer always holds ordinary FPDUs, and the end
  * of each, with the message's tail, takes the ordinary way.
  */
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include "dapl/soft/iwarp/tcp.h"
+#include "dapl/soft/iwarp/socket.h"
 #include "dapl/util/tsan.h"
 
 /* An FPDU is shortened by a multiple of this, so that its padding stays the same. */
@@ -60,7 +57,7 @@ long tcp_read_in_place(struct tcp_conn *tcp, const struct tcp_place *place, size
 			       { payload + early, TCP_LOOK_AHEAD } };
 	struct msghdr message = { .msg_iov = iov, .msg_iovlen = ARRAY_SIZE(iov) };
 	struct rdmap_header part = place->header;
-	long size = syscall(SYS_recvmsg, tcp->socket.fd, &message, 0);
+	long size = tcp_socket_recvmsg(tcp, &message);
 
 	*room = iov[0].iov_len + iov[1].iov_len;
 	if (size <= 0)

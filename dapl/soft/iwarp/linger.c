@@ -11,7 +11,7 @@
 #include <sys/ioctl.h>
 
 #include "dapl/soft/core/exit.h"
-#include "dapl/soft/iwarp/tcp.h"
+#include "dapl/soft/iwarp/socket.h"
 #include "dapl/util/os.h"
 
 static struct dapl_ia *ia_of(const struct tcp_conn *tcp)
@@ -24,7 +24,7 @@ int tcp_unacknowledged(const struct tcp_conn *tcp)
 	int bytes = 0;
 
 	ioctl(tcp->socket.fd, SIOCOUTQ, &bytes);
-	return bytes + (int)(tcp->output_end - tcp->output_start);
+	return bytes + (int)(tcp->output_end - tcp->output_start + tcp_socket_unsent(tcp));
 }
 
 /* The kernel counts our FIN as a byte. */
@@ -64,7 +64,7 @@ static void warn_of_undelivered_output(const struct tcp_conn *tcp)
 static void free_wire(struct tcp_conn *tcp)
 {
 	dapl_list_remove(&tcp->host_link);
-	dapl_watch_close(&ia_of(tcp)->reactor, &tcp->socket);
+	tcp_socket_close(tcp);
 	dapl_unmap(tcp->buffers, sizeof(*tcp->buffers));
 	free(tcp);
 }

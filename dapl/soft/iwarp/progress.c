@@ -123,6 +123,8 @@ static void serve(struct tcp_conn *tcp, uint32_t events)
 {
 	if (events & (EPOLLOUT | EPOLLERR | EPOLLHUP) && tcp->full) {
 		tcp->full = false;
+		if (unlikely(tcp->output_is_ending))
+			tcp_end_output(tcp);
 		rdmap_output_has_room(&tcp->stream);
 	}
 	if (unlikely(events & (EPOLLRDHUP | EPOLLERR | EPOLLHUP)))

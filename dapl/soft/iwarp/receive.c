@@ -3,10 +3,8 @@
 #include <errno.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include "dapl/soft/iwarp/tcp.h"
+#include "dapl/soft/iwarp/socket.h"
 
 #define READS_PER_TURN 32
 /* Enough to get past the small FPDU that ends a message, to the first header of the next. */
@@ -187,8 +185,7 @@ static long read_into_buffer(struct tcp_conn *tcp, size_t *room)
 	*room = TCP_INPUT_SIZE - tcp->input_end;
 	if (unlikely(tcp->short_reads_left))
 		*room = dapl_min(*room, missing_of_fpdu(tcp) + TCP_LOOK_AHEAD);
-	size = syscall(SYS_recvfrom, tcp->socket.fd, tcp->buffers->input + tcp->input_end, *room, 0,
-		       NULL, NULL);
+	size = tcp_socket_recv(tcp, tcp->buffers->input + tcp->input_end, *room);
 	if (size > 0) {
 		tcp->input_end += (uint32_t)size;
 		tcp->short_reads_left -= tcp->short_reads_left > 0;
@@ -213,7 +210,7 @@ static size_t read_socket(struct tcp_conn *tcp, bool *emptied)
 	} else {
 		return 0;
 	}
-	*emptied = size != (long)room;
+	*emptied = tcp_socket_is_drained(tcp, size, room);
 	if (size <= 0) {
 		if (!size || errno != EAGAIN)
 			end_input(tcp, size ? errno : 0);
@@ -237,7 +234,8 @@ void tcp_receive(struct rdmap_stream *stream, bool all)
 	if (unlikely(all))
 		ioctl(tcp->socket.fd, SIOCINQ, &waiting);
 	for (int reads = 0; !emptied && may_go_on(tcp); reads++) {
-		if ((reads >= READS_PER_TURN || taken >= TCP_TURN_SIZE) && taken >= (size_t)waiting)
+		if ((reads >= READS_PER_TURN || taken >= TCP_TURN_SIZE) &&
+		    taken >= (size_t)waiting && !tcp_socket_holds_input(tcp))
 			break;
 		taken += read_socket(tcp, &emptied);
 	}
@@ -263,13 +261,15 @@ bool tcp_discard_input(struct tcp_conn *tcp)
 	ssize_t size;
 
 	discard_buffered(tcp);
-	make_room(tcp);
-	size = recv(tcp->socket.fd, tcp->buffers->input + tcp->input_end,
-		    TCP_INPUT_SIZE - tcp->input_end, 0);
-	if (size < 0)
-		return errno == EAGAIN;
-	tcp->input_ended = size == 0;
-	tcp->input_end += (uint32_t)size;
-	discard_buffered(tcp);
+	do {
+		make_room(tcp);
+		size = tcp_socket_recv(tcp, tcp->buffers->input + tcp->input_end,
+				       TCP_INPUT_SIZE - tcp->input_end);
+		if (size < 0)
+			return errno == EAGAIN;
+		tcp->input_ended = size == 0;
+		tcp->input_end += (uint32_t)size;
+		discard_buffered(tcp);
+	} while (tcp_socket_holds_input(tcp));
 	return true;
 }

@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Frames outgoing segments and sends them. */
 #include <errno.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include "dapl/soft/iwarp/tcp.h"
+#include "dapl/soft/iwarp/socket.h"
 
 #define FPDUS_PER_CALL 19
 /* The CRCs of what the socket does not take have to be computed again. */
@@ -26,7 +24,7 @@ static size_t after_send(struct tcp_conn *tcp, long sent, size_t wanted)
 	if (sent < 0 && errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM)
 		tcp_socket_failed(tcp, errno);
 	tcp->was_active = true;
-	tcp->full = sent != (long)wanted;
+	tcp->full = sent != (long)wanted || tcp_socket_unsent(tcp);
 	if (sent < 0)
 		return 0;
 	tcp->sent_in_turn += (uint32_t)sent;
@@ -37,16 +35,13 @@ bool tcp_send_buffered(struct tcp_conn *tcp)
 {
 	size_t size = tcp->output_end - tcp->output_start;
 
-	if (!size)
+	if (!size && !tcp_socket_unsent(tcp))
 		return true;
 	if (tcp->full)
 		return false;
 	tcp->is_large |= tcp->output_end > TCP_IDLE_BUFFER_USE;
-	tcp->output_start += (uint32_t)after_send(tcp,
-						  syscall(SYS_sendto, tcp->socket.fd,
-							  tcp->buffers->output + tcp->output_start,
-							  size, MSG_NOSIGNAL, NULL, 0),
-						  size);
+	tcp->output_start += (uint32_t)after_send(
+		tcp, tcp_socket_send(tcp, tcp->buffers->output + tcp->output_start, size), size);
 	if (tcp->full)
 		return false;
 	tcp->output_start = 0;
@@ -149,7 +144,7 @@ static void send_gathered(struct tcp_conn *tcp, struct rdmap_message *message)
 	struct rdmap_message rest = *message;
 	size_t most = tcp->crc ? FPDUS_PER_CALL_WITH_CRC : FPDUS_PER_CALL;
 	size_t count = 0, size = 0, sent, begun = 0;
-	int flags = MSG_NOSIGNAL;
+	int flags = 0;
 
 	for (; count < most && rest.header.length; count++) {
 		fpdus[count].rest = rest;
@@ -161,7 +156,7 @@ static void send_gathered(struct tcp_conn *tcp, struct rdmap_message *message)
 	}
 	if (rest.header.length || rest.more_follows)
 		flags |= MSG_MORE;
-	sent = after_send(tcp, syscall(SYS_sendmsg, tcp->socket.fd, &header, flags), size);
+	sent = after_send(tcp, tcp_socket_sendmsg(tcp, &header, flags), size);
 	for (size_t i = 0; i < count && begun < sent; i++) {
 		begun += fpdus[i].size;
 		*message = fpdus[i].rest;
@@ -276,22 +271,24 @@ void tcp_put_terminate(struct tcp_conn *tcp, const struct rdmap_terminate *termi
 
 void tcp_end_output(struct tcp_conn *tcp)
 {
+	tcp->output_is_ending = true;
 	if (tcp->output_ended || !tcp_send_buffered(tcp))
 		return;
-	shutdown(tcp->socket.fd, SHUT_WR);
-	tcp->output_ended = true;
+	tcp->output_ended = tcp_socket_end_output(tcp);
+	tcp->full |= !tcp->output_ended;
 }
 
 void tcp_shutdown(struct rdmap_stream *stream)
 {
 	tcp_end_output(tcp_of(stream));
+	tcp_update(tcp_of(stream));
 }
 
 void tcp_close(struct rdmap_stream *stream, const struct rdmap_terminate *terminate)
 {
 	struct tcp_conn *tcp = tcp_of(stream);
 
-	if (terminate && !tcp->output_ended)
+	if (terminate && !tcp->output_is_ending)
 		tcp_put_terminate(tcp, terminate);
 	tcp->full = false;
 	tcp_end_output(tcp);

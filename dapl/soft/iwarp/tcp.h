@@ -84,7 +84,7 @@ struct tcp_conn {
 	bool full;		/* no more goes out until the socket is next reported writable */
 	bool owes_large_fpdu_notice;
 	uint32_t sent_in_turn; /* bytes, since the last flush */
-	bool output_failed, output_ended;
+	bool output_failed, output_is_ending, output_ended;
 
 	/* Input. */
 	uint32_t input_start, input_end;
@@ -157,7 +157,8 @@ void tcp_send_empty_write(struct tcp_conn *tcp, uint64_t notice);
 void tcp_free_address(struct rdmap_stream *stream);
 /* Only buffers it. */
 void tcp_put_terminate(struct tcp_conn *tcp, const struct rdmap_terminate *terminate);
-/* Ends the stream once the buffer is empty. */
+/* Ends the stream once the buffer is empty. Until output_ended, it needs calling when there is
+ * room. */
 void tcp_end_output(struct tcp_conn *tcp);
 
 /* receive.c */

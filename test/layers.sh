@@ -44,6 +44,7 @@ breaches() (
 		sed -nE 's,^#\s*include\s*("([^"]+)"|<((dapl|tools|test|libfabric)/[^>]+)>).*,\2\3,p' "$file" |
 			grep -vE "^($allowed)" | sed "s,^,$file may not include ,"
 	done < <(find dapl dat libfabric tools test/dtest test/dapltest -name '*.[ch]' 2>/dev/null)
+	grep -rl 'isa-l/' dapl | grep -vx dapl/soft/core/crc.h | sed 's,$, must call ISA-L through core/crc.h,'
 	grep -nE '\b(shm|tcp|mpa|rdmap|roce)_\w+' dapl/soft/core/*.[ch] | sed 's/^/the core names a link: /'
 )
 
@@ -74,6 +75,7 @@ breaches_are_caught() {
 		is_caught dapl/soft/shm/a.c '#include "dapl/common/objects.h"' &&
 		is_caught dapl/util/a.c '#include <dapl/common/transport.h>' &&
 		is_caught tools/lib/a.c '#include "test/api/harness/harness.h"' &&
+		is_caught dapl/soft/roce/a.c '#include <isa-l/crc.h>' &&
 		is_caught dapl/new/a.c ''
 }
 

@@ -7,6 +7,7 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/core/atomic.h \
 	dapl/soft/core/conn.c \
 	dapl/soft/core/connect.h \
+	dapl/soft/core/crc.h \
 	dapl/soft/core/dial.c \
 	dapl/soft/core/engine.h \
 	dapl/soft/core/exit.c \

@@ -20,7 +20,9 @@ test_api_libharness_la_SOURCES = \
 
 check_PROGRAMS += test/api/suite test/api/replaced_malloc test/api/unload
 test_api_suite_CFLAGS = $(HARNESS_CFLAGS)
-test_api_suite_LDADD = $(HARNESS_LIBS)
+test_api_suite_LDADD = $(HARNESS_LIBS) -ldl
+# The provider must find the CRCs of registers.c.
+test_api_suite_LDFLAGS = -export-dynamic
 test_api_suite_SOURCES = \
 	test/api/atomics.c \
 	test/api/boundaries.c \
@@ -44,6 +46,7 @@ test_api_suite_SOURCES = \
 	test/api/object_limits.c \
 	test/api/one_sided.c \
 	test/api/protection.c \
+	test/api/registers.c \
 	test/api/rmr.c \
 	test/api/service_points.c \
 	test/api/srq.c \

@@ -2,9 +2,9 @@
 /* Encodes and checks MPA's frames and CRCs. */
 #include "dapl/soft/iwarp/mpa.h"
 
-#include <isa-l/crc.h>
 #include <string.h>
 
+#include "dapl/soft/core/crc.h"
 #include "dapl/soft/rdmap/protocol.h"
 
 #define KEY_SIZE 16
@@ -107,7 +107,7 @@ bool mpa_decode_frame(const uint8_t *bytes, size_t size, struct mpa_frame *frame
 
 uint32_t mpa_crc(uint32_t crc, const void *bytes, size_t size)
 {
-	return size ? crc32_iscsi((unsigned char *)bytes, (int)size, crc) : crc;
+	return size ? soft_crc32c(crc, bytes, size) : crc;
 }
 
 size_t mpa_encode_trailer(size_t ulpdu_size, bool with_crc, uint32_t crc, uint8_t *out)

@@ -3,10 +3,10 @@
 #include "dapl/soft/roce/icrc.h"
 
 #include <endian.h>
-#include <isa-l/crc.h>
 #include <pthread.h>
 #include <string.h>
 
+#include "dapl/soft/core/crc.h"
 #include "dapl/soft/roce/packet.h"
 
 /* CRC-32's polynomial, bit-reversed: the top bit of a value is its coefficient of x^0. */
@@ -55,11 +55,11 @@ static uint32_t multiply(uint32_t a, uint32_t b)
 static void fill_tables(void)
 {
 	uint8_t headers[BYTES_FROM_ID] = { 0 };
-	uint32_t without_id = crc32_gzip_refl(0, headers, sizeof(headers)), factor = ONE;
+	uint32_t without_id = soft_crc32(0, headers, sizeof(headers)), factor = ONE;
 
 	for (size_t id = 0; id < ARRAY_SIZE(tables.id_effect); id++) {
 		roce_put(headers, 2, id);
-		tables.id_effect[id] = crc32_gzip_refl(0, headers, sizeof(headers)) ^ without_id;
+		tables.id_effect[id] = soft_crc32(0, headers, sizeof(headers)) ^ without_id;
 	}
 	for (size_t words = 0; words < ARRAY_SIZE(tables.rewind); words++) {
 		tables.rewind[words] = factor;
@@ -109,7 +109,7 @@ static DAPL_NOINLINE void compute_header_crc(struct roce_flow *flow, uint32_t si
 	flow->recent[1] = flow->recent[0];
 	flow->recent[0].size = size;
 	flow->recent[0].crc =
-		crc32_gzip_refl(0, flow->headers, (size_t)(udp + UDP_SIZE - flow->headers));
+		soft_crc32(0, flow->headers, (size_t)(udp + UDP_SIZE - flow->headers));
 }
 
 DAPL_INLINE uint32_t compute(struct roce_flow *flow, uint8_t *packet, uint32_t size,
@@ -124,7 +124,7 @@ DAPL_INLINE uint32_t compute(struct roce_flow *flow, uint8_t *packet, uint32_t s
 	if (flow->ipv4)
 		crc ^= tables.id_effect[position % ROCE_MAX_BATCH_PACKETS];
 	packet[BTH_VARIANT_BYTE] = 0xff;
-	return crc32_gzip_refl(crc, packet, size - ROCE_ICRC_SIZE);
+	return soft_crc32(crc, packet, size - ROCE_ICRC_SIZE);
 }
 
 void roce_icrc_seal(struct roce_flow *flow, uint8_t *packet, uint32_t size, unsigned int position)

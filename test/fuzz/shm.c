@@ -4,6 +4,7 @@
 #include "test/fuzz/script.h"
 #include "test/wire/shm_peer.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #define DIRECT_KEY 1
@@ -44,6 +45,13 @@ static void send_packet(const struct script *script, enum shm_step kind, struct 
 		      choose_fd(step.c & 0xf, first_fd), choose_fd(step.c >> 4, second_fd));
 }
 
+/* Half of all inputs name some other board than the peer's own, which need not exist. */
+static void announce_board(struct step step)
+{
+	if (step.kind & 2)
+		shm_peer_end(&peer, true)->board = (unsigned int)(int8_t)step.kind << 3;
+}
+
 static bool shake_hands(struct script *script)
 {
 	static DAT_CONN_QUAL qualifier;
@@ -60,6 +68,7 @@ static bool shake_hands(struct script *script)
 	heap = shared_create(SHM_HEAP_SIZE, true);
 	if (!(script->roles.kind & PROVIDER_CONNECTS)) {
 		peer = shm_peer_dial(&script->listener);
+		announce_board(second);
 		send_packet(script, SHM_REQUEST, script->roles, peer.presence.fd, peer.channel.fd);
 		if (!script_accept(script, peer.fd))
 			return false;
@@ -69,8 +78,10 @@ static bool shake_hands(struct script *script)
 	expect_ok(try_connect(&script->endpoint, node_address(script->node), qualifier, 0, NULL));
 	peer = shm_peer_answer(listening);
 	send_packet(script, SHM_GREETING, script->roles, peer.presence.fd, -1);
-	if (shm_peer_receive(&peer))
+	if (shm_peer_receive(&peer)) {
+		announce_board(second);
 		send_packet(script, SHM_ACCEPT + (second.kind & 1), second, keys.fd, heap.fd);
+	}
 	return script_await_outcome(script);
 }
 
@@ -92,6 +103,7 @@ static void share_keys(struct step step)
 	slot->memory = (uintptr_t)memory;
 	slot->heap_offset = (step.b & 1 ? SHM_HEAP_SIZE : 0) + (uint64_t)(int16_t)step.x;
 	slot->key = DIRECT_KEY;
+	shm_peer_end(&peer, true)->takes_offers = step.b & 2;
 }
 
 static void make_offer(struct step step)
@@ -105,10 +117,24 @@ static void make_offer(struct step step)
 	offer->state = SHM_OFFERED;
 }
 
+/* Claims to poll, perhaps on the provider's processor, and sets bits that are not its own. */
+static void attend(struct step step)
+{
+	struct shm_presence *theirs = peer.their_presence.memory;
+
+	shm_peer_board(&peer, true)->attended = step.b & 1;
+	shm_peer_board(&peer, true)->cpu = step.b & 2 ? (unsigned int)sched_getcpu() + 1 : 0;
+	shm_peer_end(&peer, true)->attention = step.c;
+	shm_peer_board(&peer, false)->bells |= (uint64_t)step.x << step.y % 64;
+	if (step.b & 4)
+		theirs->copiers[peer.their_bell / 64] = UINT64_MAX;
+	if (step.b & 8)
+		shm_peer_send(&peer, "", 1, -1, -1);
+}
+
 static void misbehave(struct script *script, struct step step)
 {
 	struct shm_channel *channel = peer.channel.memory;
-	struct shm_presence *presence = peer.presence.memory;
 
 	switch (step.a % MISDEEDS) {
 	case SCRIBBLE_ON_END:
@@ -130,8 +156,7 @@ static void misbehave(struct script *script, struct step step)
 		make_offer(step);
 		break;
 	default:
-		presence->attended = step.b & 1;
-		shm_peer_end(&peer, true)->attention = step.c;
+		attend(step);
 	}
 	shm_peer_ring_bell(&peer);
 }

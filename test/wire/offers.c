@@ -40,12 +40,12 @@ static void start(DAT_MEM_PRIV_FLAGS local_rights)
 	slot->heap_offset = SHM_NOT_IN_HEAP;
 	slot->key = PEER_KEY;
 	presence->life = (unsigned int)getpid();
-	presence->attended = 1;
-	shm_peer_end(&rig.shm, true)->direct_features = SHM_TAKES_OFFERS;
+	shm_peer_board(&rig.shm, true)->attended = 1;
+	shm_peer_end(&rig.shm, true)->takes_offers = 1;
 	peers_offer = &shm_peer_end(&rig.shm, true)->offer;
 	providers_offer = &shm_peer_end(&rig.shm, false)->offer;
 	shm_peer_send(&rig.shm, &packet, sizeof(packet), keys.fd, -1);
-	await(shm_peer_end(&rig.shm, false)->direct_features & SHM_TAKES_OFFERS);
+	await(shm_peer_end(&rig.shm, false)->takes_offers);
 }
 
 static void finish(void)

@@ -80,6 +80,29 @@ TEST(a_stray_packet_breaks_an_open_connection)
 	rig_close(&rig);
 }
 
+/* The peer has no board, or names one that does not exist. */
+TEST_EACH(a_peer_that_polls_on_no_board_is_woken_by_the_socket, 2)
+{
+	struct rig rig = rig_create(OVER_SHM);
+	struct buffer source = buffer_create_filled(rig.node, 8, 1);
+	struct shm_packet request = shm_peer_packet(SHM_REQUEST);
+	char doorbell[2];
+
+	rig.shm = shm_peer_dial(&rig.listener);
+	shm_peer_board(&rig.shm, true)->attended = 1;
+	shm_peer_end(&rig.shm, true)->board = variant ? 1U << 30 : SHM_NO_BOARD;
+	shm_peer_end(&rig.shm, true)->attention = SHM_COLD;
+	shm_peer_send(&rig.shm, &request, sizeof(request), rig.shm.presence.fd, rig.shm.channel.fd);
+	expect_ok(dat_cr_accept(expect_request(rig.listener.evd), rig.endpoint.ep, 0, NULL));
+	expect_equal(shm_peer_receive(&rig.shm), SHM_ACCEPT);
+	expect_established(&rig.endpoint);
+	post_write(&rig.endpoint, local_all(&source), (DAT_RMR_TRIPLET){ 0, 8, 1 }, 1);
+	expect(becomes_readable(rig.shm.fd, patience()));
+	expect_equal(read(rig.shm.fd, doorbell, sizeof(doorbell)), 1);
+	expect_pattern(rig_get(&rig).payload, 8, 1);
+	rig_close(&rig);
+}
+
 TEST_EACH(flawed_keys_cost_only_speed, NOT_A_FILE - NO_DESCRIPTORS + 1)
 {
 	struct rig rig = rig_connect(OVER_SHM);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #define NOT_SHARED ((struct shared){ .fd = -1 })
+#define OWN_BOARD 5
 
 union descriptors {
 	struct cmsghdr header;
@@ -80,6 +81,7 @@ struct shm_peer shm_peer_dial(const struct listener *listener)
 		peer_on(open_socket(listener->node, listener->qualifier, false), true);
 
 	expect_equal(shm_peer_receive(&peer), SHM_GREETING);
+	shm_peer_end(&peer, true)->board = OWN_BOARD;
 	return peer;
 }
 
@@ -159,8 +161,10 @@ unsigned int shm_peer_receive(struct shm_peer *peer)
 	if (packet.step == SHM_GREETING || packet.step == SHM_REQUEST) {
 		peer->their_presence = shared_map(fds[0], sizeof(struct shm_presence));
 		peer->their_bell = packet.bell;
-		if (packet.step == SHM_REQUEST)
+		if (packet.step == SHM_REQUEST) {
 			peer->channel = shared_map(fds[1], sizeof(struct shm_channel));
+			shm_peer_end(peer, true)->board = OWN_BOARD;
+		}
 		return packet.step;
 	}
 	for (int i = 0; i < SHM_MAX_FDS && fds[i] >= 0; i++)
@@ -178,13 +182,24 @@ struct shm_end *shm_peer_end(const struct shm_peer *peer, bool own)
 	return &channel_of(peer)->ends[own != peer->active];
 }
 
+struct shm_board *shm_peer_board(const struct shm_peer *peer, bool own)
+{
+	struct shm_presence *presence = own ? peer->presence.memory : peer->their_presence.memory;
+
+	return &presence->boards[shm_peer_end(peer, own)->board % SHM_BOARDS];
+}
+
 void shm_peer_ring_bell(const struct shm_peer *peer)
 {
-	struct shm_presence *presence = peer->their_presence.memory;
+	struct shm_board *board = shm_peer_board(peer, false);
+	unsigned int cold = SHM_COLD;
 
-	presence->bells[peer->their_bell / 64] |= UINT64_C(1) << peer->their_bell % 64;
-	presence->summary |= UINT64_C(1) << peer->their_bell / 64;
-	shm_peer_send(peer, "", 1, -1, -1);
+	if (!atomic_compare_exchange_strong(&shm_peer_end(peer, false)->attention, &cold,
+					    SHM_SIGNALLED))
+		return;
+	board->bells |= UINT64_C(1) << peer->their_bell % 64;
+	if (!board->attended)
+		shm_peer_send(peer, "", 1, -1, -1);
 }
 
 static struct shm_record *record_at(const struct shm_peer *peer, bool own, uint64_t position)

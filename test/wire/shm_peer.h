@@ -42,6 +42,8 @@ void shm_peer_send(const struct shm_peer *peer, const void *packet, size_t size,
 unsigned int shm_peer_receive(struct shm_peer *peer);
 
 struct shm_end *shm_peer_end(const struct shm_peer *peer, bool own);
+struct shm_board *shm_peer_board(const struct shm_peer *peer, bool own);
+/* As the provider does: only if the other end is cold, and by the socket only if nobody polls. */
 void shm_peer_ring_bell(const struct shm_peer *peer);
 /* False if there is no room. Damage is done to the record's header and then its payload. */
 bool shm_peer_put(struct shm_peer *peer, struct segment segment, struct damage damage);

@@ -176,11 +176,11 @@ static ssize_t receive_packet(const struct shm_conn *shm, struct received *recei
 }
 
 /* A descriptor that is missing was dropped by the kernel for lack of room. */
-static int map_from_peer(int fd, size_t least_size, size_t size, void **memory)
+static int map_from_peer(int fd, size_t size, void **memory)
 {
 	if (fd < 0)
 		return EMFILE;
-	if (!dapl_memfd_is_sound(fd, least_size))
+	if (!dapl_memfd_is_sound(fd, size))
 		return EPROTO;
 	*memory = dapl_map_shared(fd, 0, size, true);
 	return *memory ? 0 : ENOMEM;
@@ -190,12 +190,10 @@ static int meet_peer(struct shm_conn *shm, const struct received *received)
 {
 	const struct shm_packet *packet = &received->packet;
 	void *presence = NULL;
-	int error = map_from_peer(received->fds[0], SHM_LEAST_PRESENCE_SIZE, sizeof(*shm->peer),
-				  &presence);
+	int error = map_from_peer(received->fds[0], sizeof(*shm->peer), &presence);
 
 	shm->peer = presence;
-	shm->peer_has_boards = dapl_memfd_is_sound(received->fds[0], sizeof(*shm->peer));
-	shm->peer_bell.number = packet->bell % SHM_BELLS;
+	shm->peer_bell = packet->bell % SHM_BELLS;
 	shm->peer_nonce = packet->nonce;
 	shm->peer_nonce_address = packet->nonce_address;
 	if (shm->peer_pid != packet->pid)
@@ -270,7 +268,6 @@ static bool make_grant(struct shm_conn *shm)
 		.peer = shm->peer,
 		.pid = shm->peer_pid,
 		.bell = shm->bell,
-		.sets_copier_bit = shm->theirs->direct_features & SHM_SETS_COPIER_BIT,
 		.ep = shm->stream.conn->dat->ep->object.handle,
 	};
 	dapl_ia_lock(ia);
@@ -310,7 +307,7 @@ static void run(struct shm_conn *shm, const void *private_data, size_t size)
 	int error;
 
 	dapl_watch_remove(reactor_of(shm), &shm->socket);
-	shm_find_peer_bell(shm);
+	shm->peer_board = &shm->peer->boards[shm->theirs->board % SHM_BOARDS];
 	soft_conn_lock(conn);
 	shm->stage = SHM_RUNNING;
 	rdmap_open(&shm->stream, DAPL_MAX_READS, private_data, size);
@@ -375,8 +372,7 @@ static bool on_request(struct shm_conn *shm, const struct received *received)
 			    : EPROTO;
 
 	if (!error)
-		error = map_from_peer(received->fds[1], sizeof(*shm->channel),
-				      sizeof(*shm->channel), &channel);
+		error = map_from_peer(received->fds[1], sizeof(*shm->channel), &channel);
 	if (error != EPROTO)
 		warn_of_failure(SHM_NO_SHARED_MEMORY, error);
 	if (!go_on_unless(shm, error))

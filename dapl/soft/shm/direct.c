@@ -36,7 +36,7 @@ static void set_copying(struct shm_conn *shm, const char *reason)
 	struct soft_conn *conn = shm->stream.conn;
 
 	shm->can_copy = !reason;
-	shm->mine->direct_features = SHM_SETS_COPIER_BIT | (reason ? 0 : SHM_TAKES_OFFERS);
+	shm->mine->takes_offers = !reason;
 	if (reason)
 		(void)snprintf(conn->fallback, sizeof(conn->fallback), "no direct copy: %s",
 			       reason);
@@ -236,8 +236,8 @@ static pid_t this_thread(void)
 /* The peer looks only at connections whose bit is set, and clears the bits of idle ones. */
 static void set_copier_bit(const struct shm_conn *shm)
 {
-	_Atomic uint64_t *word = &shm->peer->copiers[shm->peer_bell.number / 64];
-	uint64_t bit = UINT64_C(1) << shm->peer_bell.number % 64;
+	_Atomic uint64_t *word = &shm->peer->copiers[shm->peer_bell / 64];
+	uint64_t bit = UINT64_C(1) << shm->peer_bell % 64;
 
 	if (!(atomic_load(word) & bit))
 		atomic_fetch_or(word, bit);
@@ -414,9 +414,8 @@ DAPL_NOINLINE bool shm_shares_our_cpu(const struct shm_conn *shm)
 {
 	int cpu = sched_getcpu();
 
-	return cpu >= 0 && shm->peer_bell.cpu &&
-	       atomic_load_explicit(shm->peer_bell.cpu, memory_order_relaxed) ==
-		       (unsigned int)cpu + 1;
+	return cpu >= 0 && atomic_load_explicit(&shm->peer_board->cpu, memory_order_relaxed) ==
+				   (unsigned int)cpu + 1;
 }
 
 /*

@@ -158,18 +158,12 @@ bool shm_stop_copies(struct shm_grants *grants, uint32_t key, DAT_EP_HANDLE ep, 
 				atomic_fetch_or(&copiers[word], UINT64_C(1) << bit);
 		}
 	}
-	search_chain(grants->without_bit, &search);
 	return search.found;
-}
-
-static struct shm_grant **chain_of(struct shm_grants *grants, const struct shm_grant *grant)
-{
-	return grant->sets_copier_bit ? &grants->by_bell[grant->bell] : &grants->without_bit;
 }
 
 void shm_grant_add(struct shm_grants *grants, struct shm_grant *grant)
 {
-	struct shm_grant **chain = chain_of(grants, grant);
+	struct shm_grant **chain = &grants->by_bell[grant->bell];
 
 	dapl_list_init(&grant->orphan_link);
 	grants->copier_words = (unsigned int)dapl_max(grants->copier_words, grant->bell / 64 + 1);
@@ -180,7 +174,7 @@ void shm_grant_add(struct shm_grants *grants, struct shm_grant *grant)
 /* The data lock is released meanwhile. */
 static void discard(struct shm_grants *grants, struct shm_grant *grant)
 {
-	struct shm_grant **place = chain_of(grants, grant);
+	struct shm_grant **place = &grants->by_bell[grant->bell];
 
 	while (*place != grant)
 		place = &(*place)->next;

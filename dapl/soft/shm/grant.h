@@ -17,7 +17,6 @@ struct shm_grant {
 	struct shm_presence *peer;
 	pid_t pid;
 	uint32_t bell;
-	bool sets_copier_bit;
 	DAT_EP_HANDLE ep;
 
 	struct dapl_list orphan_link;
@@ -30,8 +29,7 @@ struct shm_grants {
 	struct shm_presence *presence;
 	struct dapl_list orphans; /* whose connection is gone */
 	struct dapl_timer sweep;
-	struct shm_grant *without_bit; /* peers of an older release */
-	unsigned int copier_words;     /* no grant has had a bit in a later one */
+	unsigned int copier_words; /* no grant has had a bit in a later one */
 	struct shm_grant *by_bell[SHM_BELLS];
 };
 

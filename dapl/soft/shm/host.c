@@ -60,6 +60,7 @@ void *shm_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 		return NULL;
 	}
 	host->engine = engine;
+	host->board_is_taken[SHM_NO_BOARD] = true;
 	host->can_revoke = shm_can_see_threads();
 	shm_grants_init(&host->grants, engine->ia, host->presence);
 	shm_resends_init(&host->resends, engine->ia);

@@ -14,11 +14,8 @@
 #include "dapl/soft/core/sizes.h"
 #include "dapl/soft/rdmap/protocol.h"
 
-/*
- * Changes when a member moves or changes its meaning, and includes the size of a pointer. A member
- * that is added in padding needs no change if 0 says that the peer does not know of it.
- */
-#define SHM_MAGIC (UINT64_C(0x6461706c73680200) + sizeof(void *))
+/* Changes with the layout, and includes the size of a pointer. Other builds meet over TCP. */
+#define SHM_MAGIC (UINT64_C(0x6461706c73680300) + sizeof(void *))
 
 /* Processors fetch cache lines in pairs. */
 #define SHM_APART _Alignas(2 * DAPL_CACHE_LINE)
@@ -26,6 +23,9 @@
 #define SHM_BELLS (64 * 64)
 
 #define SHM_BOARDS 1024
+/* Announced by lanes that find all the others taken. It is never attended, so peers always wake
+ * them. */
+#define SHM_NO_BOARD 0
 
 /*
  * One for each lane of an IA, so that a poll finds the news of its own connections and no others.
@@ -44,25 +44,11 @@ struct shm_presence {
 	/* A robust futex, held by the control thread: the kernel marks it at an exit or exec. */
 	SHM_APART atomic_uint life;
 	char unused[sizeof(pthread_mutex_t) - sizeof(atomic_uint)];
-	/*
-	 * An older release has these three in place of boards: one flag for the IA, a bit for each
-	 * connection, and a bit for each word of those. We leave ours 0 and never read them, so
-	 * such a peer always follows its news with a doorbell.
-	 */
-	atomic_uint attended;
-	SHM_APART _Atomic uint64_t summary;
-	SHM_APART _Atomic uint64_t bells[SHM_BELLS / 64];
 	/* A bit, numbered as the bells are, for each peer that may be in a copy by the kernel. */
 	SHM_APART _Atomic uint64_t copiers[SHM_BELLS / 64];
 	atomic_uint has_exited; /* by calling exit, as opposed to being killed */
-	_Alignas(4096) struct shm_board boards[SHM_BOARDS];
+	SHM_APART struct shm_board boards[SHM_BOARDS];
 };
-
-/*
- * An older release's file is this long. The rest of its page can be read and written all the same.
- */
-#define SHM_LEAST_PRESENCE_SIZE offsetof(struct shm_presence, copiers)
-static_assert(offsetof(struct shm_presence, boards) == 4096, "all but the boards in one page");
 
 /* After the owner's exec, or the reuse of its pid, a copy would land in another program. */
 DAPL_INLINE bool shm_is_alive(const struct shm_presence *presence)
@@ -71,12 +57,6 @@ DAPL_INLINE bool shm_is_alive(const struct shm_presence *presence)
 
 	return (owner & FUTEX_TID_MASK) && !(owner & FUTEX_OWNER_DIED);
 }
-
-/* What an end does that those of older releases do not. */
-enum shm_direct_feature {
-	SHM_SETS_COPIER_BIT = 1 << 0,
-	SHM_TAKES_OFFERS = 1 << 1, /* only while the kernel lets it copy */
-};
 
 enum shm_attention {
 	SHM_SIGNALLED, /* the owner is going to look */
@@ -136,8 +116,8 @@ struct shm_end {
 	atomic_uint parks;    /* some of what it has consumed has not taken effect yet */
 	atomic_uint wants_room;
 	struct rdmap_terminate terminate; /* valid once it has finished */
-	atomic_uint direct_features;	  /* set before its request or its answer is sent */
-	atomic_uint board;		  /* likewise: its board's index + 1, or 0 if it has none */
+	atomic_uint takes_offers;	  /* only while the kernel lets it copy */
+	atomic_uint board; /* its board's index, set before its request or its answer is sent */
 	atomic_uint takes; /* advances while it takes messages, once the peer has finished */
 	atomic_uint address_is_free; /* it has freed the address handle of this datagram path */
 
@@ -153,7 +133,6 @@ struct shm_end {
 
 	_Alignas(DAPL_CACHE_LINE) struct shm_offer offer;
 };
-static_assert(sizeof(struct shm_end) == 6 * (size_t)DAPL_CACHE_LINE, "as in every release");
 
 /* An entry that starts near the end of a ring runs on into the slack, and does not wrap. */
 struct shm_channel {

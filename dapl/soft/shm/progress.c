@@ -34,31 +34,29 @@ static void start_timer(struct shm_poller *poller, struct dapl_timer *timer, uin
 }
 
 /* False if the end is going to look at its ring anyway. */
-static bool signal_end(struct shm_end *end, const struct shm_bell *bell)
+static bool signal_end(struct shm_end *end, struct shm_board *board, uint32_t bell)
 {
 	unsigned int cold = SHM_COLD;
 
 	if (!atomic_compare_exchange_strong(&end->attention, &cold, SHM_SIGNALLED))
 		return false;
-	atomic_fetch_or(bell->word, UINT64_C(1) << bell->number % 64);
-	if (bell->summary)
-		atomic_fetch_or(bell->summary, UINT64_C(1) << bell->number / 64);
+	atomic_fetch_or(&board->bells, UINT64_C(1) << bell % SHM_BOARD_BELLS);
 	return true;
 }
 
 /* The socket is full only if the peer has doorbells left to read, so a failure loses nothing. */
 void shm_ring_bell(struct shm_conn *shm)
 {
-	if (signal_end(shm->theirs, &shm->peer_bell) && !atomic_load(shm->peer_bell.attended))
+	if (signal_end(shm->theirs, shm->peer_board, shm->peer_bell) &&
+	    !atomic_load(&shm->peer_board->attended))
 		syscall(SYS_sendto, shm->socket.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT, NULL, 0);
 }
 
 void shm_kick(struct shm_conn *shm)
 {
 	struct shm_poller *poller = shm_poller_of(shm);
-	const struct shm_bell bell = { .word = &poller->board->bells, .number = shm->bell };
 
-	if (signal_end(shm->mine, &bell) && !poller->base.lane->leased)
+	if (signal_end(shm->mine, poller->board, shm->bell) && !poller->base.lane->leased)
 		start_timer(poller, &poller->kick, 0);
 }
 
@@ -67,24 +65,7 @@ void shm_announce_board(struct shm_conn *shm)
 	const struct shm_poller *poller = shm_poller_of(shm);
 
 	if (poller->board != &poller->own_board)
-		shm->mine->board = (unsigned int)(poller->board - shm->host->presence->boards) + 1;
-}
-
-void shm_find_peer_bell(struct shm_conn *shm)
-{
-	unsigned int index = shm->peer_has_boards ? shm->theirs->board - 1 : SHM_BOARDS;
-	struct shm_presence *peer = shm->peer;
-	struct shm_bell *bell = &shm->peer_bell;
-
-	if (index < SHM_BOARDS) {
-		bell->attended = &peer->boards[index].attended;
-		bell->cpu = &peer->boards[index].cpu;
-		bell->word = &peer->boards[index].bells;
-	} else {
-		bell->attended = &peer->attended;
-		bell->word = &peer->bells[bell->number / 64];
-		bell->summary = &peer->summary;
-	}
+		shm->mine->board = (unsigned int)(poller->board - shm->host->presence->boards);
 }
 
 static void serve_cold(struct shm_conn *shm)
@@ -123,7 +104,7 @@ static void answer_bells(struct shm_poller *poller)
 	}
 }
 
-/* A peer that knows of no board has set no bit on ours. */
+/* The peer cannot set a bit on a poller's own_board, so its connection is served by name. */
 void shm_answer_doorbell(struct shm_conn *shm)
 {
 	if (rdmap_is_open(&shm->stream) && !shm->hot)

@@ -28,7 +28,6 @@ void shm_use_channel(struct shm_conn *shm, struct shm_channel *channel, bool act
 	shm->in_ring = channel->rings[peer];
 	shm->out_bulk = channel->bulk[me];
 	shm->in_bulk = channel->bulk[peer];
-	shm->mine->direct_features = SHM_SETS_COPIER_BIT;
 }
 
 DAPL_INLINE uint32_t ring_share(uint32_t length)

@@ -45,13 +45,6 @@ struct shm_poller {
 	struct shm_board own_board;
 };
 
-/* Where an end hears of news. */
-struct shm_bell {
-	const atomic_uint *attended, *cpu; /* cpu is NULL without a board */
-	_Atomic uint64_t *word, *summary;  /* only an older release has a summary */
-	uint32_t number;
-};
-
 enum shm_stage {
 	SHM_AWAIT_GREETING,
 	SHM_AWAIT_ANSWER,
@@ -92,9 +85,8 @@ struct shm_conn {
 	bool holds_payload[SHM_RING_SIZE / SHM_CELL_SIZE]; /* of each cell of out_ring */
 
 	struct shm_presence *peer;
-	bool peer_has_boards;
-	uint32_t bell;
-	struct shm_bell peer_bell;
+	struct shm_board *peer_board;
+	uint32_t bell, peer_bell;
 	struct shm_conn *next_on_bell;
 
 	/* Direct access to the peer. keys is NULL if there is none. */
@@ -162,9 +154,8 @@ void shm_warn_of(enum shm_loss loss, const char *reason);
 int shm_add_conn(void *opened, struct soft_poller **made);
 void shm_destroy_poller(struct soft_poller *base);
 void shm_lease_changed(struct soft_poller *base);
-/* Control. Tells the peer of our board, and learns of the peer's, before the connection opens. */
+/* Control. Tells the peer of our board, before the connection opens. */
 void shm_announce_board(struct shm_conn *shm);
-void shm_find_peer_bell(struct shm_conn *shm);
 /* The peer has written to the socket, which it does when nobody polls. */
 void shm_answer_doorbell(struct shm_conn *shm);
 /* A connection opens or closes. */
@@ -200,13 +191,12 @@ DAPL_INLINE void shm_wake_peer(struct shm_conn *shm)
 
 DAPL_INLINE bool shm_peer_polls(const struct shm_conn *shm)
 {
-	return atomic_load_explicit(shm->peer_bell.attended, memory_order_relaxed);
+	return atomic_load_explicit(&shm->peer_board->attended, memory_order_relaxed);
 }
 
 DAPL_INLINE bool shm_peer_takes_offers(const struct shm_conn *shm)
 {
-	return atomic_load_explicit(&shm->theirs->direct_features, memory_order_relaxed) &
-	       SHM_TAKES_OFFERS;
+	return atomic_load_explicit(&shm->theirs->takes_offers, memory_order_relaxed);
 }
 
 DAPL_INLINE uint64_t shm_both_positions(uint64_t position, uint32_t bulk_position)

@@ -193,7 +193,7 @@ static void sleep_until_done(struct dapl_waiter *waiter, uint64_t deadline_ns)
 	while (!waiter->done) {
 		int error;
 
-		if (deadline_ns && lacks_futex_waitv) {
+		if (deadline_ns && (lacks_futex_waitv || !dapl_optional_syscalls_allowed())) {
 			waiter->timeout.expired = time_out;
 			dapl_group_timer_start(waiter->group, &waiter->timeout,
 					       deadline_ns - dapl_min(deadline_ns, dapl_now_ns()));

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "dapl/util/os.h"
+#include "dapl/util/settings.h"
 
 #define EVENTS_PER_TURN 64
 #define SHORTEST_SLICE_NS 100000
@@ -221,7 +222,8 @@ static void *run(void *argument)
 	struct dapl_reactor *reactor = argument;
 
 	pthread_setname_np(pthread_self(), reactor->control ? "dapl-control" : "dapl-progress");
-	ask_for_short_slices();
+	if (dapl_optional_syscalls_allowed())
+		ask_for_short_slices();
 	while (!is_stopping(reactor))
 		dapl_reactor_turn(reactor);
 	return NULL;

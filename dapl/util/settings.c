@@ -55,6 +55,13 @@ const char *dapl_settings_conflict(const uint32_t values[DAPL_SETTING_COUNT])
 	return NULL;
 }
 
+static atomic_bool avoids_optional_syscalls;
+
+bool dapl_optional_syscalls_allowed(void)
+{
+	return !avoids_optional_syscalls;
+}
+
 void dapl_settings_read(uint32_t values[DAPL_SETTING_COUNT])
 {
 	const char *conflict;
@@ -65,6 +72,9 @@ void dapl_settings_read(uint32_t values[DAPL_SETTING_COUNT])
 						    : dapl_setting_read(id);
 	dapl_log_configure(values[DAPL_SET_DBG_TYPE] | values[DAPL_SET_DBG_LEVEL],
 			   values[DAPL_SET_DBG_DEST]);
+	avoids_optional_syscalls = !values[DAPL_SET_OPTIONAL_SYSCALLS];
+	if (avoids_optional_syscalls)
+		values[DAPL_SET_SOFT_DIRECT] = 0;
 	conflict = dapl_settings_conflict(values);
 	if (conflict)
 		dapl_log(DAPL_LOG_WARN, "%s", conflict);

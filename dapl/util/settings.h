@@ -28,6 +28,10 @@
 	X(DBG_DEST, 1, 0, 3, "Where to log: 1 stderr, 2 syslog, 3 both.") \
 	X(WAIT_SPIN_US, 200, 0, 10000000, \
 	  "How long dat_evd_wait and dat_cno_wait poll before they sleep.") \
+	X(OPTIONAL_SYSCALLS, 1, 0, 1, \
+	  "0 avoids the system calls that the library can do without, for a seccomp filter that " \
+	  "kills: sched_getattr, sched_setattr, futex_waitv, pidfd_open, pidfd_getfd, " \
+	  "process_vm_readv and process_vm_writev. It implies DAPL_SOFT_DIRECT=0.") \
 	X(DISCONNECT_TIMEOUT_MS, 5000, 1, DAPL_DAY_MS, \
 	  "How long a graceful disconnect waits for the peer's reply.") \
 	X(REVOKE_TIMEOUT_MS, 10000, 1, DAPL_DAY_MS, \
@@ -137,5 +141,8 @@ const char *dapl_settings_conflict(const uint32_t values[DAPL_SETTING_COUNT]);
 
 /* Reads all the variables of a provider, and configures its log. */
 void dapl_settings_read(uint32_t values[DAPL_SETTING_COUNT]);
+
+/* DAPL_OPTIONAL_SYSCALLS, as dapl_settings_read last found it. A filter covers a whole process. */
+bool dapl_optional_syscalls_allowed(void);
 
 #endif

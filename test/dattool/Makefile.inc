@@ -1,4 +1,5 @@
-check_PROGRAMS += test/dattool/garbled_records test/dattool/old_kernel test/dattool/refuse_copy
+check_PROGRAMS += test/dattool/garbled_records test/dattool/old_kernel test/dattool/refuse_copy \
+	test/dattool/strict_filter
 
 check_LTLIBRARIES += test/dattool/crashing.la
 test_dattool_crashing_la_LDFLAGS = -module -avoid-version -rpath /nowhere

@@ -17,6 +17,7 @@
 #include "dapl/soft/roce/packet.h"
 #include "dapl/util/log.h"
 #include "dapl/util/os.h"
+#include "dapl/util/settings.h"
 
 /* In the abstract names. It changes with the layout of the store or of the directory. */
 #define NAME_PREFIX "dapl-roce1"
@@ -291,6 +292,8 @@ static bool copy_store_from(struct roce_port *port, pid_t pid)
 /* No IA answers, so all may be stopped. This works where we would be allowed to debug them. */
 static bool copy_store_from_any(struct roce_port *port)
 {
+	if (!dapl_optional_syscalls_allowed())
+		return false;
 	for (unsigned int slot = 1; slot <= ROCE_MAX_SLOTS; slot++) {
 		int fd = unix_socket();
 		pid_t pid = 0;

@@ -337,10 +337,7 @@ void dapl_conn_established(struct dapl_conn *conn, const void *private_data, siz
 	dapl_ep_set_state(ep, DAT_EP_STATE_CONNECTED);
 	ep->record->ep.local = conn->local;
 	dapl_ep_set_peer(ep, &conn->peer);
-	if (conn->active)
-		ep->local_qual = dapl_address_port(&conn->local);
-	else
-		ep->remote_qual = dapl_address_port(&conn->peer);
+	*(conn->active ? &ep->local_qual : &ep->remote_qual) = dapl_conn_source_qual(conn);
 	dapl_ia_count(ia, conn->active ? DCNT_IA_CM_ACTIVE_EST : DCNT_IA_CM_PASSIVE_EST);
 	if (conn->active)
 		post_event(conn, &conn->outcome_notice, DAT_CONNECTION_EVENT_ESTABLISHED,

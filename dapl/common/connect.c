@@ -97,7 +97,8 @@ static DAT_RETURN connect_ep(struct dapl_ep *ep, const struct attempt *attempt)
 	conn->datagram = ep->datagram;
 	conn->qual = attempt->qual;
 	conn->peer = attempt->peer;
-	dapl_address_set_port(&conn->peer, dapl_ops.port_of(attempt->qual));
+	if (dapl_ia_has_ip_addresses(ia))
+		dapl_address_set_port(&conn->peer, dapl_ops.port_of(attempt->qual));
 	conn->private_data_size = (uint16_t)attempt->private_data_size;
 	if (conn->private_data_size)
 		memcpy(conn->private_data, attempt->private_data, conn->private_data_size);
@@ -115,8 +116,11 @@ static DAT_RETURN set_peer(struct attempt *attempt, const struct dapl_ia *ia,
 	if (dapl_address_copy(&attempt->peer, address) &&
 	    attempt->peer.any.sa_family == ia->address.any.sa_family)
 		return DAT_SUCCESS;
-	dapl_log(DAPL_LOG_ERROR, "cannot connect from %s to an address of family %d",
-		 DAPL_ADDRESS_TEXT(&ia->address), attempt->peer.any.sa_family);
+	dapl_log(DAPL_LOG_ERROR, "cannot connect from %s to an address of family %d%s",
+		 DAPL_ADDRESS_TEXT(&ia->address), attempt->peer.any.sa_family,
+		 dapl_ia_has_ip_addresses(ia)
+			 ? ""
+			 : ": this IA takes only the address that dat_ia_query gives its peer");
 	return DAPL_ERROR(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNSUPPORTED);
 }
 
@@ -155,7 +159,9 @@ DAT_RETURN dapl_ep_common_connect(DAT_EP_HANDLE handle, DAT_IA_ADDRESS_PTR addre
 
 	if (!ep)
 		return dapl_bad_handle(DAPL_EP);
-	result = set_peer(&attempt, ep->object.ia, address);
+	result = dapl_ia_has_ip_addresses(ep->object.ia)
+			 ? set_peer(&attempt, ep->object.ia, address)
+			 : DAPL_NOT_SUPPORTED;
 	attempt.qual = dapl_address_port(&attempt.peer);
 	return dapl_control_end(ep->object.ia, result ? result : connect_ep(ep, &attempt));
 }

@@ -79,6 +79,7 @@ struct dapl_conn *dapl_conn_requested(struct dapl_sp *sp, const struct dapl_conn
 		conn->impl = request->impl;
 		conn->local = sp->address;
 		conn->peer = request->peer;
+		conn->source_port = request->source_port;
 		conn->datagram = request->datagram;
 		conn->private_data_size =
 			(uint16_t)dapl_min(request->private_data_size, DAPL_MAX_PRIVATE_DATA);
@@ -109,7 +110,7 @@ DAT_RETURN dapl_cr_query(DAT_CR_HANDLE handle, DAT_CR_PARAM_MASK mask, DAT_CR_PA
 	if (!result)
 		*param = (DAT_CR_PARAM){
 			.remote_ia_address_ptr = &conn->peer.any,
-			.remote_port_qual = dapl_address_port(&conn->peer),
+			.remote_port_qual = dapl_conn_source_qual(conn),
 			.private_data_size = conn->private_data_size,
 			.private_data = conn->private_data_size ? conn->private_data : NULL,
 			.local_ep_handle = conn->offered_ep,

@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An IA's tables from local contexts to LMRs and from remote keys to regions, and the groups'
- * caches of them.
+ * An IA's table from keys to regions, and the groups' caches of it.
  *
- * A group that looks up an LMR is noted on it. Freeing the LMR takes it out of the tables, and then
+ * A group that looks up an LMR is noted on it. Freeing the LMR takes it out of the table, and then
  * takes the lock of each such group in turn, which waits out a copy that is under way there.
  */
 #include "dapl/common/keys.h"
@@ -13,37 +12,6 @@
 /* One page of them. */
 #define FIRST_BUCKETS 512
 
-bool dapl_lmr_assign_context(struct dapl_ia *ia, struct dapl_lmr *lmr)
-{
-	struct dapl_keys *keys = ia->keys;
-	struct dapl_lmr_entry *entry;
-	uint32_t index;
-
-	if (!keys->first_free && keys->indexes_used == DAPL_MAX_LMRS)
-		return false;
-	index = keys->first_free ? keys->first_free : ++keys->indexes_used;
-	entry = &keys->lmrs[index];
-	keys->first_free = entry->next_free;
-	entry->context = (entry->context | index) + (1U << DAPL_LMR_INDEX_BITS);
-	entry->lmr = lmr;
-	lmr->context = entry->context;
-	lmr->epoch = ia->locks->lmr_epoch;
-	return true;
-}
-
-void dapl_lmr_hide_context(struct dapl_ia *ia, const struct dapl_lmr *lmr)
-{
-	ia->keys->lmrs[lmr->context & DAPL_MAX_LMRS].lmr = NULL;
-}
-
-void dapl_lmr_release_context(struct dapl_ia *ia, DAT_LMR_CONTEXT context)
-{
-	uint32_t index = context & DAPL_MAX_LMRS;
-
-	ia->keys->lmrs[index].next_free = ia->keys->first_free;
-	ia->keys->first_free = index;
-}
-
 void dapl_group_recheck_work(struct dapl_group *group)
 {
 	group->lmr_epoch = ++group->locks->lmr_epoch;
@@ -51,15 +19,15 @@ void dapl_group_recheck_work(struct dapl_group *group)
 
 void dapl_group_forget_region(struct dapl_group *group, const struct dapl_region *region)
 {
-	if (group->regions[region->key % DAPL_CACHED_KEYS] == region)
-		group->regions[region->key % DAPL_CACHED_KEYS] = NULL;
+	if (group->regions[dapl_key_slot(region->key)] == region)
+		group->regions[dapl_key_slot(region->key)] = NULL;
 }
 
 static void evict_from(struct dapl_group *group, const struct dapl_lmr *lmr)
 {
 	dapl_group_lock(group);
-	if (group->lmrs[lmr->context % DAPL_CACHED_KEYS] == lmr)
-		group->lmrs[lmr->context % DAPL_CACHED_KEYS] = NULL;
+	if (group->lmrs[dapl_key_slot(lmr->context)] == lmr)
+		group->lmrs[dapl_key_slot(lmr->context)] = NULL;
 	dapl_group_forget_region(group, &lmr->region);
 	dapl_group_recheck_work(group);
 	dapl_group_unlock(group);
@@ -101,7 +69,7 @@ struct dapl_lmr *dapl_group_fetch_lmr(struct dapl_group *group, DAT_LMR_CONTEXT 
 	lmr = dapl_lmr_find(group->locks->ia, context);
 	if (lmr) {
 		note_user(lmr, group);
-		group->lmrs[context % DAPL_CACHED_KEYS] = lmr;
+		group->lmrs[dapl_key_slot(context)] = lmr;
 		/* Work must not look older than the LMRs that it is posted with. */
 		group->lmr_epoch = dapl_max(group->lmr_epoch, lmr->epoch);
 	}
@@ -196,10 +164,23 @@ const struct dapl_region *dapl_group_fetch_region(struct dapl_group *group, uint
 	if (region && !is_foreign) {
 		if (!region->rmr)
 			note_user(region->lmr, group);
-		group->regions[key % DAPL_CACHED_KEYS] = region;
+		group->regions[dapl_key_slot(key)] = region;
 	}
 	dapl_ia_unlock_within(group);
 	return is_foreign ? &foreign : region;
+}
+
+/*
+ * Two keys in one slot of a group's cache would evict each other at every use. Avoiding the
+ * occupied slots only while they are fewer than half costs a random key at most one of its 32 bits.
+ */
+bool dapl_key_is_available(struct dapl_ia *ia, uint32_t key)
+{
+	const struct dapl_keys *keys = ia->keys;
+
+	if (keys->occupied_slots < DAPL_CACHED_KEYS / 2 && keys->keys_in_slot[dapl_key_slot(key)])
+		return false;
+	return key && !dapl_region_find(ia, key);
 }
 
 DAT_RETURN dapl_region_open(struct dapl_ia *ia, struct dapl_region *region)
@@ -211,6 +192,8 @@ DAT_RETURN dapl_region_open(struct dapl_ia *ia, struct dapl_region *region)
 	region->pz = region->lmr->pz;
 	add_to_bucket(ia, region);
 	ia->keys->region_count++;
+	if (!ia->keys->keys_in_slot[dapl_key_slot(region->key)]++)
+		ia->keys->occupied_slots++;
 	while (is_crowded(ia->keys))
 		split_bucket(ia);
 	return DAT_SUCCESS;
@@ -224,5 +207,7 @@ void dapl_region_close(struct dapl_ia *ia, struct dapl_region *region)
 		place = &(*place)->next_in_bucket;
 	*place = region->next_in_bucket;
 	ia->keys->region_count--;
+	if (!--ia->keys->keys_in_slot[dapl_key_slot(region->key)])
+		ia->keys->occupied_slots--;
 	dapl_ops.region_revoke(region);
 }

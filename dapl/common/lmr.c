@@ -63,17 +63,13 @@ static DAT_RETURN publish(struct dapl_ia *ia, struct dapl_lmr *lmr, const struct
 
 	if (result)
 		return result;
-	if (!dapl_lmr_assign_context(ia, lmr)) {
-		dapl_object_remove(&lmr->object);
-		return DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY_REGION);
-	}
 	result = dapl_region_open(ia, &lmr->region);
 	if (result) {
-		dapl_lmr_hide_context(ia, lmr);
-		dapl_lmr_release_context(ia, lmr->context);
 		dapl_object_remove(&lmr->object);
 		return result;
 	}
+	lmr->context = lmr->region.key;
+	lmr->epoch = ia->locks->lmr_epoch;
 	lmr->issued_handle = lmr->object.handle;
 	if (!lmr->local_key)
 		lmr->local_key = lmr->context;
@@ -269,13 +265,11 @@ DAT_RETURN dapl_lmr_query(DAT_LMR_HANDLE handle, DAT_LMR_PARAM_MASK mask, DAT_LM
 static void destroy(struct dapl_lmr *lmr)
 {
 	struct dapl_ia *ia = lmr->object.ia;
-	DAT_LMR_CONTEXT context = lmr->context;
 	struct dapl_pz *pz = lmr->pz;
 	int cancel_state;
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	dapl_object_remove(&lmr->object);
-	dapl_lmr_hide_context(ia, lmr);
 	dapl_region_close(ia, &lmr->region);
 	dapl_record_give(&ia->records, lmr->record);
 	ia->pins++;
@@ -284,7 +278,6 @@ static void destroy(struct dapl_lmr *lmr)
 	deregister_memory(lmr);
 	free(lmr);
 	dapl_ia_lock(ia);
-	dapl_lmr_release_context(ia, context);
 	pz->users--;
 	unpin(ia);
 	pthread_setcancelstate(cancel_state, NULL);

@@ -10,7 +10,8 @@
 
 static DAT_RETURN listen_at(struct dapl_sp *sp, uint16_t port)
 {
-	dapl_address_set_port(&sp->address, port);
+	if (dapl_ia_has_ip_addresses(sp->object.ia))
+		dapl_address_set_port(&sp->address, port);
 	return dapl_ops.listen(sp);
 }
 
@@ -37,6 +38,8 @@ static DAT_RETURN listen_anywhere(struct dapl_sp *sp)
 	uint32_t lowest = settings[DAPL_SET_PORT_MIN], highest = settings[DAPL_SET_PORT_MAX];
 	DAT_RETURN result;
 
+	if (!dapl_ia_has_ip_addresses(sp->object.ia))
+		return dapl_ops.listen(sp);
 	if (lowest || highest)
 		result = listen_in_range(sp, (uint32_t)dapl_max(lowest, FIRST_UNPRIVILEGED_PORT),
 					 highest ? highest : UINT16_MAX);
@@ -203,8 +206,8 @@ static DAT_RETURN create_common(struct dapl_ia *ia, const DAT_COMM *comm, DAT_IA
 
 	if (!comm)
 		return dapl_bad_argument(2);
-	if (comm->domain != ia->address.any.sa_family || comm->type != SOCK_STREAM ||
-	    (comm->protocol && comm->protocol != IPPROTO_TCP))
+	if (!dapl_ia_has_ip_addresses(ia) || comm->domain != ia->address.any.sa_family ||
+	    comm->type != SOCK_STREAM || (comm->protocol && comm->protocol != IPPROTO_TCP))
 		return DAPL_ERROR(DAT_COMM_NOT_SUPPORTED, DAT_NO_SUBTYPE);
 	if (!where)
 		return dapl_bad_argument(3);

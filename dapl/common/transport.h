@@ -76,7 +76,7 @@ struct dapl_transport {
 	uint16_t (*port_of)(DAT_CONN_QUAL qual);
 	/*
 	 * Control. Listens at sp->address, and fills in a port of 0. A taken port is
-	 * DAT_CONN_QUAL_IN_USE.
+	 * DAT_CONN_QUAL_IN_USE. With DAPL_OWNS_ADDRESSES it listens at sp->qual, and fills in that.
 	 */
 	DAT_RETURN (*listen)(struct dapl_sp *sp);
 	void (*unlisten)(struct dapl_sp *sp);
@@ -150,6 +150,7 @@ void dapl_ia_name_attribute(struct dapl_ia *ia, const char *name, const char *va
 struct dapl_conn_request {
 	void *impl;
 	union dapl_address peer;
+	uint32_t source_port; /* with DAPL_OWNS_ADDRESSES */
 	bool datagram;
 	const void *private_data;
 	size_t private_data_size;
@@ -235,6 +236,14 @@ void dapl_recv_filled(struct dapl_ep *ep, uint32_t length);
 
 /* The IA's lock. */
 struct dapl_region *dapl_region_find(struct dapl_ia *ia, uint32_t key);
+/* The IA's lock. For a transport that draws its keys at random: false if it should draw again. */
+bool dapl_key_is_available(struct dapl_ia *ia, uint32_t key);
+
+/* A key's place in a group's caches. A device's keys may differ only above their lowest byte. */
+DAPL_INLINE uint32_t dapl_key_slot(uint32_t key)
+{
+	return (key + (key >> 8)) % DAPL_CACHED_KEYS;
+}
 
 DAPL_COLD struct dapl_lmr *dapl_group_fetch_lmr(struct dapl_group *group, DAT_LMR_CONTEXT context);
 
@@ -242,7 +251,7 @@ DAPL_COLD struct dapl_lmr *dapl_group_fetch_lmr(struct dapl_group *group, DAT_LM
 DAPL_INLINE struct dapl_lmr *dapl_group_cached_lmr(const struct dapl_group *group,
 						   DAT_LMR_CONTEXT context)
 {
-	struct dapl_lmr *lmr = group->lmrs[context % DAPL_CACHED_KEYS];
+	struct dapl_lmr *lmr = group->lmrs[dapl_key_slot(context)];
 
 	return likely(lmr && lmr->context == context) ? lmr : NULL;
 }
@@ -260,7 +269,7 @@ DAPL_COLD const struct dapl_region *dapl_group_fetch_region(struct dapl_group *g
 /* Data. The region stays open for as long as the caller holds the lock, unless it unbinds it. */
 DAPL_INLINE const struct dapl_region *dapl_group_find_region(struct dapl_group *group, uint32_t key)
 {
-	const struct dapl_region *region = group->regions[key % DAPL_CACHED_KEYS];
+	const struct dapl_region *region = group->regions[dapl_key_slot(key)];
 
 	dapl_assert_group_locked(group);
 	return likely(region && region->key == key) ? region : dapl_group_fetch_region(group, key);

@@ -25,8 +25,7 @@
 /* Limits of the common layer. A transport may lower them in its IA's attributes. */
 #define DAPL_MAX_IAS 1024
 #define DAPL_MAX_OBJECTS 65536 /* of each kind but LMRs, per IA */
-#define DAPL_LMR_INDEX_BITS 20
-#define DAPL_MAX_LMRS ((1 << DAPL_LMR_INDEX_BITS) - 1)
+#define DAPL_MAX_LMRS ((1 << 20) - 1)
 #define DAPL_MAX_PENDING_REQUESTS 16384
 #define DAPL_MAX_EVD_LENGTH (1 << 22)
 #define DAPL_MAX_DTOS 65536
@@ -82,6 +81,11 @@ enum dapl_feature {
 	DAPL_CAN_BIND_FOR_EP = 1 << 15,	  /* dat_rmr_create_for_ep */
 	DAPL_READ_NEEDS_REMOTE_WRITE = 1 << 16,
 	DAPL_CAN_SPLIT_LOCKS = 1 << 17, /* groups other than the root */
+	/*
+	 * Its addresses are not IP addresses, and have no port. The common layer passes them on
+	 * unchanged, and the transport works with qualifiers.
+	 */
+	DAPL_OWNS_ADDRESSES = 1 << 18,
 };
 
 /* The first member of every object. */
@@ -181,10 +185,10 @@ struct dapl_lmr {
 	struct dapl_pz *pz;
 	struct dapl_region region;
 	DAT_LMR_HANDLE issued_handle; /* unlike object.handle, not cleared when a free begins */
-	DAT_LMR_CONTEXT context;
-	uint32_t local_key;    /* for segments: the context, unless the transport sets it */
-	uint64_t local_offset; /* set by the transport: added to a triplet's address */
-	uint64_t epoch;	       /* the IA's latest LMR epoch when it was made */
+	DAT_LMR_CONTEXT context;      /* the key of region */
+	uint32_t local_key;	      /* for segments: the context, unless the transport sets it */
+	uint64_t local_offset;	      /* set by the transport: added to a triplet's address */
+	uint64_t epoch;		      /* the IA's latest LMR epoch when it was made */
 	DAT_MEM_TYPE type;
 	DAT_REGION_DESCRIPTION description;
 	DAT_VA_TYPE va_type;
@@ -369,6 +373,7 @@ struct dapl_conn {
 	/* Data lock. The transport keeps the addresses true up to dapl_conn_established. */
 	enum dapl_conn_state state;
 	union dapl_address local, peer;
+	uint32_t source_port; /* with DAPL_OWNS_ADDRESSES: that of the side that connects */
 	uint32_t peer_qp_num; /* of a datagram path, if the transport has such numbers */
 	struct dapl_ep *ep;
 	struct dapl_list link;	      /* in ep->conns */
@@ -411,6 +416,19 @@ DAPL_INLINE void dapl_ia_lock(struct dapl_ia *ia)
 DAPL_INLINE void dapl_ia_unlock(struct dapl_ia *ia)
 {
 	dapl_group_unlock(&ia->locks->root);
+}
+
+static inline bool dapl_ia_has_ip_addresses(const struct dapl_ia *ia)
+{
+	return !(ia->features & DAPL_OWNS_ADDRESSES);
+}
+
+/* The qualifier of the side that connects. */
+static inline DAT_CONN_QUAL dapl_conn_source_qual(const struct dapl_conn *conn)
+{
+	if (!dapl_ia_has_ip_addresses(conn->object.ia))
+		return conn->source_port;
+	return dapl_address_port(conn->active ? &conn->local : &conn->peer);
 }
 
 /* Any lock, or none. */

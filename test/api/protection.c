@@ -89,6 +89,46 @@ TEST_EACH(a_read_without_the_right_breaks_the_connection, 2 * FAULTS)
 	expect_remote_refusal(OP_READ, variant % FAULTS, variant < FAULTS ? 16 : 256 * KIB, false);
 }
 
+/* IBM's HTX does this, which the reference allows on devices whose lkey equals the rkey. */
+static DAT_RMR_TRIPLET remote_by_local_context(const struct buffer *buffer)
+{
+	DAT_RMR_TRIPLET remote = remote_all(buffer);
+
+	remote.rmr_context = buffer->lmr_context;
+	return remote;
+}
+
+TEST_EACH(a_local_context_serves_as_a_remote_key, 2)
+{
+	struct pair pair = pair_connect();
+	size_t size = variant ? 256 * KIB : 16;
+	struct buffer source = buffer_create_filled(pair.active.node, size, 3);
+	struct buffer target = buffer_create(pair.passive.node, size);
+	struct buffer copy = buffer_create(pair.active.node, size);
+
+	post_write(&pair.active, local_all(&source), remote_by_local_context(&target), 1);
+	post_read(&pair.active, local_all(&copy), remote_by_local_context(&target), 2);
+	expect_done(&pair.active, 1);
+	expect_done(&pair.active, 2);
+	expect_pattern(target.data, size, 3);
+	expect_pattern(copy.data, size, 3);
+}
+
+TEST_EACH(a_local_context_opens_no_region_without_remote_rights, 2)
+{
+	struct pair pair = pair_connect();
+	struct buffer local = buffer_create_filled(pair.active.node, 16, 0);
+	struct buffer closed =
+		buffer_create_with(pair.passive.node, 16,
+				   DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG);
+
+	expect_ok(try_post(&pair.active, variant ? OP_READ : OP_WRITE, local_all(&local),
+			   remote_by_local_context(&closed), 1));
+	expect_refusal(&pair.active, &pair.passive, 1);
+	expect_untouched(closed.data, closed.size);
+	expect_pattern(local.data, local.size, 0);
+}
+
 TEST(nothing_behind_a_refused_write_lands)
 {
 	struct pair pair = pair_connect();

@@ -69,7 +69,7 @@ DAT_RETURN soft_region_grant(struct dapl_region *region)
 			engine->random_keys_left = ARRAY_SIZE(engine->random_keys);
 		}
 		region->key = engine->random_keys[--engine->random_keys_left];
-	} while (!region->key || dapl_region_find(ia, region->key));
+	} while (!dapl_key_is_available(ia, region->key));
 	soft_sharing->publish(region);
 	return DAT_SUCCESS;
 }

@@ -26,6 +26,8 @@ include dat/Makefile.inc
 
 include dapl/util/Makefile.inc
 
+include dapl/tls/Makefile.inc
+
 include dapl/common/Makefile.inc
 
 include dapl/soft/Makefile.inc

@@ -61,6 +61,16 @@ AS_IF([test "$with_libfabric" != no],
 		 have_libfabric="no (needs libfabric 1.17 or later)"])])
 AM_CONDITIONAL([HAVE_LIBFABRIC], [test "$have_libfabric" = yes])
 
+AC_ARG_WITH([openssl],
+	[AS_HELP_STRING([--without-openssl], [leave out encryption with a cluster key, even if OpenSSL is there])],
+	[], [with_openssl=auto])
+have_openssl=no
+AS_IF([test "$with_openssl" != no],
+	[PKG_CHECK_MODULES([OPENSSL], [libssl >= 3.0 libcrypto], [have_openssl=yes],
+		[AS_IF([test "$with_openssl" = yes], [AC_MSG_ERROR([$OPENSSL_PKG_ERRORS])])
+		 have_openssl="no (needs OpenSSL 3.0 or later)"])])
+AM_CONDITIONAL([HAVE_OPENSSL], [test "$have_openssl" = yes])
+
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
@@ -75,5 +85,6 @@ AC_MSG_NOTICE([
   software provider: yes
   verbs provider:    $have_verbs
   libfabric (MPI):   $have_libfabric
+  encryption:        $have_openssl
   tests (Check):     $have_check
   debug:             $enable_debug])

@@ -19,6 +19,7 @@ BuildRequires:  make
 BuildRequires:  pkgconfig(jansson) >= 2.13
 BuildRequires:  pkgconfig(libisal)
 BuildRequires:  pkgconfig(libmnl) >= 1.0.4
+BuildRequires:  pkgconfig(libssl) >= 3.0
 BuildRequires:  systemtap-sdt-devel
 %if %{with verbs}
 BuildRequires:  rdma-core-devel >= 35

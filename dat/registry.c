@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <dat2/dat_dapl_extensions.h>
+
 #include "dapl/util/address.h"
 #include "dapl/util/log.h"
 #include "dat/catalog.h"
@@ -245,6 +247,23 @@ static void finish_if_idle(struct dat_registration *registration)
 		drop(link);
 }
 
+/* Our providers do not open with a cluster key that they cannot use, but others know of none. */
+static bool ignores_cluster_key(const DAT_PROVIDER *provider, DAT_IA_HANDLE ia)
+{
+	DAT_PROVIDER_ATTR attr = { 0 };
+
+	if (!getenv("DAPL_KEY_FILE"))
+		return false;
+	if (!provider->ia_query_func ||
+	    provider->ia_query_func(ia, NULL, 0, NULL, DAT_PROVIDER_FIELD_ALL, &attr) !=
+		    DAT_SUCCESS)
+		return true;
+	for (DAT_COUNT i = 0; i < attr.num_provider_specific_attr; i++)
+		if (!strcmp(attr.provider_specific_attr[i].name, DAT_DAPL_ATTR_ENCRYPTS))
+			return false;
+	return true;
+}
+
 /* Holds the lock. */
 static DAT_RETURN open_registered(struct opening *opening, struct dat_registration *registration)
 {
@@ -260,6 +279,12 @@ static DAT_RETURN open_registered(struct opening *opening, struct dat_registrati
 	DAT_RETURN status = registration->provider->ia_open_func(
 		opening->request.ia_name, opening->async_qlen, &async_evd, &provider_ia);
 
+	if (status == DAT_SUCCESS && ignores_cluster_key(registration->provider, provider_ia)) {
+		registration->provider->ia_close_func(provider_ia, DAT_CLOSE_ABRUPT_FLAG);
+		snprintf(cause, sizeof(cause),
+			 "DAPL_KEY_FILE is set, and this provider cannot encrypt");
+		return DAT_ERROR(DAT_MODEL_NOT_SUPPORTED, DAT_NO_SUBTYPE);
+	}
 	if (status == DAT_SUCCESS) {
 		registration->open_ias++;
 		*opening->ia = dat_ia_slot_add(provider_ia, registration);

@@ -10,6 +10,7 @@ transport='dapl/util/|dapl/common/transport\.h'
 # For each folder, what its files may include besides one another.
 declare -A may_include=(
 	[dapl/util]=''
+	[dapl/tls]='dapl/util/'
 	[dapl/common]='dapl/util/|dat/provider_hooks\.h'
 	[dapl/openib_common]=$transport
 	[dapl/openib_cma]="$transport|dapl/openib_common/"
@@ -17,7 +18,7 @@ declare -A may_include=(
 	[dapl/soft/core]=$transport
 	[dapl/soft/rdmap]="$transport|dapl/soft/core/"
 	[dapl/soft/shm]="$transport|dapl/soft/(core|rdmap)/"
-	[dapl/soft/iwarp]="$transport|dapl/soft/(core|rdmap)/"
+	[dapl/soft/iwarp]="$transport|dapl/tls/tls\.h|dapl/soft/(core|rdmap)/"
 	[dapl/soft/roce]="$transport|dapl/soft/core/"
 	[dapl/soft]='dapl/soft/'
 	[dat]='dapl/util/'

@@ -215,17 +215,19 @@ void dapl_conn_free_path_handle(struct dapl_conn *conn)
 }
 
 static void publish_description(struct dapl_ep *ep, const char *link, const char *fallback,
-				enum dapl_crc crc)
+				enum dapl_crc crc, bool encrypted)
 {
 	static const char *const crc_names[] = {
 		[DAPL_CRC_NOT_APPLICABLE] = "", [DAPL_CRC_OFF] = "off", [DAPL_CRC_ON] = "on"
 	};
+	static const char *const encryption_names[] = { "off", "on" };
 	struct dapl_link_description *next, *now = &ep->descriptions[ep->description];
 
 	ep->is_described = true;
 	if (!strcmp(now->link, link) &&
 	    !strncmp(now->fallback, fallback, sizeof(now->fallback) - 1) &&
-	    now->attrs[2].value == crc_names[crc])
+	    now->attrs[2].value == crc_names[crc] &&
+	    now->attrs[3].value == encryption_names[encrypted])
 		return;
 	ep->description = !ep->description;
 	next = &ep->descriptions[ep->description];
@@ -234,6 +236,8 @@ static void publish_description(struct dapl_ep *ep, const char *link, const char
 	next->attrs[0] = (DAT_NAMED_ATTR){ DAT_DAPL_EP_ATTR_LINK, next->link };
 	next->attrs[1] = (DAT_NAMED_ATTR){ DAT_DAPL_EP_ATTR_FALLBACK, next->fallback };
 	next->attrs[2] = (DAT_NAMED_ATTR){ DAT_DAPL_EP_ATTR_CRC, crc_names[crc] };
+	next->attrs[3] =
+		(DAT_NAMED_ATTR){ DAT_DAPL_EP_ATTR_ENCRYPTION, encryption_names[encrypted] };
 }
 
 void dapl_conn_describe(struct dapl_conn *conn, const char *link, const char *fallback)
@@ -243,7 +247,8 @@ void dapl_conn_describe(struct dapl_conn *conn, const char *link, const char *fa
 	(void)snprintf(record->ep.link, sizeof(record->ep.link), "%s", link);
 	(void)snprintf(record->ep.fallback, sizeof(record->ep.fallback), "%s", fallback);
 	record->ep.crc = conn->crc;
-	publish_description(conn->ep, link, fallback, conn->crc);
+	record->ep.encrypted = conn->encrypted;
+	publish_description(conn->ep, link, fallback, conn->crc, conn->encrypted);
 	dapl_log(DAPL_LOG_CM, "EP %p: link %s to %s%s%s", conn->ep->object.handle, link,
 		 DAPL_ADDRESS_TEXT(&conn->peer), *fallback ? ", because " : "", fallback);
 }

@@ -8,6 +8,7 @@
 #include "dapl/common/evd.h"
 #include "dapl/common/keys.h"
 #include "dapl/common/provider.h"
+#include "dapl/util/cluster_key.h"
 #include "dapl/util/os.h"
 
 #pragma weak dats_explain_open_failure
@@ -224,6 +225,13 @@ static DAT_RETURN start_ia(struct dapl_ia *ia, DAT_COUNT async_length, bool make
 	if (result) {
 		stop_ia(ia, false);
 		return result;
+	}
+	if (dapl_cluster_key_path() && !(ia->features & DAPL_CAN_ENCRYPT)) {
+		(void)snprintf(
+			cause, DAPL_CAUSE_SIZE,
+			"DAPL_KEY_FILE is set, and RoCE and verbs cannot encrypt; \"soft\" can");
+		stop_ia(ia, true);
+		return DAPL_NOT_SUPPORTED;
 	}
 	dapl_ia_name_features(ia);
 	describe_to_tools(ia);

@@ -29,6 +29,7 @@ static const struct feature_name {
 	{ DAPL_CAN_CHECK_ACCESS, DAT_DAPL_ATTR_OWN_CHECKS },
 	{ DAPL_CAN_TELL_SOLICITED, DAT_DAPL_ATTR_SOLICITED_WAIT },
 	{ DAPL_CAN_ZERO_BASE_ANYTHING, DAT_DAPL_ATTR_ANY_ZERO_BASE },
+	{ DAPL_CAN_ENCRYPT, DAT_DAPL_ATTR_ENCRYPTS },
 };
 
 void dapl_ia_preset_attributes(struct dapl_ia *ia)

@@ -17,7 +17,7 @@
 #include "dapl/util/address.h"
 
 #define DAPL_RECORDS_NAME "dapl-records"
-#define DAPL_RECORDS_MAGIC UINT64_C(0x6461706c72656332) /* changes with the layout */
+#define DAPL_RECORDS_MAGIC UINT64_C(0x6461706c72656333) /* changes with the layout */
 #define DAPL_MAX_OPTIONAL_RECORDS 65536
 #define DAPL_MAX_RECORDS (65536 + DAPL_MAX_OPTIONAL_RECORDS)
 
@@ -54,6 +54,7 @@ struct dapl_record {
 			char link[8];
 			char fallback[104];
 			uint32_t crc; /* enum dapl_crc */
+			uint32_t encrypted;
 			struct dapl_tcp_record tcp;
 		} ep;
 		struct {

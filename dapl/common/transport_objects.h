@@ -59,8 +59,7 @@ enum dapl_kind {
 };
 
 /*
- * What a transport and its device can do. Each up to DAPL_CAN_ZERO_BASE_ANYTHING is a named
- * provider attribute.
+ * What a transport and its device can do. ia_attr.c says which are named provider attributes.
  */
 enum dapl_feature {
 	DAPL_CAN_READ = 1 << 0,
@@ -86,6 +85,7 @@ enum dapl_feature {
 	 * unchanged, and the transport works with qualifiers.
 	 */
 	DAPL_OWNS_ADDRESSES = 1 << 18,
+	DAPL_CAN_ENCRYPT = 1 << 19, /* with the cluster key; no other IA opens while one is set */
 };
 
 /* The first member of every object. */
@@ -293,7 +293,7 @@ struct dapl_srq {
 
 /* What dat_ep_query says of a connection's link. */
 struct dapl_link_description {
-	DAT_NAMED_ATTR attrs[3];
+	DAT_NAMED_ATTR attrs[4];
 	char link[sizeof(((struct dapl_record *)0)->ep.link)];
 	char fallback[sizeof(((struct dapl_record *)0)->ep.fallback)];
 };
@@ -368,7 +368,9 @@ struct dapl_conn {
 	struct dapl_object object;
 	void *impl; /* both locks */
 	bool active, datagram;
-	enum dapl_crc crc; /* the transport sets it before dapl_conn_describe */
+	/* The transport sets these before dapl_conn_describe. */
+	enum dapl_crc crc;
+	bool encrypted;
 
 	/* Data lock. The transport keeps the addresses true up to dapl_conn_established. */
 	enum dapl_conn_state state;

@@ -1,7 +1,7 @@
 lib_LTLIBRARIES += dapl/soft/libdaplsoft.la
 dapl_soft_libdaplsoft_la_CFLAGS = $(LIBRARY_CFLAGS) $(ISAL_CFLAGS)
 dapl_soft_libdaplsoft_la_LDFLAGS = $(PROVIDER_LINK)
-dapl_soft_libdaplsoft_la_LIBADD = dapl/common/libcommon.la $(ISAL_LIBS)
+dapl_soft_libdaplsoft_la_LIBADD = dapl/common/libcommon.la dapl/tls/libtls.la $(ISAL_LIBS)
 EXTRA_dapl_soft_libdaplsoft_la_DEPENDENCIES = $(PROVIDER_MAP)
 dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/core/atomic.h \
@@ -36,6 +36,7 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/iwarp/paths.c \
 	dapl/soft/iwarp/progress.c \
 	dapl/soft/iwarp/receive.c \
+	dapl/soft/iwarp/secure.c \
 	dapl/soft/iwarp/send.c \
 	dapl/soft/iwarp/socket.h \
 	dapl/soft/iwarp/tcp.h \

@@ -4,6 +4,8 @@ dapl_util_libutil_la_SOURCES = \
 	dapl/util/address.c \
 	dapl/util/address.h \
 	dapl/util/base.h \
+	dapl/util/cluster_key.c \
+	dapl/util/cluster_key.h \
 	dapl/util/compat.h \
 	dapl/util/list.h \
 	dapl/util/lock.c \

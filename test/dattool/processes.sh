@@ -138,7 +138,7 @@ check 'or on' gives_json 0 '.ias[0].endpoints[0].crc == true' dattool res --json
 check 'metrics count the connections' gives 0 '^dapl_connections\{.*link="tcp",crc="on"\} 1$' \
 	dattool stat --prometheus --pid "${pids[client]}"
 check "and have TCP's round trip" eventually has_round_trip
-check 'which res shows too' gives 0 ' tcp +yes +[1-9][0-9]* +[0-9]+ ' dattool res --pid "${pids[client]}"
+check 'which res shows too' gives 0 ' tcp +yes +no +[1-9][0-9]* +[0-9]+ ' dattool res --pid "${pids[client]}"
 check 'and its retransmissions' retransmissions_are_counted
 check 'in the text format' is_text_format "${pids[client]}"
 stop client

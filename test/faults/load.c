@@ -7,7 +7,8 @@
 #define SPARE_DESCRIPTORS 100
 #define STORM 4096
 #define IDLE_CONNECTIONS 32
-#define IDLE_RESIDENT_LIMIT (64 * (int64_t)KIB)
+/* With a cluster key, OpenSSL keeps its state and a record each way. */
+#define IDLE_RESIDENT_LIMIT ((getenv("DAPL_KEY_FILE") ? 96 : 64) * (int64_t)KIB)
 #define LARGE_SIZE (512 * KIB)
 /* Longer than any period of the library's timers. */
 #define STILL_US 1200000

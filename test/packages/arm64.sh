@@ -9,7 +9,7 @@ cross_build() {
 	make_minimal_root && copy_root minimal arm64 && unpack_in arm64 &&
 		in_root arm64 'dpkg --add-architecture arm64 && apt-get update' &&
 		install_in arm64 make gcc-aarch64-linux-gnu qemu-user systemtap-sdt-dev:arm64 \
-			{pkgconf,check,lib{c6,isal,jansson,mnl,ibverbs,rdmacm}-dev}:arm64 &&
+			{pkgconf,check,lib{c6,isal,jansson,mnl,ssl,ibverbs,rdmacm}-dev}:arm64 &&
 		in_root arm64 'cd /src && ./configure --host=aarch64-linux-gnu --enable-werror --with-verbs &&
 			make && make test/api/suite'
 }

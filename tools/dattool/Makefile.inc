@@ -22,6 +22,8 @@ tools_dattool_dattool_SOURCES = \
 	tools/dattool/findings.h \
 	tools/dattool/host.c \
 	tools/dattool/host.h \
+	tools/dattool/key.c \
+	tools/dattool/key.h \
 	tools/dattool/list.c \
 	tools/dattool/main.c \
 	tools/dattool/output.c \

@@ -33,6 +33,7 @@ bool run_env(const struct request *request);
 bool run_config_add(const struct request *request);
 bool run_config_remove(const struct request *request);
 bool run_config_check(const struct request *request);
+bool run_key_create(const struct request *request);
 bool run_doctor(const struct request *request);
 /*
  * It reads its own command line, and returns an exit status only if it could not run the command.

@@ -218,8 +218,10 @@ bool run_doctor(const struct request *request)
 	check_conf(findings, conf);
 	check_environment(findings);
 	check_devices(findings, ports);
-	check_entries(findings, ias, ports, name);
-	check_roce(findings, ias, name != NULL);
+	if (check_key(findings)) {
+		check_entries(findings, ias, ports, name);
+		check_roce(findings, ias, name != NULL);
+	}
 	check_limits(findings, json_array_size(ports) > 0);
 	check_direct_copy(findings);
 	if (!name)

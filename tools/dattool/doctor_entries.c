@@ -2,6 +2,7 @@
 /* doctor's verdict on the entries that do not open. */
 #include <string.h>
 
+#include "dapl/util/cluster_key.h"
 #include "tools/dattool/findings.h"
 #include "tools/dattool/host.h"
 #include "tools/dattool/output.h"
@@ -11,6 +12,11 @@
 static bool failed_at(const json_t *ia, const char *stage)
 {
 	return !strcmp(text_of(ia, "failed_at"), stage);
+}
+
+static bool is_barred_by_key(const json_t *ia)
+{
+	return dapl_cluster_key_path() && (needs_rdma_device(ia) || uses_roce(ia));
 }
 
 static json_t *remedy_for_address(const json_t *ia)
@@ -38,6 +44,8 @@ static json_t *remedy_for(const json_t *ia, bool has_devices)
 {
 	if (!*text_of(ia, "failed_at"))
 		return json_string("Change \"nondefault\" to \"default\" in that line.");
+	if (is_barred_by_key(ia))
+		return json_string("Open \"soft\", which encrypts, or unset DAPL_KEY_FILE.");
 	if (needs_rdma_device(ia) && !has_devices)
 		return json_string(
 			"Load the adapter's driver, or open \"auto\" or \"soft\", which need no RDMA device.");
@@ -140,7 +148,8 @@ static void check_all_entries(json_t *findings, const json_t *ias, bool has_devi
 		if (lacks_carrier(ia))
 			report_no_carrier(findings, ia, severity_of_no_carrier(ia));
 		/* check_roce reports on the built-in RoCE names. */
-		if (!*text_of(ia, "failed_at") || (uses_roce(ia) && !number_of(ia, "line")))
+		if (!*text_of(ia, "failed_at") || (uses_roce(ia) && !number_of(ia, "line")) ||
+		    is_barred_by_key(ia))
 			continue;
 		if (names_other_hardware) {
 			for_other_hardware++;

@@ -7,6 +7,11 @@
 #include "tools/dattool/output.h"
 #include "tools/dattool/trials.h"
 
+static const char *encryption_of(const json_t *trial)
+{
+	return flag_of(trial, "encrypted") ? ", encrypted" : "";
+}
+
 /* Returns whether the data went through shared memory. */
 static bool check_transfer(json_t *findings, const char *name, bool force_wire)
 {
@@ -27,9 +32,10 @@ static bool check_transfer(json_t *findings, const char *name, bool force_wire)
 	else
 		add_finding(
 			findings, "transfer", SEVERITY_OK,
-			text_format("%s sent, wrote and read between two processes, over %s%s%s%s",
-				    name, text_of(trial, "link"), *fallback ? " (" : "", fallback,
-				    *fallback ? ")" : ""),
+			text_format(
+				"%s sent, wrote and read between two processes, over %s%s%s%s%s",
+				name, text_of(trial, "link"), *fallback ? " (" : "", fallback,
+				*fallback ? ")" : "", encryption_of(trial)),
 			NULL);
 	json_decref(trial);
 	return used_shm;
@@ -57,14 +63,20 @@ void check_peer(json_t *findings, const char *name, const char *host, uint64_t q
 {
 	json_t *trial = try_peer(name, host, qualifier);
 
-	if (*text_of(trial, "cause"))
+	if (*text_of(trial, "key_fault"))
+		add_finding(
+			findings, "peer", SEVERITY_ERROR,
+			text_format("%s to %s: %s", name, host, text_of(trial, "key_fault")),
+			json_string(
+				"Give both hosts a copy of one key file, name it in DAPL_KEY_FILE on both, and start the server again."));
+	else if (*text_of(trial, "cause"))
 		add_finding(findings, "peer", SEVERITY_ERROR,
 			    text_format("%s to %s: %s", name, host, text_of(trial, "cause")),
 			    remedy_for_peer(trial, name, host, qualifier));
 	else
 		add_finding(findings, "peer", SEVERITY_OK,
-			    text_format("%s exchanged small and large messages with %s, over %s",
-					name, host, text_of(trial, "link")),
+			    text_format("%s exchanged small and large messages with %s, over %s%s",
+					name, host, text_of(trial, "link"), encryption_of(trial)),
 			    NULL);
 	json_decref(trial);
 }

@@ -10,6 +10,7 @@
 
 #include "dapl/util/settings.h"
 #include "tools/dattool/commands.h"
+#include "tools/dattool/key.h"
 #include "tools/dattool/output.h"
 
 /* A name this long is not compared, and one that takes more edits is not suggested. */
@@ -132,6 +133,9 @@ json_t *survey_environment(void)
 	add_text_setting(
 		settings, "DAPL_SCM_NETDEV",
 		"Socket CM: the interface, address or subnet that gives the IA's address.");
+	append(settings,
+	       describe("DAPL_KEY_FILE", printable_key_path(), text_value(printable_key_path()),
+			json_null(), "The cluster key, with which TCP connections are encrypted."));
 	for (size_t i = 0; i < DAPL_SETTING_COUNT; i++)
 		values[i] = add_setting(settings, problems, &dapl_setting_table[i]);
 

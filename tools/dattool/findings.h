@@ -18,6 +18,9 @@ enum severity {
 void add_finding(json_t *findings, const char *check, enum severity severity, json_t *cause,
 		 json_t *remedy);
 
+/* Judges the file of DAPL_KEY_FILE, if that is set. False if it keeps every IA from opening. */
+bool check_key(json_t *findings);
+
 /* Judges a survey. If the user asked for a name, it must open; else `name` is NULL. */
 void check_entries(json_t *findings, const json_t *ias, const json_t *ports, const char *name);
 

@@ -29,6 +29,7 @@ static const char usage[] =
 	"  config remove NAME [--line N] [--file FILE]\n"
 	"  config check [--file FILE]\n"
 	"                        edit or check dat.conf\n"
+	"  key create FILE       write a new cluster key, for DAPL_KEY_FILE\n"
 	"  doctor [IA] [--peer HOST [--qualifier N]]\n"
 	"                        find what is wrong, and say what to do\n"
 	"  exec [-P IA] [--] COMMAND...\n"
@@ -73,6 +74,7 @@ static const struct command {
 	{ "config", "add", 3, 3, "fbt", run_config_add },
 	{ "config", "remove", 1, 1, "fl", run_config_remove },
 	{ "config", "check", 0, 0, "f", run_config_check },
+	{ "key", "create", 1, 1, "", run_key_create },
 	{ "doctor", NULL, 0, 1, "eq", run_doctor },
 };
 
@@ -139,7 +141,8 @@ static const struct command *find_command(int count, char *words[])
 		lacks_action = true;
 	}
 	if (lacks_action)
-		failure_record("config needs add, remove or check");
+		failure_record("%s needs %s", words[0],
+			       strcmp(words[0], "key") ? "add, remove or check" : "create");
 	else if (count > 0 && !strcmp(words[0], "exec"))
 		failure_record("exec takes no option before it");
 	else if (count > 0)

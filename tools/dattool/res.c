@@ -65,6 +65,7 @@ static void print_resources(const json_t *document)
 		{ "peer", "PEER" },
 		{ "link", "LINK" },
 		{ "crc", "CRC" },
+		{ "encrypted", "ENCRYPTED" },
 		{ "round_trip_us", "RTT US" },
 		{ "retransmissions", "RETRANS" },
 		{ "fallback", "FALLBACK" },

@@ -154,6 +154,7 @@ static void describe_endpoint(json_t *endpoint, const struct dapl_record *record
 	put(endpoint, "fallback", TEXT_FIELD(record->ep.fallback));
 	put(endpoint, "crc",
 	    crc == DAPL_CRC_NOT_APPLICABLE ? NULL : json_boolean(crc == DAPL_CRC_ON));
+	put(endpoint, "encrypted", record->ep.link[0] ? json_boolean(record->ep.encrypted) : NULL);
 	put(endpoint, "round_trip_us", tcp->round_trip_us ? count_value(tcp->round_trip_us) : NULL);
 	put(endpoint, "retransmissions",
 	    tcp->round_trip_us ? count_value(tcp->retransmissions) : NULL);

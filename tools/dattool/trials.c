@@ -4,8 +4,10 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -96,6 +98,7 @@ static void transfer(json_t *result, const void *context)
 	if (!local_server_stop(&local, ok))
 		put(result, "cause", text_value(failure_text()));
 	put(result, "link", text_value(link.name));
+	put(result, "encrypted", json_boolean(link.encrypted));
 	put(result, "fallback", text_value(link.fallback));
 }
 
@@ -105,10 +108,32 @@ json_t *try_transfer(const char *ia_name, bool force_wire)
 			    &(struct trial){ .ia_name = ia_name, .force_wire = force_wire });
 }
 
+/* Passes on what was logged to the file, and returns the provider's words on the keys, if any. */
+static json_t *replay_log(int file, int real_stderr)
+{
+	FILE *log = fdopen(file, "r");
+	json_t *verdict = NULL;
+	char line[FAILURE_MAX];
+
+	dup2(real_stderr, STDERR_FILENO);
+	if (!log || fseek(log, 0, SEEK_SET))
+		return NULL;
+	while (fgets(line, sizeof(line), log)) {
+		const char *words = strstr(line, "cannot connect");
+
+		fputs(line, stderr);
+		if (!verdict && words && strstr(words, "cluster key"))
+			verdict = text_format("%.*s", (int)strcspn(words, "\n"), words);
+	}
+	fclose(log);
+	return verdict;
+}
+
 static void reach_peer(json_t *result, const void *context)
 {
 	const struct trial *trial = context;
 	const char *mask = getenv("DAPL_DBG_TYPE");
+	int log = memfd_create("log", MFD_CLOEXEC), real_stderr = dup(STDERR_FILENO);
 	struct adapter adapter = { 0 };
 	struct path_result path = { 0 };
 	struct path_test test = { .adapter = &adapter,
@@ -121,6 +146,7 @@ static void reach_peer(json_t *result, const void *context)
 	/* The provider's errors say at which stage a connect failed. */
 	if (!mask || !strcmp(mask, "0"))
 		unsetenv("DAPL_DBG_TYPE");
+	dup2(log, STDERR_FILENO);
 
 	bool ok = adapter_open(&adapter, trial->ia_name, DAT_QOS_BEST_EFFORT) &&
 		  adapter_resolve(&adapter, trial->host, &test.peer.address) &&
@@ -129,6 +155,8 @@ static void reach_peer(json_t *result, const void *context)
 	if (!adapter_close(&adapter) || !ok)
 		put(result, "cause", text_value(failure_text()));
 	put(result, "link", text_value(path.link.name));
+	put(result, "encrypted", json_boolean(path.link.encrypted));
+	put(result, "key_fault", replay_log(log, real_stderr));
 	put(result, "only_small_pass", json_boolean(path.only_small_pass));
 }
 

@@ -152,6 +152,8 @@ bool channel_link(const struct channel *channel, struct link *link)
 		 attribute_value(attributes, count, DAT_DAPL_EP_ATTR_FALLBACK, ""));
 	snprintf(link->crc, sizeof(link->crc), "%s",
 		 attribute_value(attributes, count, DAT_DAPL_EP_ATTR_CRC, ""));
+	link->encrypted =
+		!strcmp(attribute_value(attributes, count, DAT_DAPL_EP_ATTR_ENCRYPTION, ""), "on");
 	return true;
 }
 
@@ -162,7 +164,7 @@ void link_print(const struct link *link)
 	else
 		printf("Link: %s\n", link->name);
 	if (link->crc[0])
-		printf("CRC: %s\n", link->crc);
+		printf("CRC: %s\nEncryption: %s\n", link->crc, link->encrypted ? "on" : "off");
 }
 
 static bool allocate_mappable(const struct channel *channel, struct region *region, size_t size,

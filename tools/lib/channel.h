@@ -59,6 +59,7 @@ struct link {
 	char name[LINK_NAME_SIZE];
 	char fallback[FAILURE_MAX];
 	char crc[sizeof("off")]; /* "" on a link that has no such choice */
+	bool encrypted;
 };
 
 /* Bounds a busy wait without reading the clock in a short one. Starts out zeroed. */

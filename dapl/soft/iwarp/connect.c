@@ -72,7 +72,7 @@ static int start_connecting(const struct dapl_ia *ia, union dapl_address peer, i
 }
 
 /* A fresh socket always has room for a frame. */
-static int send_frame(struct tcp_conn *tcp, const struct mpa_frame *frame)
+int tcp_send_frame(struct tcp_conn *tcp, const struct mpa_frame *frame)
 {
 	uint8_t bytes[MPA_MAX_FRAME];
 	size_t size = mpa_encode_frame(frame, bytes);
@@ -80,7 +80,7 @@ static int send_frame(struct tcp_conn *tcp, const struct mpa_frame *frame)
 
 	if (sent < 0)
 		return errno;
-	return (size_t)sent == size ? 0 : ENOBUFS;
+	return (size_t)sent == size && !tcp_socket_unsent(tcp) ? 0 : ENOBUFS;
 }
 
 /* Reads no further than the frame's end. Returns 0 once it is whole, or EAGAIN or another error. */
@@ -114,6 +114,7 @@ static void run(struct tcp_conn *tcp, const struct mpa_frame *theirs, const void
 	soft_conn_lock(tcp->stream.conn);
 	getsockname(tcp->socket.fd, &dat->local.any, &address_size);
 	dat->crc = tcp->crc ? DAPL_CRC_ON : DAPL_CRC_OFF;
+	dat->encrypted = tcp->tls != NULL;
 	/* Revision 1 has no such message, but its responder too is mute until the first FPDU. */
 	if (dat->active && (theirs->peer_to_peer || tcp->revision == 1))
 		tcp_send_empty_write(tcp, TCP_TAKES_LARGE_FPDUS);
@@ -177,15 +178,21 @@ static bool has_fallen_silent(const struct soft_conn *conn)
 {
 	const struct tcp_conn *tcp = conn->wire;
 
-	return tcp->stage == TCP_AWAIT_REPLY && tcp_hear_peer(tcp).is_silent;
+	return tcp->stage != TCP_CONNECTING && tcp_hear_peer(tcp).is_silent;
 }
 
-static int on_connected(struct tcp_conn *tcp)
+/* TLS finds all that the CRC would. */
+static bool wants_crc(const struct tcp_conn *tcp)
+{
+	return ia_of(tcp)->settings[DAPL_SET_SOFT_CRC] && !tcp->tls;
+}
+
+static int send_request(struct tcp_conn *tcp)
 {
 	const struct dapl_conn *dat = tcp->stream.conn->dat;
 	const struct mpa_frame request = {
 		.datagram = dat->datagram,
-		.crc = ia_of(tcp)->settings[DAPL_SET_SOFT_CRC],
+		.crc = wants_crc(tcp),
 		.revision = tcp->revision,
 		.enhanced = tcp->revision == 2,
 		.peer_to_peer = true,
@@ -195,6 +202,17 @@ static int on_connected(struct tcp_conn *tcp)
 		.private_data = dat->private_data,
 		.private_data_size = dat->private_data_size,
 	};
+
+	if (peer_has_left(tcp))
+		return SOFT_DROPPED;
+	tcp->crc = request.crc;
+	tcp->stage = TCP_AWAIT_REPLY;
+	return tcp_send_frame(tcp, &request);
+}
+
+static int on_connected(struct tcp_conn *tcp)
+{
+	const struct dapl_conn *dat = tcp->stream.conn->dat;
 	int error = connect_result(tcp);
 
 	if (error)
@@ -202,18 +220,19 @@ static int on_connected(struct tcp_conn *tcp)
 	tcp_keep_icmp(tcp->socket.fd, dat->peer.any.sa_family, false);
 	if (soft_dial_reconsider(tcp->stream.conn))
 		return 0;
-	if (peer_has_left(tcp))
-		return SOFT_DROPPED;
 	soft_dial_reached(tcp->stream.conn);
 	tcp_configure(tcp);
 	tcp_limit_request_time(tcp, true);
 	/* Multipath TCP has no time-out of its own that we can set. */
 	if (tcp->multipath)
 		soft_dial_watch_peer(tcp->stream.conn, has_fallen_silent);
-	tcp->crc = request.crc;
-	tcp->stage = TCP_AWAIT_REPLY;
-	error = send_frame(tcp, &request);
-	return error ? error : dapl_watch_set(&ia_of(tcp)->reactor, &tcp->socket, EPOLLIN);
+	error = dapl_watch_set(&ia_of(tcp)->reactor, &tcp->socket, EPOLLIN);
+	if (error)
+		return error;
+	if (!tcp->host->tls)
+		return send_request(tcp);
+	tcp->stage = TCP_SECURING;
+	return tcp_secure(tcp, send_request);
 }
 
 /* The responder counts the connection as made, so it is told why not (RFC 6581 section 9). */
@@ -240,7 +259,7 @@ static int refuse_reply(struct tcp_conn *tcp, enum rdmap_error error, const char
 static bool revision_was_refused(const struct tcp_conn *tcp, int error,
 				 const struct mpa_frame *reply)
 {
-	if (tcp->revision == 1 || tcp->stream.conn->dat->datagram)
+	if (tcp->revision == 1 || tcp->stream.conn->dat->datagram || tcp->tls)
 		return false;
 	if (error)
 		return error == ECONNRESET && !tcp->input_end;
@@ -271,6 +290,8 @@ static int on_reply(struct tcp_conn *tcp)
 
 	if (revision_was_refused(tcp, error, &reply))
 		return redial_with_revision_1(tcp);
+	if (error == EPROTO && tcp_peer_has_key(tcp))
+		return tcp_refuse_keyed_peer(tcp);
 	if (error)
 		return error;
 	if (reply.rejected) {
@@ -317,7 +338,7 @@ static int send_reply(struct tcp_conn *tcp, bool rejected, const void *private_d
 		.private_data_size = size,
 	};
 
-	return send_frame(tcp, &reply);
+	return tcp_send_frame(tcp, &reply);
 }
 
 static int on_request(struct tcp_conn *tcp)
@@ -327,6 +348,8 @@ static int on_request(struct tcp_conn *tcp)
 	socklen_t size = sizeof(request.peer);
 	int error = receive_frame(tcp, false, frame);
 
+	if (error == EPROTO && tcp_peer_has_key(tcp))
+		return tcp_refuse_keyed_peer(tcp);
 	if (error == EAGAIN || getpeername(tcp->socket.fd, &request.peer.any, &size))
 		return error ? error : errno;
 	if (error == EPROTO)
@@ -334,7 +357,7 @@ static int on_request(struct tcp_conn *tcp)
 			 DAPL_ADDRESS_TEXT(&request.peer));
 	if (error)
 		return error;
-	tcp->crc = frame->crc || ia_of(tcp)->settings[DAPL_SET_SOFT_CRC];
+	tcp->crc = frame->crc || wants_crc(tcp);
 	if (frame->markers || frame->private_data_size > DAPL_MAX_PRIVATE_DATA) {
 		dapl_log(DAPL_LOG_WARN, "refused a request from %s: %s",
 			 DAPL_ADDRESS_TEXT(&request.peer),
@@ -352,6 +375,13 @@ static int on_request(struct tcp_conn *tcp)
 	return error;
 }
 
+/* The request may have been read together with the end of the TLS handshake. */
+static int await_request(struct tcp_conn *tcp)
+{
+	tcp->stage = TCP_AWAIT_REQUEST;
+	return on_request(tcp);
+}
+
 static void on_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
 	struct tcp_conn *tcp = container_of(watch, struct tcp_conn, socket);
@@ -360,6 +390,8 @@ static void on_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 
 	if (tcp->stage == TCP_CONNECTING)
 		error = on_connected(tcp);
+	else if (tcp->stage == TCP_SECURING)
+		error = tcp_secure(tcp, conn->dial ? send_request : await_request);
 	else if (tcp->stage == TCP_AWAIT_REPLY)
 		error = on_reply(tcp);
 	else if (tcp->stage == TCP_AWAIT_REQUEST)
@@ -435,8 +467,10 @@ static int dial(struct soft_conn *conn)
 
 static int greet(struct soft_conn *conn, int fd)
 {
+	const struct tcp_host *host = soft_host_of(conn->engine, &tcp_link);
+
 	if (tcp_came_to_ia_address(conn->engine->ia, fd))
-		return make_wire(conn, fd, TCP_AWAIT_REQUEST);
+		return make_wire(conn, fd, host->tls ? TCP_SECURING : TCP_AWAIT_REQUEST);
 	dapl_close_fd(&fd);
 	return EADDRNOTAVAIL;
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "dapl/soft/iwarp/tcp.h"
+#include "dapl/tls/tls.h"
 #include "dapl/util/os.h"
 
 #define EVENTS_PER_POLL 32
@@ -340,11 +341,20 @@ void tcp_destroy_poller(struct soft_poller *base)
 
 void *tcp_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 {
-	struct tcp_host *host = malloc(sizeof(*host));
-	int error;
+	const char *key_path = dapl_cluster_key_path();
+	struct tls_context *tls = NULL;
+	struct tcp_host *host;
+	int error = key_path ? tls_context_open(key_path, &tls, cause, DAPL_CAUSE_SIZE) : 0;
 
+	if (error) {
+		errno = error;
+		return NULL;
+	}
+	if (tls)
+		engine->ia->features |= DAPL_CAN_ENCRYPT;
+	host = malloc(sizeof(*host));
 	if (host) {
-		*host = (struct tcp_host){ .engine = engine, .spare_set = -1 };
+		*host = (struct tcp_host){ .engine = engine, .tls = tls, .spare_set = -1 };
 		dapl_list_init(&host->answered);
 		host->spare_set = take_set(host);
 		if (host->spare_set >= 0)
@@ -352,6 +362,7 @@ void *tcp_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 	}
 	error = errno;
 	(void)snprintf(cause, DAPL_CAUSE_SIZE, "cannot set up TCP: %s", dapl_errno_text(error));
+	tls_context_close(tls);
 	free(host);
 	errno = error;
 	return NULL;
@@ -364,5 +375,6 @@ void tcp_host_close(void *opened)
 	while (host->lingering)
 		dapl_reactor_turn(&host->engine->ia->reactor);
 	dapl_close_fd(&host->spare_set);
+	tls_context_close(host->tls);
 	free(host);
 }

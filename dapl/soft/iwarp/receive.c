@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Reads FPDUs, checks them, and hands their segments to the engine. */
 #include <errno.h>
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
 
 #include "dapl/soft/iwarp/socket.h"
 
@@ -227,15 +225,14 @@ void tcp_receive(struct rdmap_stream *stream, bool all)
 {
 	struct tcp_conn *tcp = tcp_of(stream);
 	bool emptied = false;
-	size_t taken = 0;
-	int waiting = 0;
+	size_t taken = 0, waiting = 0;
 
 	take_buffered(tcp);
 	if (unlikely(all))
-		ioctl(tcp->socket.fd, SIOCINQ, &waiting);
+		waiting = tcp_socket_unread(tcp);
 	for (int reads = 0; !emptied && may_go_on(tcp); reads++) {
-		if ((reads >= READS_PER_TURN || taken >= TCP_TURN_SIZE) &&
-		    taken >= (size_t)waiting && !tcp_socket_holds_input(tcp))
+		if ((reads >= READS_PER_TURN || taken >= TCP_TURN_SIZE) && taken >= waiting &&
+		    !tcp_socket_holds_input(tcp))
 			break;
 		taken += read_socket(tcp, &emptied);
 	}

@@ -1,64 +1,85 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The byte stream of a connection. Every read, write, shutdown and close of its socket goes through
- * here, so that a layer such as TLS can lie between MPA and TCP. Locks as for the wire's buffers.
+ * here, and through TLS if there is a cluster key. Locks as for the wire's buffers.
  *
  * Sends and receives return as the system calls do, and are no cancellation points.
  */
 #ifndef DAPL_SOFT_IWARP_SOCKET_H
 #define DAPL_SOFT_IWARP_SOCKET_H
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "dapl/soft/iwarp/tcp.h"
+#include "dapl/tls/tls.h"
 #include "dapl/util/os.h"
 
-/* Sends what the layer holds first, and only that if size is 0. */
+/* Sends what TLS holds first, and only that if size is 0. */
 DAPL_INLINE long tcp_socket_send(struct tcp_conn *tcp, const void *bytes, size_t size)
 {
+	if (unlikely(tcp->tls))
+		return tls_send(tcp->tls, &(struct iovec){ (void *)bytes, size }, 1, 0);
 	return syscall(SYS_sendto, tcp->socket.fd, bytes, size, MSG_NOSIGNAL, NULL, 0);
 }
 
 DAPL_INLINE long tcp_socket_sendmsg(struct tcp_conn *tcp, const struct msghdr *message, int flags)
 {
+	if (unlikely(tcp->tls))
+		return tls_send(tcp->tls, message->msg_iov, message->msg_iovlen, flags);
 	return syscall(SYS_sendmsg, tcp->socket.fd, message, flags | MSG_NOSIGNAL);
 }
 
 /* The bytes that a send has accepted, and that the kernel has not taken yet. */
-DAPL_INLINE size_t tcp_socket_unsent(const struct tcp_conn *tcp DAPL_UNUSED)
+DAPL_INLINE size_t tcp_socket_unsent(const struct tcp_conn *tcp)
 {
-	return 0;
+	return unlikely(tcp->tls) ? tls_unsent(tcp->tls) : 0;
 }
 
 /* Ends the output. False if it has to be called again when the socket has room. */
 static inline bool tcp_socket_end_output(struct tcp_conn *tcp)
 {
+	if (tcp->tls)
+		return tls_end_output(tcp->tls);
 	shutdown(tcp->socket.fd, SHUT_WR);
 	return true;
 }
 
 DAPL_INLINE long tcp_socket_recv(struct tcp_conn *tcp, void *bytes, size_t size)
 {
+	if (unlikely(tcp->tls))
+		return tls_receive(tcp->tls, &(struct iovec){ bytes, size }, 1);
 	return syscall(SYS_recvfrom, tcp->socket.fd, bytes, size, 0, NULL, NULL);
 }
 
 DAPL_INLINE long tcp_socket_recvmsg(struct tcp_conn *tcp, struct msghdr *message)
 {
+	if (unlikely(tcp->tls))
+		return tls_receive(tcp->tls, message->msg_iov, message->msg_iovlen);
 	return syscall(SYS_recvmsg, tcp->socket.fd, message, 0);
 }
 
-/* Whether the layer holds input, or the input's end. epoll does not report that. */
-DAPL_INLINE bool tcp_socket_holds_input(const struct tcp_conn *tcp DAPL_UNUSED)
+/* Whether TLS holds input, or the input's end. epoll does not report that. */
+DAPL_INLINE bool tcp_socket_holds_input(const struct tcp_conn *tcp)
 {
-	return false;
+	return unlikely(tcp->tls) && tls_holds_input(tcp->tls);
 }
 
 /* Whether the receive that has just returned size, when asked for room, left nothing behind. */
-DAPL_INLINE bool tcp_socket_is_drained(const struct tcp_conn *tcp DAPL_UNUSED, long size,
-				       size_t room)
+DAPL_INLINE bool tcp_socket_is_drained(const struct tcp_conn *tcp, long size, size_t room)
 {
-	return size != (long)room;
+	return unlikely(tcp->tls) ? tls_is_drained(tcp->tls) : size != (long)room;
+}
+
+/* No more than this has arrived and is unread. */
+static inline size_t tcp_socket_unread(const struct tcp_conn *tcp)
+{
+	int bytes = 0;
+
+	ioctl(tcp->socket.fd, SIOCINQ, &bytes);
+	return (size_t)bytes + (tcp->tls ? TLS_MOST_HELD_INPUT : 0);
 }
 
 /* The input ends after what has already arrived. */
@@ -71,12 +92,16 @@ static inline void tcp_socket_end_input(struct tcp_conn *tcp)
 static inline void tcp_socket_trim(struct tcp_conn *tcp)
 {
 	dapl_map_discard(tcp->buffers, sizeof(*tcp->buffers), false);
+	if (tcp->tls)
+		tls_trim(tcp->tls);
 }
 
-/* Control. */
+/* Control, with no data lock. */
 static inline void tcp_socket_close(struct tcp_conn *tcp)
 {
 	dapl_watch_close(&tcp->host->engine->ia->reactor, &tcp->socket);
+	tls_session_destroy(tcp->tls);
+	tcp->tls = NULL;
 }
 
 #endif

@@ -9,6 +9,7 @@
 /* An IA's part. */
 struct tcp_host {
 	struct soft_engine *engine;
+	struct tls_context *tls;   /* NULL without a cluster key */
 	int spare_set;		   /* control lock: an epoll set that no lane is using, or -1 */
 	struct dapl_list answered; /* control lock: every wire that is open, or has been */
 	unsigned int lingering;	   /* control lock */
@@ -60,6 +61,7 @@ struct tcp_buffers {
 
 enum tcp_stage {
 	TCP_CONNECTING,
+	TCP_SECURING, /* the TLS handshake, on either side */
 	TCP_AWAIT_REPLY,
 	TCP_AWAIT_REQUEST,
 	TCP_AWAIT_CONSUMER,
@@ -74,6 +76,7 @@ struct tcp_conn {
 	struct dapl_watch sole_socket; /* the same descriptor, for the progress thread */
 	uint32_t interest;	       /* the events that it is watched for while it is open */
 	struct tcp_buffers *buffers;
+	struct tls_session *tls; /* NULL without a cluster key */
 	bool crc, multipath;
 	uint32_t max_ulpdu;
 
@@ -129,6 +132,17 @@ DAPL_INLINE struct tcp_poller *tcp_poller_of(const struct tcp_conn *tcp)
 {
 	return container_of(tcp->stream.conn->poller, struct tcp_poller, base);
 }
+
+/* connect.c. Control. Returns 0 or an errno value. */
+int tcp_send_frame(struct tcp_conn *tcp, const struct mpa_frame *frame);
+
+/* secure.c. Control. Those that return an int do so as a step of the handshake in connect.c. */
+
+/* Advances the TLS handshake, and calls next once it is done. */
+int tcp_secure(struct tcp_conn *tcp, int (*next)(struct tcp_conn *tcp));
+/* After input that is no MPA frame: whether that is because only the peer has a key. */
+bool tcp_peer_has_key(const struct tcp_conn *tcp);
+int tcp_refuse_keyed_peer(struct tcp_conn *tcp);
 
 /* progress.c */
 

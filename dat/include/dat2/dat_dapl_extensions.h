@@ -34,6 +34,8 @@
  * Any LMR or RMR may be zero-based, not only an LMR that starts a page and an RMR for an endpoint.
  */
 #define DAT_DAPL_ATTR_ANY_ZERO_BASE "DAPL_ANY_ZERO_BASE"
+/* The IA has a cluster key, and sends nothing to another host or user in plain text. */
+#define DAT_DAPL_ATTR_ENCRYPTS "DAPL_ENCRYPTS"
 
 /* Provider-specific attributes of dat_ep_query, from the time an endpoint is connected. */
 
@@ -43,6 +45,8 @@
 #define DAT_DAPL_EP_ATTR_FALLBACK "DAPL_FALLBACK"
 /* "on" or "off" for iWARP's MPA CRC, and "" on a link that has no such choice. */
 #define DAT_DAPL_EP_ATTR_CRC "DAPL_CRC"
+/* "on" if the connection is TLS with a cluster key, else "off". */
+#define DAT_DAPL_EP_ATTR_ENCRYPTION "DAPL_ENCRYPTION"
 
 /*
  * Among the privileges of dat_lmr_create: the caller vouches that the memory is mapped, is backed

@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The TLS handshake that precedes MPA's when there is a cluster key, and the refusals between a
+ * side that has a key and one that has none. Control lock.
+ */
+#include <errno.h>
+
+#include "dapl/soft/core/connect.h"
+#include "dapl/soft/iwarp/socket.h"
+
+/* What a listener with a key answers in plain text. No MPA frame or TLS record starts like it. */
+static const char key_needed[] = "DAPL needs a key";
+
+/* Returns the error that ends an incoming connection, or 0 if an outgoing one has ended. */
+static int refuse(struct tcp_conn *tcp, const char *cause, const char *detail)
+{
+	struct soft_conn *conn = tcp->stream.conn;
+	union dapl_address peer = { 0 };
+	socklen_t size = sizeof(peer);
+
+	if (conn->dial) {
+		soft_dial_give_up(conn, DAT_CONNECTION_EVENT_NON_PEER_REJECTED, "%s (%s)", cause,
+				  detail);
+		return 0;
+	}
+	getpeername(tcp->socket.fd, &peer.any, &size);
+	dapl_log(DAPL_LOG_WARN, "refused a connection from %s: %s (%s)", DAPL_ADDRESS_TEXT(&peer),
+		 cause, detail);
+	return EKEYREJECTED;
+}
+
+int tcp_secure(struct tcp_conn *tcp, int (*next)(struct tcp_conn *tcp))
+{
+	bool is_initiator = tcp->stream.conn->dial;
+	const char *reason = "";
+	int error;
+
+	if (!tcp->tls)
+		tcp->tls = tls_session_create(tcp->host->tls, tcp->socket.fd, is_initiator);
+	error = tcp->tls ? tls_handshake(tcp->tls, &reason) : ENOMEM;
+	switch (error) {
+	case 0:
+		return next(tcp);
+	case ENOKEY:
+		if (!is_initiator)
+			send(tcp->socket.fd, key_needed, strlen(key_needed), MSG_NOSIGNAL);
+		return refuse(tcp, "the peer has no cluster key, and this side has one",
+			      "DAPL_KEY_FILE");
+	case EKEYREJECTED:
+		return refuse(tcp, "the two sides' cluster keys differ", "DAPL_KEY_FILE");
+	case EPROTO:
+		return refuse(tcp, "the peer did not prove that it holds the cluster key", reason);
+	case ECONNRESET:
+	case EPIPE:
+		return is_initiator ? SOFT_DROPPED : error;
+	default:
+		return error;
+	}
+}
+
+bool tcp_peer_has_key(const struct tcp_conn *tcp)
+{
+	const uint8_t *input = tcp->buffers->input;
+
+	if (tcp->tls)
+		return false;
+	return tcp->stream.conn->dial ? !memcmp(input, key_needed, strlen(key_needed))
+				      : input[0] == TLS_HANDSHAKE_RECORD;
+}
+
+int tcp_refuse_keyed_peer(struct tcp_conn *tcp)
+{
+	/* Any answer that is not TLS tells the initiator. */
+	if (!tcp->stream.conn->dial)
+		tcp_send_frame(
+			tcp, &(struct mpa_frame){ .reply = true, .rejected = true, .revision = 1 });
+	return refuse(tcp, "the peer has a cluster key, and this side has none", "DAPL_KEY_FILE");
+}

@@ -1,0 +1,250 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Contexts, sessions and the handshake: an external pre-shared key with an ephemeral key exchange
+ * (psk_dhe_ke, RFC 8446 section 4.2.9). There are no certificates, tickets or early data.
+ */
+#include <errno.h>
+#include <openssl/err.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dapl/tls/internal.h"
+#include "dapl/util/os.h"
+
+#define CIPHER_SUITE "TLS_AES_128_GCM_SHA256"
+#define TLS_ALERT_RECORD 0x15
+
+/* The same for every key, so that the wire shows nothing of which one is in use. */
+static const unsigned char identity[] = "dapl cluster key 1";
+#define IDENTITY_SIZE (sizeof(identity) - 1)
+
+/* Fixed once it is open. */
+struct tls_context {
+	SSL_CTX *ssl;
+	struct dapl_cluster_key key;
+};
+
+static SSL_SESSION *session_of_key(SSL *ssl)
+{
+	static const unsigned char suite[] = { 0x13, 0x01 }; /* CIPHER_SUITE */
+	const struct tls_context *context = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
+	const SSL_CIPHER *cipher = SSL_CIPHER_find(ssl, suite);
+	SSL_SESSION *session = cipher ? SSL_SESSION_new() : NULL;
+
+	if (session &&
+	    SSL_SESSION_set1_master_key(session, context->key.bytes, sizeof(context->key.bytes)) &&
+	    SSL_SESSION_set_cipher(session, cipher) &&
+	    SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION))
+		return session;
+	SSL_SESSION_free(session);
+	return NULL;
+}
+
+static int offer_key(SSL *ssl, const EVP_MD *digest DAPL_UNUSED, const unsigned char **name,
+		     size_t *name_size, SSL_SESSION **session)
+{
+	*name = identity;
+	*name_size = IDENTITY_SIZE;
+	*session = session_of_key(ssl);
+	return *session != NULL;
+}
+
+static int find_key(SSL *ssl, const unsigned char *name, size_t name_size, SSL_SESSION **session)
+{
+	*session = name_size == IDENTITY_SIZE && !memcmp(name, identity, IDENTITY_SIZE)
+			   ? session_of_key(ssl)
+			   : NULL;
+	return *session != NULL;
+}
+
+static void note_alert(const SSL *ssl, int where, int value)
+{
+	struct tls_session *session = SSL_get_app_data(ssl);
+
+	if ((where & SSL_CB_READ_ALERT) == SSL_CB_READ_ALERT)
+		session->peer_alert = value & UINT8_MAX;
+}
+
+/* Whatever the system's openssl.cnf says. It still chooses the groups of the key exchange. */
+static bool configure(SSL_CTX *ssl, struct tls_context *context)
+{
+	SSL_CTX_clear_options(ssl, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT |
+					   SSL_OP_ENABLE_KTLS);
+	SSL_CTX_set_options(ssl, SSL_OP_NO_TICKET);
+	SSL_CTX_set_mode(ssl, SSL_MODE_AUTO_RETRY);
+	SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
+	SSL_CTX_set_psk_use_session_callback(ssl, offer_key);
+	SSL_CTX_set_psk_find_session_callback(ssl, find_key);
+	SSL_CTX_set_info_callback(ssl, note_alert);
+	return SSL_CTX_set_app_data(ssl, context) &&
+	       SSL_CTX_set_min_proto_version(ssl, TLS1_3_VERSION) &&
+	       SSL_CTX_set_max_proto_version(ssl, TLS1_3_VERSION) &&
+	       SSL_CTX_set_ciphersuites(ssl, CIPHER_SUITE) && SSL_CTX_set_num_tickets(ssl, 0) &&
+	       SSL_CTX_set_max_early_data(ssl, 0) && SSL_CTX_set_block_padding(ssl, 0);
+}
+
+/* Leaves the thread's queue of errors empty, as the program may use OpenSSL too. */
+static const char *take_reason(void)
+{
+	const char *reason = ERR_reason_error_string(ERR_peek_error());
+
+	ERR_clear_error();
+	return reason ? reason : "no reason given";
+}
+
+/* Returns why not, or NULL. */
+static const char *set_up(struct tls_context *context)
+{
+	const char *reason = NULL;
+
+	if (!tls_library_enter())
+		return "it did not start, or has been shut down";
+	ERR_clear_error();
+	context->ssl = SSL_CTX_new(TLS_method());
+	if (!context->ssl || !configure(context->ssl, context))
+		reason = take_reason();
+	tls_library_leave();
+	return reason;
+}
+
+int tls_context_open(const char *key_path, struct tls_context **opened, char *cause,
+		     size_t cause_size)
+{
+	/* Not in the heap, which a forked child inherits. */
+	struct tls_context *context = dapl_map_private(sizeof(*context));
+	const char *reason;
+	int error;
+
+	if (!context) {
+		(void)snprintf(cause, cause_size, "out of memory");
+		return ENOMEM;
+	}
+	error = dapl_cluster_key_read(key_path, &context->key, cause, cause_size);
+	if (!error && (reason = set_up(context))) {
+		(void)snprintf(cause, cause_size,
+			       "DAPL_KEY_FILE is set, but OpenSSL cannot set up TLS 1.3: %s",
+			       reason);
+		error = EOPNOTSUPP;
+	}
+	if (error)
+		tls_context_close(context);
+	else
+		*opened = context;
+	return error;
+}
+
+void tls_context_close(struct tls_context *context)
+{
+	if (!context)
+		return;
+	if (context->ssl && tls_library_enter()) {
+		SSL_CTX_free(context->ssl);
+		tls_library_leave();
+	}
+	explicit_bzero(&context->key, sizeof(context->key));
+	dapl_unmap(context, sizeof(*context));
+}
+
+static bool start_ssl(struct tls_session *session, struct tls_context *context, bool is_initiator)
+{
+	BIO *bio;
+
+	session->ssl = SSL_new(context->ssl);
+	if (!session->ssl || !SSL_set_app_data(session->ssl, session) ||
+	    !(bio = tls_library_new_bio(session))) {
+		ERR_clear_error();
+		return false;
+	}
+	SSL_set_bio(session->ssl, bio, bio);
+	if (is_initiator) {
+		/* A responder that shows a certificate in place of the key gets no further. */
+		SSL_set_verify(session->ssl, SSL_VERIFY_PEER, NULL);
+		SSL_set_connect_state(session->ssl);
+	} else {
+		SSL_set_accept_state(session->ssl);
+	}
+	return true;
+}
+
+struct tls_session *tls_session_create(struct tls_context *context, int fd, bool is_initiator)
+{
+	struct tls_session *session = malloc(sizeof(*session));
+	bool started = false;
+
+	if (!session)
+		return NULL;
+	*session = (struct tls_session){ .fd = fd,
+					 .buffers = dapl_map_private(sizeof(*session->buffers)),
+					 .peer_alert = -1 };
+	if (session->buffers && tls_library_enter()) {
+		started = start_ssl(session, context, is_initiator);
+		tls_library_leave();
+	}
+	if (started)
+		return session;
+	tls_session_destroy(session);
+	return NULL;
+}
+
+void tls_session_destroy(struct tls_session *session)
+{
+	if (!session)
+		return;
+	if (session->ssl && tls_library_enter()) {
+		SSL_free(session->ssl);
+		tls_library_leave();
+	}
+	dapl_unmap(session->buffers, sizeof(*session->buffers));
+	free(session);
+}
+
+/* The binder proves the key. OpenSSL's versions answer a wrong one with either of two alerts. */
+static bool keys_differ(const struct tls_session *session)
+{
+	if (SSL_is_server(session->ssl))
+		return ERR_GET_REASON(ERR_peek_error()) == SSL_R_BINDER_DOES_NOT_VERIFY;
+	return session->peer_alert == SSL_AD_DECRYPT_ERROR ||
+	       session->peer_alert == SSL_AD_ILLEGAL_PARAMETER;
+}
+
+static int step(struct tls_session *session, const char **reason)
+{
+	int error;
+
+	ERR_clear_error();
+	session->starved = false;
+	if (SSL_do_handshake(session->ssl) == 1) {
+		*reason = "the handshake did not use the key";
+		return SSL_session_reused(session->ssl) ? 0 : EPROTO;
+	}
+	if (session->starved && !ERR_peek_error())
+		return EAGAIN;
+	error = keys_differ(session) ? EKEYREJECTED : EPROTO;
+	*reason = take_reason();
+	return error;
+}
+
+int tls_handshake(struct tls_session *session, const char **reason)
+{
+	const uint8_t *input = session->buffers->input;
+	int error = tls_fill_input(session), send_error;
+
+	if (error && error != EAGAIN)
+		return error;
+	if (!error && !session->speaks_tls) {
+		if (input[0] != TLS_HANDSHAKE_RECORD && input[0] != TLS_ALERT_RECORD)
+			return ENOKEY;
+		session->speaks_tls = true;
+	}
+	if (!tls_library_enter())
+		return ESHUTDOWN;
+	error = step(session, reason);
+	tls_library_leave();
+	session->failed = error && error != EAGAIN;
+	send_error = tls_flush_output(session, 0);
+	if (session->failed || !send_error)
+		return error;
+	/* A fresh socket always has room for a handshake. */
+	return send_error == EAGAIN ? ENOBUFS : send_error;
+}

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Using OpenSSL in another's process: its allocator, fork and exit. */
+#include <pthread.h>
+
+#include "dapl/tls/internal.h"
+
+/* glibc's allocator, even in a program that has replaced malloc. */
+void *__libc_malloc(size_t size);
+void *__libc_realloc(void *memory, size_t size);
+void __libc_free(void *memory);
+
+static struct {
+	pthread_once_t once;
+	/* Held across fork, so that a child inherits none of OpenSSL's locks from our threads. */
+	pthread_mutex_t lock;
+	atomic_bool is_usable; /* changed under the lock */
+	BIO_METHOD *bio_method;
+} library = { .once = PTHREAD_ONCE_INIT, .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static void *allocate(size_t size, const char *file DAPL_UNUSED, int line DAPL_UNUSED)
+{
+	return size ? __libc_malloc(size) : NULL;
+}
+
+static void *reallocate(void *memory, size_t size, const char *file DAPL_UNUSED,
+			int line DAPL_UNUSED)
+{
+	return __libc_realloc(memory, size);
+}
+
+static void release(void *memory, const char *file DAPL_UNUSED, int line DAPL_UNUSED)
+{
+	__libc_free(memory);
+}
+
+/*
+ * OpenSSL allocates for each record, which is under a data lock, and an MPI library's malloc may
+ * call dat_lmr_free. OpenSSL declines the change if the program has already used it.
+ */
+static void bypass_replaced_malloc(void)
+{
+	CRYPTO_malloc_fn present;
+
+	CRYPTO_get_mem_functions(&present, NULL, NULL);
+	if (present == CRYPTO_malloc)
+		CRYPTO_set_mem_functions(allocate, reallocate, release);
+}
+
+static void lock_library(void)
+{
+	pthread_mutex_lock(&library.lock);
+}
+
+void tls_library_leave(void)
+{
+	pthread_mutex_unlock(&library.lock);
+}
+
+/* Sessions that are open go on, as records need none of the state that OpenSSL frees next. */
+static void before_cleanup(void)
+{
+	lock_library();
+	library.is_usable = false;
+	tls_library_leave();
+}
+
+static long control_bio(BIO *bio DAPL_UNUSED, int command, long number DAPL_UNUSED,
+			void *pointer DAPL_UNUSED)
+{
+	return command == BIO_CTRL_FLUSH;
+}
+
+/*
+ * Connections are used until the very end of an exit, so OpenSSL is asked not to clean up then. It
+ * still does if the program initialised it first.
+ */
+static void start_library(void)
+{
+	if (pthread_atfork(lock_library, tls_library_leave, tls_library_leave))
+		return;
+	lock_library();
+	bypass_replaced_malloc();
+	if (OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL) && OPENSSL_atexit(before_cleanup))
+		library.bio_method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "DAPL");
+	library.is_usable = library.bio_method &&
+			    BIO_meth_set_read_ex(library.bio_method, tls_bio_read) &&
+			    BIO_meth_set_write_ex(library.bio_method, tls_bio_write) &&
+			    BIO_meth_set_ctrl(library.bio_method, control_bio);
+	tls_library_leave();
+}
+
+bool tls_library_enter(void)
+{
+	pthread_once(&library.once, start_library);
+	lock_library();
+	if (library.is_usable)
+		return true;
+	tls_library_leave();
+	return false;
+}
+
+bool tls_library_is_gone(void)
+{
+	return !library.is_usable;
+}
+
+BIO *tls_library_new_bio(struct tls_session *session)
+{
+	BIO *bio = BIO_new(library.bio_method);
+
+	if (bio) {
+		BIO_set_data(bio, session);
+		BIO_set_init(bio, 1);
+	}
+	return bio;
+}

@@ -8,9 +8,9 @@ EXTRA_dapl_openib_cma_libdaplofa_la_DEPENDENCIES = dapl/common/provider.map
 dapl_openib_cma_libdaplofa_la_SOURCES = \
 	dapl/openib_cma/abandon.c \
 	dapl/openib_cma/cma.h \
+	dapl/openib_cma/conn.c \
 	dapl/openib_cma/connect.c \
 	dapl/openib_cma/datagram.c \
-	dapl/openib_cma/link.c \
 	dapl/openib_cma/listen.c \
 	dapl/openib_cma/locate.c \
 	dapl/openib_cma/manager.c

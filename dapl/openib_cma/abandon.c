@@ -31,26 +31,26 @@ static void answered(struct cma_handler *handler, const struct rdma_cm_event *ev
 		finish(container_of(handler, struct abandoned, handler));
 }
 
-void cma_cancel(struct verbs_link *base)
+void cma_cancel(struct verbs_conn *base)
 {
-	struct cma_link *link = cma_link_of(base);
+	struct cma_conn *conn = cma_conn_of(base);
 	struct abandoned *attempt = base->via->iwarp ? malloc(sizeof(*attempt)) : NULL;
-	struct verbs_qp *qp = attempt ? verbs_qp_detach(base->conn->ep) : NULL;
+	struct verbs_qp *qp = attempt ? verbs_qp_detach(base->dat->ep) : NULL;
 
 	if (!qp) {
 		free(attempt);
 		return;
 	}
-	*attempt = (struct abandoned){ .handler.handle = answered, .id = link->id, .qp = qp };
-	link->id->context = &attempt->handler;
-	link->id = NULL;
+	*attempt = (struct abandoned){ .handler.handle = answered, .id = conn->id, .qp = qp };
+	conn->id->context = &attempt->handler;
+	conn->id = NULL;
 	dapl_list_append(&cma_ia_of(base->via)->abandoned, &attempt->link);
 }
 
 void cma_finish_abandoned(struct verbs_ia *via, const void *resource)
 {
-	dapl_list_for_each (link, &cma_ia_of(via)->abandoned) {
-		struct abandoned *attempt = container_of(link, struct abandoned, link);
+	dapl_list_for_each (entry, &cma_ia_of(via)->abandoned) {
+		struct abandoned *attempt = container_of(entry, struct abandoned, link);
 
 		if (attempt->qp->qp->pd == resource || attempt->qp->qp->srq == resource)
 			finish(attempt);

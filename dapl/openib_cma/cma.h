@@ -7,7 +7,7 @@
 
 #include <rdma/rdma_cma.h>
 
-#include "dapl/openib_common/link.h"
+#include "dapl/openib_common/conn.h"
 
 /* What InfiniBand's connection request leaves after rdma_cm's own header. */
 #define CMA_IB_PRIVATE_DATA 56
@@ -22,8 +22,8 @@ struct cma_ia {
 	struct verbs_ia *via;
 	struct rdma_event_channel *channel;
 	struct dapl_watch watch;
-	struct rdma_cm_id *anchor; /* bound to the IA's address, to hear what becomes of it */
-	struct cma_handler anchor_handler;
+	struct rdma_cm_id *address_id; /* bound to the IA's address, for its fail-over events */
+	struct cma_handler address_handler;
 	struct dapl_list abandoned; /* see abandon.c */
 };
 
@@ -35,15 +35,15 @@ struct cma_datagram_message {
 };
 static_assert(sizeof(struct cma_datagram_message) == 68, "the wire has no padding");
 
-struct cma_link {
-	struct verbs_link base;
+struct cma_conn {
+	struct verbs_conn base;
 	struct cma_handler handler;
 	struct rdma_cm_id *id;
 	uint32_t retries; /* of the present stage */
 	uint64_t request_ns;
 	uint8_t reads_in, reads_out;
 
-	/* A datagram path. The accepting side finds its way back with an identifier of its own. */
+	/* A datagram path. The accepting side resolves the route back with a second identifier. */
 	struct rdma_cm_id *request_id;
 	struct cma_datagram_message reply;
 };
@@ -53,13 +53,13 @@ static inline struct cma_ia *cma_ia_of(const struct verbs_ia *via)
 	return via->cm;
 }
 
-static inline struct cma_link *cma_link_of(struct verbs_link *link)
+static inline struct cma_conn *cma_conn_of(struct verbs_conn *conn)
 {
-	return container_of(link, struct cma_link, base);
+	return container_of(conn, struct cma_conn, base);
 }
 
 /*
- * The counts of retries are for the peer's QP. A count of 7 after "receiver not ready" is endless.
+ * The retry counts apply to the peer's QP. An RNR count of 7 means for ever.
  */
 static inline struct rdma_conn_param cma_conn_param(const struct verbs_qp *qp,
 						    const void *private_data, size_t size)
@@ -74,32 +74,32 @@ static inline struct rdma_conn_param cma_conn_param(const struct verbs_qp *qp,
 }
 
 /* locate.c */
-/* Sets the IA's address, the anchor and the port; or writes the cause. */
+/* Sets the IA's address, address_id and the port; or writes the cause. */
 DAT_RETURN cma_find_port(struct cma_ia *cma, struct ibv_device **devices, const char *name,
 			 unsigned int port, char cause[DAPL_CAUSE_SIZE]);
-void cma_anchor_event(struct cma_handler *handler, const struct rdma_cm_event *event);
+void cma_address_event(struct cma_handler *handler, const struct rdma_cm_event *event);
 /* Whether the identifier is bound to the device that the IA has open. */
 bool cma_is_on_our_device(const struct verbs_ia *via, const struct rdma_cm_id *id);
 
-/* link.c */
-void cma_link_event(struct cma_handler *handler, const struct rdma_cm_event *event);
+/* conn.c */
+void cma_conn_event(struct cma_handler *handler, const struct rdma_cm_event *event);
 /* Takes a reliable QP to RTS. Negative depths leave those of rdma_cm. 0 or an errno value. */
-int cma_start_qp(struct cma_link *link, int reads_in, int reads_out);
-void cma_first_message(struct verbs_link *base);
-bool cma_disconnect(struct verbs_link *base);
-void cma_release(struct verbs_link *base);
+int cma_start_qp(struct cma_conn *conn, int reads_in, int reads_out);
+void cma_first_message(struct verbs_conn *base);
+bool cma_disconnect(struct verbs_conn *base);
+void cma_release(struct verbs_conn *base);
 
 /* connect.c */
-/* Gives the link a new identifier, and starts to find the peer. 0 or an errno value. */
-int cma_connect(struct verbs_link *base);
-/* An event for a link that is resolving or connecting. */
-void cma_connect_event(struct cma_link *link, const struct rdma_cm_event *event);
+/* Gives the connection a new identifier, and starts to find the peer. 0 or an errno value. */
+int cma_connect(struct verbs_conn *base);
+/* An event for a connection that is resolving or connecting. */
+void cma_connect_event(struct cma_conn *conn, const struct rdma_cm_event *event);
 
 /* listen.c */
 DAT_RETURN cma_listen(struct dapl_sp *sp);
 void cma_unlisten(struct dapl_sp *sp);
-void cma_accept(struct verbs_link *base, const void *private_data, size_t size);
-void cma_reject(struct verbs_link *base, const void *private_data, size_t size);
+void cma_accept(struct verbs_conn *base, const void *private_data, size_t size);
+void cma_reject(struct verbs_conn *base, const void *private_data, size_t size);
 
 /* datagram.c */
 void cma_datagram_pack(struct cma_datagram_message *message, uint32_t qp_num,
@@ -107,13 +107,13 @@ void cma_datagram_pack(struct cma_datagram_message *message, uint32_t qp_num,
 /* The sender's QP and private data. False if the event holds no such message. */
 bool cma_datagram_unpack(const struct rdma_cm_event *event, uint32_t *qp_num,
 			 const void **private_data, size_t *size);
-/* The route is known. 0 or an errno value. */
-int cma_datagram_make_ah(struct cma_link *link);
-void cma_datagram_accept(struct cma_link *link, const void *private_data, size_t size);
-void cma_datagram_reply(struct cma_link *link);
+/* Makes the address handle of a path whose route is resolved. 0 or an errno value. */
+int cma_datagram_make_ah(struct cma_conn *conn);
+void cma_datagram_accept(struct cma_conn *conn, const void *private_data, size_t size);
+void cma_datagram_reply(struct cma_conn *conn);
 
 /* abandon.c */
-void cma_cancel(struct verbs_link *base);
+void cma_cancel(struct verbs_conn *base);
 /* Waits for the abandoned connects that use this protection domain or SRQ. */
 void cma_finish_abandoned(struct verbs_ia *via, const void *resource);
 

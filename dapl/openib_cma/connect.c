@@ -11,99 +11,98 @@
 
 #define CLOSED_PORT_ANSWER_NS DAPL_NS_PER_S
 
-static void unreachable(struct cma_link *link, const char *stage, int error)
+static void unreachable(struct cma_conn *conn, const char *stage, int error)
 {
 	char text[sizeof("address resolution, attempt 4294967295")];
 
-	(void)snprintf(text, sizeof(text), "%s, attempt %u", stage, link->retries + 1);
-	verbs_link_fail(&link->base, DAT_CONNECTION_EVENT_UNREACHABLE, text, error);
+	(void)snprintf(text, sizeof(text), "%s, attempt %u", stage, conn->retries + 1);
+	verbs_conn_fail(&conn->base, DAT_CONNECTION_EVENT_UNREACHABLE, text, error);
 }
 
 /*
  * The first call also binds the identifier. Given both addresses at once, the kernel lets
  * connections to different peers share a local port; rdma_bind_addr would take one for each.
  */
-static void resolve_address(struct cma_link *link, bool bind)
+static void resolve_address(struct cma_conn *conn, bool bind)
 {
-	const struct dapl_ia *ia = link->base.via->ia;
-	union dapl_address local = ia->address, peer = link->base.conn->peer;
+	const struct dapl_ia *ia = conn->base.via->ia;
+	union dapl_address local = ia->address, peer = conn->base.dat->peer;
 
 	if (peer.any.sa_family == AF_INET6 && !peer.v6.sin6_scope_id)
 		peer.v6.sin6_scope_id = ia->address.v6.sin6_scope_id;
-	if (rdma_resolve_addr(link->id, bind ? &local.any : NULL, &peer.any,
+	if (rdma_resolve_addr(conn->id, bind ? &local.any : NULL, &peer.any,
 			      (int)ia->settings[DAPL_SET_CM_ARP_TIMEOUT_MS]))
-		unreachable(link, "address resolution", errno);
+		unreachable(conn, "address resolution", errno);
 }
 
-static void resolve_route(struct cma_link *link)
+static void resolve_route(struct cma_conn *conn)
 {
-	if (rdma_resolve_route(link->id,
-			       (int)link->base.via->ia->settings[DAPL_SET_CM_ROUTE_TIMEOUT_MS]))
-		unreachable(link, "route resolution", errno);
+	if (rdma_resolve_route(conn->id,
+			       (int)conn->base.via->ia->settings[DAPL_SET_CM_ROUTE_TIMEOUT_MS]))
+		unreachable(conn, "route resolution", errno);
 }
 
-static bool may_retry(struct cma_link *link, int status, enum dapl_setting_id count)
+static bool may_retry(struct cma_conn *conn, int status, enum dapl_setting_id count)
 {
-	if (status != -ETIMEDOUT || link->retries >= link->base.via->ia->settings[count])
+	if (status != -ETIMEDOUT || conn->retries >= conn->base.via->ia->settings[count])
 		return false;
-	link->retries++;
+	conn->retries++;
 	return true;
 }
 
-static void send_request(struct cma_link *link)
+static void send_request(struct cma_conn *conn)
 {
-	const struct dapl_conn *conn = link->base.conn;
-	const struct ibv_device_attr *device = &link->base.via->device;
-	struct verbs_qp *qp = conn->ep->impl;
+	const struct dapl_conn *dat = conn->base.dat;
+	const struct ibv_device_attr *device = &conn->base.via->device;
+	struct verbs_qp *qp = dat->ep->impl;
 	struct rdma_conn_param param =
-		cma_conn_param(qp, conn->private_data, conn->private_data_size);
+		cma_conn_param(qp, dat->private_data, dat->private_data_size);
 	struct cma_datagram_message message;
 
-	if (conn->datagram) {
-		cma_datagram_pack(&message, qp->number, conn->private_data,
-				  conn->private_data_size);
+	if (dat->datagram) {
+		cma_datagram_pack(&message, qp->number, dat->private_data, dat->private_data_size);
 		param = cma_conn_param(qp, &message, sizeof(message));
 	} else {
 		param.responder_resources =
-			dapl_min(conn->ep->attr.max_rdma_read_in, device->max_qp_rd_atom);
+			dapl_min(dat->ep->attr.max_rdma_read_in, device->max_qp_rd_atom);
 		param.initiator_depth =
-			dapl_min(conn->ep->attr.max_rdma_read_out, device->max_qp_init_rd_atom);
+			dapl_min(dat->ep->attr.max_rdma_read_out, device->max_qp_init_rd_atom);
 		qp->read_depth = param.initiator_depth;
 	}
-	link->request_ns = dapl_now_ns();
-	if (rdma_connect(link->id, &param))
-		verbs_link_connect_failed(&link->base, "connecting", errno);
+	conn->request_ns = dapl_now_ns();
+	if (rdma_connect(conn->id, &param))
+		verbs_conn_connect_failed(&conn->base, "connecting", errno);
 	else
-		link->base.state = VERBS_CONNECTING;
+		conn->base.state = VERBS_CONNECTING;
 }
 
-static void route_found(struct cma_link *link)
+static void route_found(struct cma_conn *conn)
 {
-	int error = link->base.conn->datagram ? cma_datagram_make_ah(link) : 0;
+	int error = conn->base.dat->datagram ? cma_datagram_make_ah(conn) : 0;
 
 	if (error)
-		unreachable(link, "making an address handle", error);
-	else if (link->base.conn->active)
-		send_request(link);
+		unreachable(conn, "making an address handle", error);
+	else if (conn->base.dat->active)
+		send_request(conn);
 	else
-		cma_datagram_reply(link);
+		cma_datagram_reply(conn);
 }
 
-static void datagram_answered(struct cma_link *link, const struct rdma_cm_event *event)
+static void datagram_answered(struct cma_conn *conn, const struct rdma_cm_event *event)
 {
 	const void *private_data = NULL;
 	size_t size = 0;
-	bool ours = cma_datagram_unpack(event, &link->base.peer_qp_num, &private_data, &size);
+	bool ours = cma_datagram_unpack(event, &conn->base.peer_qp_num, &private_data, &size);
 
 	if (event->status == LOOKUP_NO_SERVICE)
-		verbs_link_found_no_listener(&link->base, "connecting", ECONNREFUSED);
+		verbs_conn_found_no_listener(&conn->base, "connecting", ECONNREFUSED);
 	else if (event->status < 0)
-		verbs_link_connect_failed(&link->base, "connecting", -event->status);
+		verbs_conn_connect_failed(&conn->base, "connecting", -event->status);
 	else if (event->event == RDMA_CM_EVENT_ESTABLISHED && ours)
-		verbs_link_establish(&link->base, rdma_get_local_addr(link->id), private_data,
+		verbs_conn_establish(&conn->base, rdma_get_local_addr(conn->id), private_data,
 				     size);
 	else
-		verbs_link_rejected(&link->base, private_data, size);
+		verbs_conn_rejected(&conn->base, private_data, size);
 }
 
 /*
@@ -111,98 +110,98 @@ static void datagram_answered(struct cma_link *link, const struct rdma_cm_event 
  * for a reject, and cxgb4 and irdma the reverse. But a reject of DAT's has private data, and a
  * closed port answers at once.
  */
-static bool means_no_listener(const struct cma_link *link, const struct rdma_cm_event *event)
+static bool means_no_listener(const struct cma_conn *conn, const struct rdma_cm_event *event)
 {
-	const struct verbs_ia *via = link->base.via;
+	const struct verbs_ia *via = conn->base.via;
 
 	if (!via->iwarp)
 		return event->status == REJECT_NO_SERVICE;
 	return !event->param.conn.private_data_len &&
-	       dapl_now_ns() - link->request_ns <= CLOSED_PORT_ANSWER_NS;
+	       dapl_now_ns() - conn->request_ns <= CLOSED_PORT_ANSWER_NS;
 }
 
-static void answered(struct cma_link *link, const struct rdma_cm_event *event)
+static void answered(struct cma_conn *conn, const struct rdma_cm_event *event)
 {
 	const struct rdma_conn_param *param = &event->param.conn;
 	int error = 0;
 
 	switch (event->event) {
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
-		error = cma_start_qp(link, -1, -1);
-		if (!error && rdma_establish(link->id))
+		error = cma_start_qp(conn, -1, -1);
+		if (!error && rdma_establish(conn->id))
 			error = errno;
 		break;
 	case RDMA_CM_EVENT_ESTABLISHED:
 		break;
 	case RDMA_CM_EVENT_REJECTED:
-		if (means_no_listener(link, event))
-			verbs_link_found_no_listener(&link->base, "connecting", ECONNREFUSED);
+		if (means_no_listener(conn, event))
+			verbs_conn_found_no_listener(&conn->base, "connecting", ECONNREFUSED);
 		else
-			verbs_link_rejected(&link->base, param->private_data,
+			verbs_conn_rejected(&conn->base, param->private_data,
 					    param->private_data_len);
 		return;
 	default:
 		error = event->status < 0 ? -event->status : ECONNRESET;
 	}
 	if (error)
-		verbs_link_connect_failed(&link->base, "connecting", error);
+		verbs_conn_connect_failed(&conn->base, "connecting", error);
 	else
-		verbs_link_establish(&link->base, rdma_get_local_addr(link->id),
+		verbs_conn_establish(&conn->base, rdma_get_local_addr(conn->id),
 				     param->private_data, param->private_data_len);
 }
 
-void cma_connect_event(struct cma_link *link, const struct rdma_cm_event *event)
+void cma_connect_event(struct cma_conn *conn, const struct rdma_cm_event *event)
 {
-	if (link->base.state == VERBS_CONNECTING) {
-		link->base.state = VERBS_ANSWERED;
-		if (link->base.conn->datagram)
-			datagram_answered(link, event);
+	if (conn->base.state == VERBS_CONNECTING) {
+		conn->base.state = VERBS_ANSWERED;
+		if (conn->base.dat->datagram)
+			datagram_answered(conn, event);
 		else
-			answered(link, event);
+			answered(conn, event);
 		return;
 	}
 	switch (event->event) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		link->retries = 0;
-		if (cma_is_on_our_device(link->base.via, link->id))
-			resolve_route(link);
+		conn->retries = 0;
+		if (cma_is_on_our_device(conn->base.via, conn->id))
+			resolve_route(conn);
 		else
-			verbs_link_fail(&link->base, DAT_CONNECTION_EVENT_UNREACHABLE,
+			verbs_conn_fail(&conn->base, DAT_CONNECTION_EVENT_UNREACHABLE,
 					"our address has failed over to another device", ENODEV);
 		break;
 	case RDMA_CM_EVENT_ADDR_ERROR:
-		if (may_retry(link, event->status, DAPL_SET_CM_ARP_RETRY_COUNT))
-			resolve_address(link, false);
+		if (may_retry(conn, event->status, DAPL_SET_CM_ARP_RETRY_COUNT))
+			resolve_address(conn, false);
 		else
-			unreachable(link, "address resolution", -event->status);
+			unreachable(conn, "address resolution", -event->status);
 		break;
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		route_found(link);
+		route_found(conn);
 		break;
 	case RDMA_CM_EVENT_ROUTE_ERROR:
-		if (may_retry(link, event->status, DAPL_SET_CM_ROUTE_RETRY_COUNT))
-			resolve_route(link);
+		if (may_retry(conn, event->status, DAPL_SET_CM_ROUTE_RETRY_COUNT))
+			resolve_route(conn);
 		else
-			unreachable(link, "route resolution", -event->status);
+			unreachable(conn, "route resolution", -event->status);
 		break;
 	default:
 		break;
 	}
 }
 
-int cma_connect(struct verbs_link *base)
+int cma_connect(struct verbs_conn *base)
 {
-	struct cma_link *link = cma_link_of(base);
+	struct cma_conn *conn = cma_conn_of(base);
 	uint8_t tos = (uint8_t)base->via->ia->settings[DAPL_SET_CM_TOS];
 
-	link->handler.handle = cma_link_event;
-	link->retries = 0;
+	conn->handler.handle = cma_conn_event;
+	conn->retries = 0;
 	base->state = VERBS_RESOLVING;
-	if (rdma_create_id(cma_ia_of(base->via)->channel, &link->id, &link->handler,
-			   base->conn->datagram ? RDMA_PS_UDP : RDMA_PS_TCP) ||
+	if (rdma_create_id(cma_ia_of(base->via)->channel, &conn->id, &conn->handler,
+			   base->dat->datagram ? RDMA_PS_UDP : RDMA_PS_TCP) ||
 	    (tos &&
-	     rdma_set_option(link->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos))))
+	     rdma_set_option(conn->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos))))
 		return errno;
-	resolve_address(link, true);
+	resolve_address(conn, true);
 	return 0;
 }

@@ -2,9 +2,9 @@
 /*
  * Paths between datagram endpoints.
  *
- * A path is asked for with rdma_cm's service lookup, which by itself tells only the asking side
- * where the other is. So the request also names the asker's QP, and the accepting side resolves
- * the route back before it replies.
+ * A path is requested with rdma_cm's service ID resolution, which gives only the active side
+ * the other's address. So the request also names the active side's QP, and the accepting side
+ * resolves the route back before it replies.
  */
 #include "dapl/openib_cma/cma.h"
 
@@ -41,7 +41,7 @@ bool cma_datagram_unpack(const struct rdma_cm_event *event, uint32_t *qp_num,
 	return true;
 }
 
-/* A RoCE port may have the same GID for both versions. rdma_cm prefers the second. */
+/* A RoCE port may list one GID for both RoCE v1 and v2. rdma_cm prefers v2. */
 static int find_gid(const struct verbs_ia *via, const union ibv_gid *gid)
 {
 	struct ibv_port_attr port;
@@ -62,10 +62,10 @@ static int find_gid(const struct verbs_ia *via, const union ibv_gid *gid)
 	return found;
 }
 
-int cma_datagram_make_ah(struct cma_link *link)
+int cma_datagram_make_ah(struct cma_conn *conn)
 {
-	const struct ibv_sa_path_rec *path = link->id->route.path_rec;
-	const struct verbs_ia *via = link->base.via;
+	const struct ibv_sa_path_rec *path = conn->id->route.path_rec;
+	const struct verbs_ia *via = conn->base.via;
 	struct ibv_ah_attr attr = { .port_num = via->port };
 
 	if (!path)
@@ -85,31 +85,31 @@ int cma_datagram_make_ah(struct cma_link *link)
 						      .hop_limit = path->hop_limit,
 						      .traffic_class = path->traffic_class };
 	}
-	return verbs_datagram_make_ah(&link->base, &attr);
+	return verbs_datagram_make_ah(&conn->base, &attr);
 }
 
-void cma_datagram_accept(struct cma_link *link, const void *private_data, size_t size)
+void cma_datagram_accept(struct cma_conn *conn, const void *private_data, size_t size)
 {
-	const struct verbs_qp *qp = link->base.conn->ep->impl;
+	const struct verbs_qp *qp = conn->base.dat->ep->impl;
 	int error;
 
-	cma_datagram_pack(&link->reply, qp->number, private_data, size);
-	link->request_id = link->id;
-	link->id = NULL;
-	error = cma_connect(&link->base);
+	cma_datagram_pack(&conn->reply, qp->number, private_data, size);
+	conn->request_id = conn->id;
+	conn->id = NULL;
+	error = cma_connect(&conn->base);
 	if (error)
-		verbs_link_fail(&link->base, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR,
+		verbs_conn_fail(&conn->base, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR,
 				"accepting", error);
 }
 
-void cma_datagram_reply(struct cma_link *link)
+void cma_datagram_reply(struct cma_conn *conn)
 {
 	struct rdma_conn_param param =
-		cma_conn_param(link->base.conn->ep->impl, &link->reply, sizeof(link->reply));
+		cma_conn_param(conn->base.dat->ep->impl, &conn->reply, sizeof(conn->reply));
 
-	if (rdma_accept(link->request_id, &param))
-		verbs_link_fail(&link->base, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR,
+	if (rdma_accept(conn->request_id, &param))
+		verbs_conn_fail(&conn->base, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR,
 				"accepting", errno);
 	else
-		verbs_link_establish(&link->base, NULL, NULL, 0);
+		verbs_conn_establish(&conn->base, NULL, NULL, 0);
 }

@@ -18,13 +18,13 @@ struct listener {
 	bool interrupted;
 };
 
-static struct dapl_conn *offer(struct dapl_sp *sp, struct cma_link *link,
+static struct dapl_conn *offer(struct dapl_sp *sp, struct cma_conn *conn,
 			       const struct rdma_cm_event *event)
 {
-	const struct ibv_device_attr *device = &link->base.via->device;
+	const struct ibv_device_attr *device = &conn->base.via->device;
 	const struct rdma_conn_param *param = &event->param.conn;
 	struct dapl_conn_request request = {
-		.impl = &link->base,
+		.impl = &conn->base,
 		.datagram = event->id->ps == RDMA_PS_UDP,
 		.private_data = param->private_data,
 		.private_data_size = param->private_data_len,
@@ -33,18 +33,18 @@ static struct dapl_conn *offer(struct dapl_sp *sp, struct cma_link *link,
 	if (!dapl_address_copy(&request.peer, rdma_get_peer_addr(event->id)))
 		return NULL;
 	if (request.datagram) {
-		if (!cma_datagram_unpack(event, &link->base.peer_qp_num, &request.private_data,
+		if (!cma_datagram_unpack(event, &conn->base.peer_qp_num, &request.private_data,
 					 &request.private_data_size))
 			return NULL;
 	} else {
-		/* rdma_cm has turned the peer's depths round. As the reference does, meet them. */
-		link->reads_in = dapl_min(param->responder_resources, device->max_qp_rd_atom);
-		link->reads_out = dapl_min(param->initiator_depth, device->max_qp_init_rd_atom);
+		/* Match the peer's read depths, as the reference does. rdma_cm has swapped them. */
+		conn->reads_in = dapl_min(param->responder_resources, device->max_qp_rd_atom);
+		conn->reads_out = dapl_min(param->initiator_depth, device->max_qp_init_rd_atom);
 	}
 	return dapl_conn_requested(sp, &request);
 }
 
-/* A header of zeros is no consumer's, yet tells an iWARP peer that something does listen here. */
+/* Rejects for the provider. The header of zeros lets an iWARP peer tell this from a closed port. */
 static void refuse(struct rdma_cm_id *id)
 {
 	static const char header[DAPL_REJECT_HEADER_SIZE];
@@ -54,16 +54,16 @@ static void refuse(struct rdma_cm_id *id)
 
 static void take_request(struct dapl_sp *sp, const struct rdma_cm_event *event)
 {
-	struct verbs_link *base = verbs_link_create(verbs_ia_of(&sp->object), VERBS_REQUESTED);
+	struct verbs_conn *base = verbs_conn_create(verbs_ia_of(&sp->object), VERBS_REQUESTED);
 
 	if (base) {
-		struct cma_link *link = cma_link_of(base);
+		struct cma_conn *conn = cma_conn_of(base);
 
-		link->handler.handle = cma_link_event;
-		link->id = event->id;
-		link->id->context = &link->handler;
-		base->conn = offer(sp, link, event);
-		if (base->conn)
+		conn->handler.handle = cma_conn_event;
+		conn->id = event->id;
+		conn->id->context = &conn->handler;
+		base->dat = offer(sp, conn, event);
+		if (base->dat)
 			return;
 	} else {
 		dapl_log(DAPL_LOG_WARN, "listener at %s: refused a request: out of memory",
@@ -113,7 +113,8 @@ static int start_listening(struct listener *listener)
 	return error;
 }
 
-/* An identifier stays on the port that it was bound to, which after a fail-over hears nothing. */
+/* An identifier stays on the port that it was bound to, which gets no requests after a fail-over.
+ */
 static void listen_again(struct listener *listener)
 {
 	struct dapl_ia *ia = listener->sp->object.ia;
@@ -194,35 +195,35 @@ void cma_unlisten(struct dapl_sp *sp)
 	free(listener);
 }
 
-void cma_accept(struct verbs_link *base, const void *private_data, size_t size)
+void cma_accept(struct verbs_conn *base, const void *private_data, size_t size)
 {
-	struct cma_link *link = cma_link_of(base);
-	struct verbs_qp *qp = base->conn->ep->impl;
+	struct cma_conn *conn = cma_conn_of(base);
+	struct verbs_qp *qp = base->dat->ep->impl;
 	struct rdma_conn_param param = cma_conn_param(qp, private_data, size);
 	int error;
 
-	if (base->conn->datagram) {
-		cma_datagram_accept(link, private_data, size);
+	if (base->dat->datagram) {
+		cma_datagram_accept(conn, private_data, size);
 		return;
 	}
-	param.responder_resources = link->reads_in;
-	param.initiator_depth = link->reads_out;
-	qp->read_depth = link->reads_out;
-	verbs_link_accepting(base);
-	error = cma_start_qp(link, link->reads_in, link->reads_out);
-	if (!error && rdma_accept(link->id, &param))
+	param.responder_resources = conn->reads_in;
+	param.initiator_depth = conn->reads_out;
+	qp->read_depth = conn->reads_out;
+	verbs_conn_accepting(base);
+	error = cma_start_qp(conn, conn->reads_in, conn->reads_out);
+	if (!error && rdma_accept(conn->id, &param))
 		error = errno;
 	if (error)
-		verbs_link_fail(base, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR, "accepting",
+		verbs_conn_fail(base, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR, "accepting",
 				error);
 }
 
-void cma_reject(struct verbs_link *base, const void *private_data, size_t size)
+void cma_reject(struct verbs_conn *base, const void *private_data, size_t size)
 {
-	struct rdma_cm_id *id = cma_link_of(base)->id;
+	struct rdma_cm_id *id = cma_conn_of(base)->id;
 	struct cma_datagram_message message;
 
-	if (base->conn->datagram) {
+	if (base->dat->datagram) {
 		cma_datagram_pack(&message, 0, private_data, size);
 		rdma_reject(id, &message, sizeof(message));
 	} else if (size) {

@@ -13,7 +13,7 @@ static struct rdma_cm_id *bind_to(struct cma_ia *cma, union dapl_address *addres
 {
 	struct rdma_cm_id *id;
 
-	if (rdma_create_id(cma->channel, &id, &cma->anchor_handler, RDMA_PS_TCP))
+	if (rdma_create_id(cma->channel, &id, &cma->address_handler, RDMA_PS_TCP))
 		return NULL;
 	if (!rdma_bind_addr(id, &address->any) && id->verbs)
 		return id;
@@ -43,8 +43,8 @@ static void search(struct cma_ia *cma, const struct ifaddrs *entries, const char
 
 		if (!(entry->ifa_flags & IFF_UP) || !dapl_address_copy(&address, entry->ifa_addr))
 			continue;
-		if (cma->anchor && dapl_address_preference(&address) <=
-					   dapl_address_preference(&cma->via->ia->address))
+		if (cma->address_id && dapl_address_preference(&address) <=
+					       dapl_address_preference(&cma->via->ia->address))
 			continue;
 		id = bind_to(cma, &address);
 		if (!id)
@@ -54,9 +54,9 @@ static void search(struct cma_ia *cma, const struct ifaddrs *entries, const char
 			rdma_destroy_id(id);
 			continue;
 		}
-		if (cma->anchor)
-			rdma_destroy_id(cma->anchor);
-		cma->anchor = id;
+		if (cma->address_id)
+			rdma_destroy_id(cma->address_id);
+		cma->address_id = id;
 		cma->via->ia->address = address;
 	}
 }
@@ -73,7 +73,7 @@ static bool locate_by_device(struct cma_ia *cma, const char *device, unsigned in
 	}
 	search(cma, entries, device, port);
 	freeifaddrs(entries);
-	if (cma->anchor)
+	if (cma->address_id)
 		return true;
 	if (port)
 		(void)snprintf(cause, DAPL_CAUSE_SIZE,
@@ -91,15 +91,15 @@ static bool locate_by_address(struct cma_ia *cma, const char *name, char cause[D
 {
 	union dapl_address *address = &cma->via->ia->address;
 
-	cma->anchor = bind_to(cma, address);
-	if (!cma->anchor) {
+	cma->address_id = bind_to(cma, address);
+	if (!cma->address_id) {
 		(void)snprintf(cause, DAPL_CAUSE_SIZE, "\"%s\": no RDMA device serves %s", name,
 			       DAPL_ADDRESS_TEXT(address));
 		return false;
 	}
-	if (!is_active(cma->anchor)) {
+	if (!is_active(cma->address_id)) {
 		(void)snprintf(cause, DAPL_CAUSE_SIZE, "\"%s\": port %u of %s is not active", name,
-			       cma->anchor->port_num, device_name(cma->anchor));
+			       cma->address_id->port_num, device_name(cma->address_id));
 		return false;
 	}
 	return true;
@@ -121,7 +121,7 @@ DAT_RETURN cma_find_port(struct cma_ia *cma, struct ibv_device **devices, const 
 		found = locate_by_address(cma, name, cause);
 	if (!found)
 		return VERBS_NO_SUCH_ADDRESS;
-	cma->via->port = cma->anchor->port_num;
+	cma->via->port = cma->address_id->port_num;
 	return DAT_SUCCESS;
 }
 
@@ -130,10 +130,10 @@ bool cma_is_on_our_device(const struct verbs_ia *via, const struct rdma_cm_id *i
 	return id->verbs && id->verbs->device == via->context->device;
 }
 
-/* A bond has failed over. The IA can follow to another port, but its memory ties it to a device. */
-void cma_anchor_event(struct cma_handler *handler, const struct rdma_cm_event *event)
+/* A bond has failed over. The IA can follow to another port, but its MRs tie it to one device. */
+void cma_address_event(struct cma_handler *handler, const struct rdma_cm_event *event)
 {
-	struct cma_ia *cma = container_of(handler, struct cma_ia, anchor_handler);
+	struct cma_ia *cma = container_of(handler, struct cma_ia, address_handler);
 	struct verbs_ia *via = cma->via;
 	struct rdma_cm_id *id;
 
@@ -141,8 +141,8 @@ void cma_anchor_event(struct cma_handler *handler, const struct rdma_cm_event *e
 		return;
 	id = bind_to(cma, &via->ia->address);
 	if (id && cma_is_on_our_device(via, id)) {
-		rdma_destroy_id(cma->anchor);
-		cma->anchor = id;
+		rdma_destroy_id(cma->address_id);
+		cma->address_id = id;
 		via->port = id->port_num;
 		dapl_log(DAPL_LOG_WARN, "%s has failed over, and is on port %u of %s",
 			 DAPL_ADDRESS_TEXT(&via->ia->address), via->port, device_name(id));

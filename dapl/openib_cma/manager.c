@@ -8,7 +8,7 @@
 
 #include "dapl/util/os.h"
 
-/* rdma_cm counts it in a byte, and siw adds MPA's read depths and we a reject's header to that. */
+/* rdma_cm allows 255 bytes, which must also hold MPA's read depths and a reject's header. */
 #define IWARP_PRIVATE_DATA 240
 /* What the reference lets InfiniBand's answers carry. A reject has 148 bytes, with its header. */
 #define IB_ACCEPT_DATA 160
@@ -54,7 +54,7 @@ static DAT_RETURN locate(struct verbs_ia *via, struct ibv_device **devices, cons
 		return verbs_open_failure(cause, "cannot open rdma_cm");
 	*cma = (struct cma_ia){ .via = via,
 				.watch.ready = channel_ready,
-				.anchor_handler.handle = cma_anchor_event };
+				.address_handler.handle = cma_address_event };
 	dapl_list_init(&cma->abandoned);
 	via->cm = cma;
 	cma->channel = rdma_create_event_channel();
@@ -63,14 +63,14 @@ static DAT_RETURN locate(struct verbs_ia *via, struct ibv_device **devices, cons
 	verbs_own_fd(cma->channel->fd);
 	result = cma_find_port(cma, devices, name, port, cause);
 	if (result == DAT_SUCCESS)
-		*device = cma->anchor->verbs->device;
+		*device = cma->address_id->verbs->device;
 	return result;
 }
 
 static void warn_of_unapplied_settings(const struct cma_ia *cma)
 {
 	const uint32_t *settings = cma->via->ia->settings;
-	uint32_t pkey = be16toh(cma->anchor->route.addr.addr.ibaddr.pkey);
+	uint32_t pkey = be16toh(cma->address_id->route.addr.addr.ibaddr.pkey);
 
 	if (settings[DAPL_SET_IB_PKEY] &&
 	    (cma->via->ethernet || !verbs_same_partition(settings[DAPL_SET_IB_PKEY], pkey)))
@@ -101,8 +101,8 @@ static void close_manager(struct verbs_ia *via)
 	struct cma_ia *cma = cma_ia_of(via);
 
 	dapl_watch_remove(&via->ia->reactor, &cma->watch);
-	if (cma->anchor)
-		rdma_destroy_id(cma->anchor);
+	if (cma->address_id)
+		rdma_destroy_id(cma->address_id);
 	if (cma->channel) {
 		dapl_disown_fd(cma->channel->fd);
 		rdma_destroy_event_channel(cma->channel);
@@ -113,12 +113,12 @@ static void close_manager(struct verbs_ia *via)
 /* A connection's own identifier may not be bound yet, or be of no use if the peer has given up. */
 static int initial_qp_attr(struct verbs_ia *via, struct ibv_qp_attr *attr, int *mask)
 {
-	return rdma_init_qp_attr(cma_ia_of(via)->anchor, attr, mask) ? errno : 0;
+	return rdma_init_qp_attr(cma_ia_of(via)->address_id, attr, mask) ? errno : 0;
 }
 
 const struct verbs_cm verbs_cm = {
 	.name = "rdma_cm",
-	.link_size = sizeof(struct cma_link),
+	.conn_size = sizeof(struct cma_conn),
 	.datagram_qkey = RDMA_UDP_QKEY,
 	.locate = locate,
 	.open = open_manager,

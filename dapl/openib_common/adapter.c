@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Opens and closes an IA. */
-#include "dapl/openib_common/link.h"
+#include "dapl/openib_common/conn.h"
 
 #include <errno.h>
 #include <fcntl.h>

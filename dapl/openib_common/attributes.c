@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Turns the attributes of a device and its port into DAT's. */
-#include "dapl/openib_common/link.h"
+#include "dapl/openib_common/conn.h"
 
 #include <stdio.h>
 #include <stdlib.h>

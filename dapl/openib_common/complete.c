@@ -10,7 +10,8 @@
 
 #define POLL_BATCH 16
 
-/* rxe passes on the kernel's flag, whose bit means "checksum good" to verbs; but not on RC. */
+/* rxe reports an invalidation with the bit of IBV_WC_IP_CSUM_OK, which RC does not otherwise use.
+ */
 #define INVALIDATED (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK)
 
 static DAT_DTO_COMPLETION_STATUS status_of(enum ibv_wc_status status)
@@ -41,7 +42,7 @@ static DAT_DTO_COMPLETION_STATUS status_of(enum ibv_wc_status status)
 static DAPL_COLD bool note_failure(struct verbs_qp *qp, const struct ibv_wc *wc)
 {
 	if (wc->status == IBV_WC_WR_FLUSH_ERR) {
-		/* An orderly close flushes an iWARP QP too; rdma_cm tells of either end. */
+		/* An orderly close flushes an iWARP QP too; rdma_cm reports both kinds of end. */
 		if (!qp->via->iwarp)
 			verbs_qp_break(qp);
 		return false;
@@ -49,7 +50,7 @@ static DAPL_COLD bool note_failure(struct verbs_qp *qp, const struct ibv_wc *wc)
 	dapl_log(DAPL_LOG_DTO_ERROR, "%s: QP %u: %s (vendor code %#x)",
 		 qp->via->ia->attr.adapter_name, wc->qp_num, ibv_wc_status_str(wc->status),
 		 wc->vendor_err);
-	/* A datagram that is too long for its receive costs nothing else. */
+	/* A datagram that is too long for its receive does not break the QP. */
 	if (!qp->ep->datagram || (wc->wr_id & VERBS_TAG_MASK) == VERBS_REQUEST)
 		verbs_qp_break(qp);
 	return true;
@@ -85,7 +86,7 @@ static DAPL_NOINLINE void describe_unusual_recv(struct verbs_qp *qp, struct dapl
 						const struct ibv_wc *wc)
 {
 	if (qp->accepting)
-		verbs_qp_announce(qp);
+		verbs_qp_report_established(qp);
 	if ((wc->wc_flags & INVALIDATED) && !qp->ep->datagram) {
 		work->op = DAPL_OP_RECV_INVALIDATE;
 		work->remote_key = wc->invalidated_rkey;
@@ -96,7 +97,7 @@ static DAPL_NOINLINE void describe_unusual_recv(struct verbs_qp *qp, struct dapl
 	}
 }
 
-/* A completion does not say whether the message was solicited, so each counts as that. */
+/* A completion does not say whether the message was solicited, so report that it was. */
 DAPL_INLINE void report_recv(struct verbs_qp *qp, struct dapl_work *work, const struct ibv_wc *wc)
 {
 	work->op = qp->recv_op;
@@ -119,7 +120,7 @@ DAPL_INLINE void complete_recv(struct dapl_work *work, const struct ibv_wc *wc)
 
 	qp->recvs.room++;
 	report_recv(qp, work, wc);
-	if (unlikely(qp->recvs.starved))
+	if (unlikely(qp->recvs.backlogged))
 		verbs_issue_recvs(qp);
 }
 
@@ -135,7 +136,7 @@ static DAPL_NOINLINE void complete_srq_recv(struct dapl_work *work, const struct
 	} else {
 		verbs_srq_fail(srq);
 	}
-	if (srq->recvs.starved)
+	if (srq->recvs.backlogged)
 		verbs_post_srq_recv(srq->owner);
 }
 

@@ -2,7 +2,7 @@
 /*
  * An IA's completion queues: their room, and their interrupts.
  *
- * While a consumer sleeps on transfers, or a queue is starved, every completion interrupts the
+ * While a consumer sleeps on transfers, or a queue has a backlog, every completion interrupts the
  * progress thread. Otherwise one does every DAPL_VERBS_REAP_MS at most: enough to notice an error,
  * a watermark or the end of a graceful disconnect when nobody polls, and nothing when all is idle.
  */
@@ -28,7 +28,7 @@ static struct verbs_cq *add_cq(struct verbs_ia *via, int size)
 		return NULL;
 	}
 	dapl_ia_lock(via->ia);
-	/* Someone may be asleep already. */
+	/* Arm it at once, as a consumer may already be waiting for completions. */
 	cq->armed = !ibv_req_notify_cq(cq->cq, 0);
 	cq->next = via->cqs;
 	via->cqs = cq;
@@ -76,14 +76,14 @@ static bool is_armed(const struct verbs_ia *via)
 	return true;
 }
 
-/* What completed before the request raises no interrupt, so it is reported here. */
+/* A completion that came before the CQ was armed raises no interrupt, so poll afterwards. */
 static void arm(struct verbs_ia *via)
 {
 	int cancel_state;
 
 	if (is_armed(via))
 		return;
-	/* Software devices take the request through write(2). */
+	/* Software devices arm a CQ with write(2), which is a cancellation point. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	for (struct verbs_cq *cq = via->cqs; cq; cq = cq->next)
 		if (!cq->armed)
@@ -140,22 +140,22 @@ void verbs_arm_timer_expired(struct dapl_timer *timer)
 	arm(container_of(timer, struct verbs_ia, arm_timer));
 }
 
-void verbs_set_starved(struct verbs_ia *via, struct verbs_queue *queue, bool starved)
+void verbs_set_backlogged(struct verbs_ia *via, struct verbs_queue *queue, bool backlogged)
 {
-	if (queue->starved == starved)
+	if (queue->backlogged == backlogged)
 		return;
-	queue->starved = starved;
-	if (!starved) {
-		via->starved_queues--;
+	queue->backlogged = backlogged;
+	if (!backlogged) {
+		via->backlogged_queues--;
 		return;
 	}
 	/* Arming reports completions, which the caller may be in the middle of. */
-	if (!via->starved_queues++ && !is_armed(via))
+	if (!via->backlogged_queues++ && !is_armed(via))
 		dapl_group_timer_start(&via->ia->locks->root, &via->arm_timer, 0);
 }
 
 /*
- * On the progress thread. Destroying a CQ waits for its events to be acknowledged, so that is last.
+ * On the progress thread. The unacknowledged event keeps the CQ from being destroyed meanwhile.
  */
 void verbs_completion_ready(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
@@ -174,7 +174,7 @@ void verbs_completion_ready(struct dapl_watch *watch, uint32_t events DAPL_UNUSE
 	((struct verbs_cq *)context)->armed = false;
 	verbs_drain(via);
 	forget_unawaited(via, NULL);
-	if (via->starved_queues || via->awaited)
+	if (via->backlogged_queues || via->awaited)
 		arm(via);
 	else if (!dapl_timer_is_running(&via->arm_timer))
 		dapl_group_timer_start(&via->ia->locks->root, &via->arm_timer,

@@ -19,7 +19,7 @@ static bool any_file_matches(const char *pattern)
 	return result != GLOB_NOMATCH;
 }
 
-/* SYSFS_PATH makes libibverbs look elsewhere, and a container may have only one of the two. */
+/* SYSFS_PATH makes libibverbs look elsewhere. A container may show only /sys or only /dev. */
 static bool may_have_devices(void)
 {
 	return getenv("SYSFS_PATH") || any_file_matches("/sys/class/infiniband_verbs/uverbs*") ||

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Reads the device's asynchronous events. */
-#include "dapl/openib_common/link.h"
+#include "dapl/openib_common/conn.h"
 
 #include <errno.h>
 
@@ -23,7 +23,7 @@ void verbs_ia_fail(struct verbs_ia *via, const char *cause)
 	dapl_list_for_each (entry, &ia->objects[DAPL_EP]) {
 		struct dapl_ep *ep = container_of(entry, struct dapl_ep, object.link);
 
-		verbs_end_links(ep, DAT_CONNECTION_EVENT_BROKEN);
+		verbs_end_conns(ep, DAT_CONNECTION_EVENT_BROKEN);
 	}
 }
 
@@ -48,11 +48,11 @@ static void qp_failed(struct verbs_qp *qp, enum ibv_event_type type)
 /* A message has overtaken the last step of the handshake, which may have been lost. */
 static void first_message_arrived(const struct verbs_qp *qp)
 {
-	struct dapl_conn *conn = qp->ep->conn;
-	struct verbs_link *link = conn ? conn->impl : NULL;
+	struct dapl_conn *dat = qp->ep->conn;
+	struct verbs_conn *conn = dat ? dat->impl : NULL;
 
-	if (link && link->state == VERBS_ACCEPTING)
-		verbs_cm.first_message(link);
+	if (conn && conn->state == VERBS_ACCEPTING)
+		verbs_cm.first_message(conn);
 }
 
 static void srq_failed(struct verbs_srq *srq)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Protection zones, and the registration of memory. */
-#include "dapl/openib_common/link.h"
+#include "dapl/openib_common/conn.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -66,7 +66,7 @@ static DAT_RETURN registration_failure(const struct dapl_region *region, int err
 
 static struct ibv_mr *register_at(const struct dapl_lmr *lmr, uint64_t base, unsigned int access)
 {
-	/* Verbs grants peers no more than the local side has. */
+	/* Verbs requires local write access for remote writes and atomics. */
 	if ((lmr->region.rights & DAT_MEM_PRIV_LOCAL_WRITE_FLAG) ||
 	    (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)))
 		access |= IBV_ACCESS_LOCAL_WRITE;
@@ -126,7 +126,7 @@ DAT_RETURN verbs_lmr_register(struct dapl_lmr *lmr)
 	lmr->impl = mrs;
 	lmr->local_key = mrs->local->lkey;
 	lmr->local_offset = zero_based ? (uintptr_t)region->memory : 0;
-	/* Without remote rights there may be no remote key, and the common layer wants one each. */
+	/* Every region needs a unique key. An MR without remote rights may have only an lkey. */
 	if (twice)
 		region->key = mrs->zero_based->rkey;
 	else
@@ -134,7 +134,8 @@ DAT_RETURN verbs_lmr_register(struct dapl_lmr *lmr)
 	return DAT_SUCCESS;
 }
 
-/* A driver that copies messages when their completions are polled must do so before the return. */
+/* Some drivers copy a small message at the poll, so drain the CQs before the memory is given back.
+ */
 void verbs_lmr_deregister(struct dapl_lmr *lmr)
 {
 	struct dapl_ia *ia = lmr->pz->object.ia;

@@ -5,7 +5,7 @@
  * Every request is signalled, suppressed or not. So the common layer always knows what is
  * outstanding, and neither a disconnect nor a full queue waits for a completion that never comes.
  */
-#include "dapl/openib_common/link.h"
+#include "dapl/openib_common/conn.h"
 
 #include <stdlib.h>
 
@@ -35,7 +35,7 @@ DAPL_INLINE bool fits_inline(const struct verbs_qp *qp, const struct dapl_work *
 	return work->length < qp->inline_bound && work->segment_count == 1;
 }
 
-/* Fills in a send or a write. Clearing the whole request would cost as much again. */
+/* Fills in a send or a write. It sets only the members in use: clearing all doubles the cost. */
 DAPL_INLINE void describe(struct ibv_send_wr *wr, struct dapl_work *work, enum ibv_wr_opcode opcode,
 			  unsigned int flags, bool copy_inline)
 {
@@ -68,7 +68,7 @@ static void describe_atomic(struct ibv_send_wr *wr, const struct dapl_work *work
 	wr->wr.atomic.swap = work->atomic.swap;
 }
 
-static void describe_datagram(struct ibv_send_wr *wr, const struct verbs_link *path)
+static void describe_datagram(struct ibv_send_wr *wr, const struct verbs_conn *path)
 {
 	wr->opcode = IBV_WR_SEND;
 	wr->wr.ud.ah = path->ah;
@@ -158,8 +158,9 @@ static bool awaits_reads(const struct verbs_qp *qp, const struct dapl_work *work
 }
 
 /*
- * These start on an empty queue. A bind may need two slots. siw refuses a fence on a read, and
- * answers an empty read that has had to queue with the bytes of the response before it.
+ * Binds, and on iWARP some reads, are issued only on an empty send queue. A bind may need two
+ * slots. siw refuses a fence on a read, and answers an empty read that has had to queue with the
+ * bytes of the response before it.
  */
 static bool must_wait(const struct verbs_qp *qp, const struct dapl_work *work)
 {
@@ -181,16 +182,16 @@ void verbs_issue_backlog(struct verbs_qp *qp)
 		while (qp->backlog && qp->backlog->done);
 		issue(qp, work, false);
 	}
-	verbs_set_starved(qp->via, &qp->sends, qp->backlog);
+	verbs_set_backlogged(qp->via, &qp->sends, qp->backlog);
 }
 
-static DAPL_NOINLINE void post_with_care(struct dapl_conn *conn, struct dapl_work *work)
+static DAPL_NOINLINE void post_with_care(struct dapl_conn *dat, struct dapl_work *work)
 {
-	const struct verbs_link *link = conn->impl;
-	struct verbs_qp *qp = conn->ep->impl;
+	const struct verbs_conn *conn = dat->impl;
+	struct verbs_qp *qp = dat->ep->impl;
 
-	if (conn->datagram && (link->closed || !qp)) {
-		dapl_request_done(conn->ep, work, DAT_DTO_ERR_FLUSHED);
+	if (dat->datagram && (conn->closed || !qp)) {
+		dapl_request_done(dat->ep, work, DAT_DTO_ERR_FLUSHED);
 		return;
 	}
 	if (qp && work->op == DAPL_OP_BIND)
@@ -200,7 +201,7 @@ static DAPL_NOINLINE void post_with_care(struct dapl_conn *conn, struct dapl_wor
 		return;
 	if (must_wait(qp, work)) {
 		qp->backlog = work;
-		verbs_set_starved(qp->via, &qp->sends, true);
+		verbs_set_backlogged(qp->via, &qp->sends, true);
 		return;
 	}
 	issue(qp, work, fits_inline(qp, work));
@@ -219,9 +220,9 @@ DAPL_INLINE void issue_plain(struct verbs_qp *qp, struct dapl_work *work, enum i
 		refuse_request(work->issuer, work, dapl_errno_text(abs(error)));
 }
 
-void verbs_post_request(struct dapl_conn *conn, struct dapl_work *work)
+void verbs_post_request(struct dapl_conn *dat, struct dapl_work *work)
 {
-	struct verbs_qp *qp = conn->ep->impl;
+	struct verbs_qp *qp = dat->ep->impl;
 	bool plain = likely(qp) && likely(!qp->backlog) && likely(qp->sends.room > 0) &&
 		     likely(!(work->flags & (SOLICITED | FENCED)));
 
@@ -230,7 +231,7 @@ void verbs_post_request(struct dapl_conn *conn, struct dapl_work *work)
 	else if (plain && likely(work->op == DAPL_OP_SEND))
 		issue_plain(qp, work, IBV_WR_SEND);
 	else
-		post_with_care(conn, work);
+		post_with_care(dat, work);
 }
 
 DAPL_INLINE struct ibv_recv_wr recv_wr(const struct verbs_ia *via, struct dapl_work *work,
@@ -270,10 +271,10 @@ void verbs_issue_recvs(struct verbs_qp *qp)
 
 	while (ep->posted_recvs.head && qp->recvs.room > 0)
 		issue_recv(qp, dapl_recv_take_own(ep));
-	verbs_set_starved(qp->via, &qp->recvs, ep->posted_recvs.head);
+	verbs_set_backlogged(qp->via, &qp->recvs, ep->posted_recvs.head);
 }
 
-/* While there is room, no earlier receive waits. */
+/* If the queue has room, no earlier receive is waiting, so this one can be issued at once. */
 void verbs_post_recv(struct dapl_ep *ep)
 {
 	struct verbs_qp *qp = ep->impl;
@@ -284,7 +285,7 @@ void verbs_post_recv(struct dapl_ep *ep)
 	if (likely(qp->recvs.room > 0))
 		issue_recv(qp, dapl_recv_take_own(ep));
 	else
-		verbs_set_starved(qp->via, &qp->recvs, true);
+		verbs_set_backlogged(qp->via, &qp->recvs, true);
 }
 
 void verbs_post_srq_recv(struct dapl_srq *owner)
@@ -300,5 +301,5 @@ void verbs_post_srq_recv(struct dapl_srq *owner)
 		if (unlikely(ibv_post_srq_recv(srq->srq, &wr, &bad)))
 			verbs_srq_fail(srq);
 	}
-	verbs_set_starved(srq->via, &srq->recvs, owner->posted.head);
+	verbs_set_backlogged(srq->via, &srq->recvs, owner->posted.head);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Makes, starts and destroys queue pairs. */
-#include "dapl/openib_common/link.h"
+#include "dapl/openib_common/conn.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@ static void end_timer_expired(struct dapl_timer *timer)
 	struct dapl_ia *ia = qp->via->ia;
 
 	dapl_ia_unlock(ia);
-	verbs_end_links(qp->ep, DAT_CONNECTION_EVENT_BROKEN);
+	verbs_end_conns(qp->ep, DAT_CONNECTION_EVENT_BROKEN);
 	dapl_ia_lock(ia);
 }
 
@@ -30,7 +30,7 @@ void verbs_qp_break(struct verbs_qp *qp)
 	dapl_timer_start(&qp->via->ia->reactor, &qp->end_timer, 0);
 }
 
-void verbs_qp_announce(struct verbs_qp *qp)
+void verbs_qp_report_established(struct verbs_qp *qp)
 {
 	if (!qp->accepting)
 		return;
@@ -42,7 +42,7 @@ int verbs_qp_advance(struct verbs_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	const uint32_t *settings = qp->via->ia->settings;
 
-	/* The mask says which of these the step takes. */
+	/* Set all the timers: the mask selects those that this transition uses. */
 	if (settings[DAPL_SET_ACK_TIMER])
 		attr->timeout = (uint8_t)dapl_max(settings[DAPL_SET_ACK_TIMER],
 						  qp->via->device.local_ca_ack_delay);
@@ -165,7 +165,7 @@ bool verbs_qp_has_failed(struct verbs_qp *qp)
 	verbs_drain(via);
 	broken = qp->broken;
 	dapl_ia_unlock(via->ia);
-	/* An iWARP QP is in that state after an orderly close too. */
+	/* An iWARP QP is in the error state after an orderly close too. */
 	return broken || (!via->iwarp && !ibv_query_qp(qp->qp, &attr, IBV_QP_STATE, &init) &&
 			  attr.qp_state == IBV_QPS_ERR);
 }
@@ -187,10 +187,10 @@ static void halt(struct verbs_qp *qp)
 }
 
 /* Data. */
-static void leave_ep(struct verbs_qp *qp)
+static void detach_from_ep(struct verbs_qp *qp)
 {
-	verbs_set_starved(qp->via, &qp->sends, false);
-	verbs_set_starved(qp->via, &qp->recvs, false);
+	verbs_set_backlogged(qp->via, &qp->sends, false);
+	verbs_set_backlogged(qp->via, &qp->recvs, false);
 	if (qp->srq)
 		*verbs_srq_slot(qp->srq, qp->number) = qp->next_in_bucket;
 	else
@@ -208,10 +208,10 @@ void verbs_qp_destroy(struct dapl_ep *ep)
 	halt(qp);
 	verbs_release_windows(qp);
 	ibv_destroy_qp(qp->qp);
-	/* Other drivers go on flushing until now. */
+	/* Some drivers flush work until the QP is destroyed, so drain the CQs again. */
 	dapl_ia_lock(ep->object.ia);
 	verbs_drain(qp->via);
-	leave_ep(qp);
+	detach_from_ep(qp);
 	dapl_ia_unlock(ep->object.ia);
 	release(qp);
 }
@@ -230,7 +230,7 @@ struct verbs_qp *verbs_qp_detach(struct dapl_ep *ep)
 	dapl_ia_lock(ep->object.ia);
 	flushed = is_flushed(&qp->sends) && is_flushed(&qp->recvs);
 	if (flushed)
-		leave_ep(qp);
+		detach_from_ep(qp);
 	dapl_ia_unlock(ep->object.ia);
 	return flushed ? qp : NULL;
 }

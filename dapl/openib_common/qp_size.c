@@ -56,7 +56,7 @@ static bool halve(uint32_t *value, uint32_t least)
 	return true;
 }
 
-/* Inline data goes first. Of the segments, only those that RDMA alone asked for may go. */
+/* Halves the inline size first, and then the segments, but not below what a send needs. */
 static int fit_request(struct verbs_qp *qp, struct ibv_qp_cap *cap)
 {
 	uint32_t inline_size = cap->max_inline_data;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Shared receive queues. */
-#include "dapl/openib_common/link.h"
+#include "dapl/openib_common/conn.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -52,7 +52,7 @@ void verbs_srq_destroy(struct dapl_srq *owner)
 	struct verbs_srq *srq = owner->impl;
 
 	dapl_ia_lock(srq->via->ia);
-	verbs_set_starved(srq->via, &srq->recvs, false);
+	verbs_set_backlogged(srq->via, &srq->recvs, false);
 	dapl_ia_unlock(srq->via->ia);
 	verbs_cm.stop_using(srq->via, srq->srq);
 	ibv_destroy_srq(srq->srq);

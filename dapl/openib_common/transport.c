@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The transport operations of a verbs provider. */
-#include "dapl/openib_common/link.h"
+#include "dapl/openib_common/conn.h"
 
 static uint16_t port_of(DAT_CONN_QUAL qual)
 {

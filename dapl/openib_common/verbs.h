@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The adapter, queues and memory of both verbs providers. link.h has its connections.
+ * The adapter, queues and memory of the verbs providers. conn.h has its connections.
  *
  * "Control" and "data" name the lock that a caller holds, as in dapl/common/transport.h. Of
  * rdma-core, only posting, polling and arming run under the data lock: all else may allocate.
@@ -15,7 +15,7 @@
 
 /*
  * An IA's completion queues serve all its EVDs. A work queue reserves an entry for each of its
- * slots, so none can overflow; when they are spoken for, a larger one is added.
+ * slots, so none can overflow; when all entries are reserved, a larger CQ is added.
  */
 struct verbs_cq {
 	struct ibv_cq *cq;
@@ -26,15 +26,24 @@ struct verbs_cq {
 
 typedef int verbs_post_send_fn(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 
+/* What all paths of an IA have in common, unless rdma_cm finds them. See path.h. */
+struct verbs_path {
+	enum ibv_mtu mtu;
+	uint16_t pkey_index;
+	uint8_t gid_index, service_level;
+	bool global; /* packets carry GIDs */
+};
+
 struct verbs_ia {
 	struct dapl_ia *ia;
-	struct ibv_context *context; /* our own, so that its events and its lifetime are too */
+	struct ibv_context *context; /* not rdma_cm's, which shares its events with other IAs */
 	struct ibv_device_attr device;
 	struct ibv_port_attr port_attr; /* at the open */
 	bool iwarp, ethernet;
 	int max_depth; /* of a work queue on the device */
 	char guid_text[sizeof("0000:") * 4], gid_text[sizeof("0000:") * 8];
 
+	struct verbs_path path;
 	void *cm; /* the connection manager's */
 	struct ibv_comp_channel *completion_channel;
 	struct dapl_watch completion_watch, async_watch;
@@ -46,17 +55,17 @@ struct verbs_ia {
 	bool failed;
 
 	/* Data lock. */
-	unsigned int starved_queues;
+	unsigned int backlogged_queues;
 	struct dapl_evd *awaited;	 /* EVDs that were armed, chained through their impl */
 	struct dapl_timer arm_timer;	 /* on the progress thread */
-	struct dapl_timer removal_timer; /* hands the news of a removal to the control thread */
+	struct dapl_timer removal_timer; /* makes the control thread handle a device's removal */
 };
 
 /* A work queue on the device. Data lock. */
 struct verbs_queue {
 	int depth;
-	int room;     /* far below zero once the queue is closed */
-	bool starved; /* work waits in the common layer for room */
+	int room;	 /* far below zero once the queue is closed */
+	bool backlogged; /* work waits in the common layer for room */
 };
 
 /* A send queue has room for a bind and the invalidation that goes before it. */
@@ -90,7 +99,7 @@ struct verbs_qp {
 	struct dapl_work *backlog; /* the first of ep->requests that is not issued */
 	int read_depth;		   /* how many reads and atomics the peer takes at once */
 	int reads_out;		   /* the reads that the device has */
-	bool accepting;		   /* a message may overtake the news that the connection is up */
+	bool accepting;		   /* a message may arrive before the peer's RTU */
 	bool broken;
 	struct dapl_timer end_timer;
 	struct dapl_list windows; /* to be unbound when the QP goes */
@@ -177,11 +186,11 @@ void verbs_completion_ready(struct dapl_watch *watch, uint32_t events);
 void verbs_arm_timer_expired(struct dapl_timer *timer);
 void verbs_arm(struct dapl_evd *evd);
 void verbs_evd_destroy(struct dapl_evd *evd);
-/* Data. The progress thread reaps completions for as long as any queue is starved. */
-void verbs_set_starved(struct verbs_ia *via, struct verbs_queue *queue, bool starved);
+/* Data. The progress thread reaps completions for as long as any queue has a backlog. */
+void verbs_set_backlogged(struct verbs_ia *via, struct verbs_queue *queue, bool backlogged);
 
 /* post.c. Data. */
-void verbs_post_request(struct dapl_conn *conn, struct dapl_work *work);
+void verbs_post_request(struct dapl_conn *dat, struct dapl_work *work);
 void verbs_post_recv(struct dapl_ep *ep);
 void verbs_post_srq_recv(struct dapl_srq *srq);
 void verbs_issue_backlog(struct verbs_qp *qp);
@@ -206,21 +215,21 @@ int verbs_qp_advance(struct verbs_qp *qp, struct ibv_qp_attr *attr, int mask);
 bool verbs_qp_has_failed(struct verbs_qp *qp);
 /* Control. Reports what has completed. Afterwards the device touches none of the EP's work. */
 void verbs_qp_destroy(struct dapl_ep *ep);
-/* Control. The same in two steps, if the device has given up all work at once; otherwise NULL. */
+/* Control. verbs_qp_destroy in two steps. NULL unless the device has flushed all work at once. */
 struct verbs_qp *verbs_qp_detach(struct dapl_ep *ep);
 void verbs_qp_free(struct verbs_qp *qp);
 /* Data. The control thread is to end the QP's connections as broken. */
 DAPL_COLD void verbs_qp_break(struct verbs_qp *qp);
 
 /* Data. Reports an accepted connection as established, unless that has been done. */
-void verbs_qp_announce(struct verbs_qp *qp);
+void verbs_qp_report_established(struct verbs_qp *qp);
 
 /* srq.c */
 DAT_RETURN verbs_srq_create(struct dapl_srq *owner, DAT_COUNT depth);
 void verbs_srq_destroy(struct dapl_srq *owner);
 /* Data. Tells the consumer, and takes no more receives. */
 DAPL_COLD void verbs_srq_fail(struct verbs_srq *srq);
-/* The link that leads, or would lead, to the QP of this number. Either lock. */
+/* The place in the hash chain of the QP with this number, or the chain's end. Either lock. */
 struct verbs_qp **verbs_srq_slot(struct verbs_srq *srq, uint32_t qp_num);
 
 /* memory.c */
@@ -239,7 +248,7 @@ void verbs_rmr_destroy(struct dapl_rmr *rmr);
 DAT_RETURN verbs_region_grant(struct dapl_region *region);
 /* Data. */
 void verbs_bind_posted(struct verbs_qp *qp, const struct dapl_work *work);
-/* Data. The window is to be unbound with the QP, since the common layer takes it for that. */
+/* Data. Has the window unbound when the QP goes, as the common layer counts it as unbound. */
 void verbs_bind_failed(struct verbs_qp *qp, const struct dapl_work *work);
 /* Data. Posts a bind, as one request or two, on an empty queue. 0 or an errno value. */
 int verbs_issue_bind(struct verbs_qp *qp, struct dapl_work *work, unsigned int send_flags);

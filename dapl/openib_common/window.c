@@ -3,7 +3,7 @@
  * RMRs as memory windows: of type 1 for a zone, and of type 2 for one endpoint.
  *
  * The consumer learns a bind's key at the post, which may be long before the device sees it. So the
- * key is foretold, and checked when the bind is issued.
+ * key is predicted, and checked when the bind is issued.
  */
 #include "dapl/openib_common/verbs.h"
 
@@ -13,10 +13,10 @@
 /* An RMR's impl. Data lock. */
 struct verbs_window {
 	struct dapl_rmr *rmr;
-	struct ibv_mr *nothing; /* for unbinding type 1: rxe's library crashes without an MR */
-	struct ibv_mw *mw;	/* NULL if it could not be renewed */
-	uint32_t last_key;	/* once all that is posted has been done */
-	struct dapl_list bound; /* in a QP's windows, while a window of type 2 is bound */
+	struct ibv_mr *empty_mr; /* for unbinding type 1: rxe's library crashes without an MR */
+	struct ibv_mw *mw;	 /* NULL if it could not be renewed */
+	uint32_t last_key;	 /* once all that is posted has been done */
+	struct dapl_list bound;	 /* in a QP's windows, while a window of type 2 is bound */
 };
 
 static struct ibv_mw *allocate(const struct dapl_rmr *rmr)
@@ -56,8 +56,8 @@ DAT_RETURN verbs_rmr_create(struct dapl_rmr *rmr)
 	dapl_list_init(&window->bound);
 	rmr->impl = window;
 	if (rmr->scope != DAT_RMR_SCOPE_EP)
-		window->nothing = ibv_reg_mr(rmr->pz->impl, window, 1, IBV_ACCESS_MW_BIND);
-	if (rmr->scope == DAT_RMR_SCOPE_EP || window->nothing)
+		window->empty_mr = ibv_reg_mr(rmr->pz->impl, window, 1, IBV_ACCESS_MW_BIND);
+	if (rmr->scope == DAT_RMR_SCOPE_EP || window->empty_mr)
 		replace(window, allocate(rmr));
 	if (window->mw)
 		return DAT_SUCCESS;
@@ -70,8 +70,8 @@ void verbs_rmr_destroy(struct dapl_rmr *rmr)
 	struct verbs_window *window = rmr->impl;
 
 	replace(window, NULL);
-	if (window->nothing)
-		ibv_dereg_mr(window->nothing);
+	if (window->empty_mr)
+		ibv_dereg_mr(window->empty_mr);
 	free(window);
 }
 
@@ -155,7 +155,7 @@ static int bind_for_zone(struct verbs_qp *qp, struct verbs_window *window, struc
  * Whether the bind will give the key that the consumer was told. It will not if the RMR's binds
  * went to different endpoints, and overtook one another or failed.
  */
-static bool key_comes_true(const struct ibv_mw *mw, uint32_t key)
+static bool yields_promised_key(const struct ibv_mw *mw, uint32_t key)
 {
 	return mw->type == IBV_MW_TYPE_1 ? key == ibv_inc_rkey(mw->rkey)
 					 : (key ^ mw->rkey) <= UINT8_MAX;
@@ -169,7 +169,7 @@ int verbs_issue_bind(struct verbs_qp *qp, struct dapl_work *work, unsigned int s
 	struct verbs_window *window = window_of(qp, work);
 
 	if (!window || !window->mw ||
-	    (work->bind.lmr && (!lmr || !key_comes_true(window->mw, work->remote_key))))
+	    (work->bind.lmr && (!lmr || !yields_promised_key(window->mw, work->remote_key))))
 		return ESTALE;
 	if (lmr)
 		bind.bind_info = (struct ibv_mw_bind_info){
@@ -181,7 +181,7 @@ int verbs_issue_bind(struct verbs_qp *qp, struct dapl_work *work, unsigned int s
 				(work->bind.va_type == DAT_VA_TYPE_ZB ? IBV_ACCESS_ZERO_BASED : 0),
 		};
 	else
-		bind.bind_info.mr = window->nothing;
+		bind.bind_info.mr = window->empty_mr;
 	if (window->mw->type == IBV_MW_TYPE_2)
 		return bind_for_ep(qp, window, work, &bind);
 	return bind_for_zone(qp, window, &bind);

@@ -20,82 +20,81 @@
 #define HANDSHAKE_S 10
 #define MAX_HANDSHAKES 64
 
+struct listening_socket {
+	struct dapl_watch watch; /* its descriptor is -1 if the socket is not open */
+	struct scm_listener *listener;
+};
+
 /* A service point's impl. Control lock, apart from the timer. */
 struct scm_listener {
 	struct dapl_sp *sp;
-	struct dapl_watch socket;
-	struct dapl_list handshakes; /* oldest first */
+	struct listening_socket sockets[2]; /* at the IA's address, and at the reference's */
+	struct dapl_list handshakes;	    /* oldest first */
 	unsigned int handshake_count;
 	struct dapl_timer timer; /* ends a pause in accepting, and drops late handshakes */
-	bool complained;
+	bool warned;
 };
 
-static struct scm_link *oldest_handshake(const struct scm_listener *listener)
+static struct scm_conn *oldest_handshake(const struct scm_listener *listener)
 {
-	return container_of(listener->handshakes.next, struct scm_link, listener_link);
+	return container_of(listener->handshakes.next, struct scm_conn, listener_link);
 }
 
-static void end_handshake(struct scm_link *link)
+static void end_handshake(struct scm_conn *conn)
 {
-	dapl_list_remove(&link->listener_link);
-	link->listener->handshake_count--;
-	link->listener = NULL;
+	dapl_list_remove(&conn->listener_link);
+	conn->listener->handshake_count--;
+	conn->listener = NULL;
 }
 
-static void drop_handshake(struct scm_link *link)
+static void drop_handshake(struct scm_conn *conn)
 {
-	end_handshake(link);
-	verbs_link_free(&link->base);
+	end_handshake(conn);
+	verbs_conn_free(&conn->base);
 }
 
-/* Nothing else follows a request before its answer, so these bytes can only be the padding's. */
-static void skip_redial_padding(struct scm_link *link)
+/* A peer sends nothing after its request, so extra bytes mean that it has SCM_REDIAL_PADDING. */
+static void skip_redial_padding(struct scm_conn *conn)
 {
-	size_t size = be16toh(link->input.private_data_size);
-	uint8_t bytes[SCM_PRIVATE_DATA + SCM_REDIAL_PADDING];
+	size_t size = cm_private_data_size(&conn->input);
+	uint8_t bytes[CM_PRIVATE_DATA + SCM_REDIAL_PADDING];
 
-	memcpy(bytes, link->input.private_data, size);
-	if (recv(link->socket.fd, bytes + size, SCM_REDIAL_PADDING, 0) == SCM_REDIAL_PADDING)
-		memcpy(link->input.private_data, bytes + SCM_REDIAL_PADDING, size);
+	memcpy(bytes, conn->input.private_data, size);
+	if (recv(conn->socket.fd, bytes + size, SCM_REDIAL_PADDING, 0) == SCM_REDIAL_PADDING)
+		memcpy(conn->input.private_data, bytes + SCM_REDIAL_PADDING, size);
 }
 
-static void requester_left(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
+static void requester_closed(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
-	verbs_link_end(&container_of(watch, struct scm_link, socket)->base,
+	verbs_conn_end(&container_of(watch, struct scm_conn, socket)->base,
 		       DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
 }
 
-static void offer(struct scm_link *link, const union dapl_address *peer)
+static void offer(struct scm_conn *conn, const union dapl_address *peer)
 {
 	const struct dapl_conn_request request = {
-		.impl = &link->base,
+		.impl = &conn->base,
 		.peer = *peer,
-		.datagram = scm_is_datagram(&link->input),
-		.private_data = link->input.private_data,
-		.private_data_size = be16toh(link->input.private_data_size),
+		.datagram = cm_is_for_datagrams(&conn->input),
+		.private_data = conn->input.private_data,
+		.private_data_size = cm_private_data_size(&conn->input),
 	};
-	struct dapl_sp *sp = link->listener->sp;
+	struct dapl_sp *sp = conn->listener->sp;
 
-	end_handshake(link);
-	skip_redial_padding(link);
-	link->socket.ready = requester_left;
-	link->base.conn = dapl_conn_requested(sp, &request);
-	if (link->base.conn)
+	end_handshake(conn);
+	skip_redial_padding(conn);
+	conn->socket.ready = requester_closed;
+	conn->base.dat = dapl_conn_requested(sp, &request);
+	if (conn->base.dat)
 		return;
-	scm_reject(&link->base, NULL, 0);
-	verbs_link_free(&link->base);
-}
-
-static bool is_request(const struct scm_message *message)
-{
-	return be16toh(message->preamble.op) == SCM_REQUEST &&
-	       (message->qp_type == IBV_QPT_RC || scm_is_datagram(message));
+	scm_reject(&conn->base, NULL, 0);
+	verbs_conn_free(&conn->base);
 }
 
 static void request_ready(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
-	struct scm_link *link = container_of(watch, struct scm_link, socket);
-	int error = scm_receive_message(link);
+	struct scm_conn *conn = container_of(watch, struct scm_conn, socket);
+	int error = scm_receive_message(conn);
 	union dapl_address peer = { 0 };
 	socklen_t size = sizeof(peer);
 
@@ -103,61 +102,61 @@ static void request_ready(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 		return;
 	if (getpeername(watch->fd, &peer.any, &size) && !error)
 		error = errno;
-	if (!error && is_request(&link->input)) {
-		offer(link, &peer);
+	if (!error && cm_op_of(&conn->input) == CM_REQUEST) {
+		offer(conn, &peer);
 		return;
 	}
 	if (!error || error == EPROTO || error == EPROTONOSUPPORT)
 		dapl_log(DAPL_LOG_WARN, "listener at %s: dropped %s, which %s",
-			 DAPL_ADDRESS_TEXT(&link->listener->sp->address), DAPL_ADDRESS_TEXT(&peer),
+			 DAPL_ADDRESS_TEXT(&conn->listener->sp->address), DAPL_ADDRESS_TEXT(&peer),
 			 error == EPROTONOSUPPORT ? "runs a socket CM older than DAPL 2.1"
 						  : "sent no request of the socket CM");
-	drop_handshake(link);
+	drop_handshake(conn);
 }
 
 /* Returns 0, or an errno value: EAGAIN if no socket waits. */
-static int accept_one(struct scm_listener *listener)
+static int accept_one(struct scm_listener *listener, int fd)
 {
-	struct verbs_link *base =
-		verbs_link_create(verbs_ia_of(&listener->sp->object), VERBS_REQUESTED);
-	struct scm_link *link;
+	struct verbs_conn *base =
+		verbs_conn_create(verbs_ia_of(&listener->sp->object), VERBS_REQUESTED);
+	struct scm_conn *conn;
 	int error;
 
 	if (!base)
 		return ENOMEM;
-	link = scm_link_of(base);
-	link->socket.fd =
-		DAPL_OWN_FD(accept4(listener->socket.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
-	error = link->socket.fd < 0 ? errno : scm_watch(link, request_ready, EPOLLIN);
+	conn = scm_conn_of(base);
+	conn->socket.fd = DAPL_OWN_FD(accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+	error = conn->socket.fd < 0 ? errno : scm_watch(conn, request_ready, EPOLLIN);
 	if (error) {
-		verbs_link_free(base);
+		verbs_conn_free(base);
 		return error == ECONNABORTED ? 0 : error;
 	}
-	link->listener = listener;
-	link->arrival_ns = dapl_now_ns();
-	dapl_list_append(&listener->handshakes, &link->listener_link);
+	conn->listener = listener;
+	conn->arrival_ns = dapl_now_ns();
+	dapl_list_append(&listener->handshakes, &conn->listener_link);
 	listener->handshake_count++;
-	request_ready(&link->socket, 0);
+	request_ready(&conn->socket, 0);
 	if (listener->handshake_count > MAX_HANDSHAKES)
 		drop_handshake(oldest_handshake(listener));
 	return 0;
 }
 
-/* A shortage pauses the listener. Meanwhile the kernel's backlog holds the newcomers. */
+/* Without descriptors or memory the listener pauses, and new sockets wait in the backlog. */
 static void listener_ready(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
-	struct scm_listener *listener = container_of(watch, struct scm_listener, socket);
+	struct scm_listener *listener =
+		container_of(watch, struct listening_socket, watch)->listener;
 	struct dapl_ia *ia = listener->sp->object.ia;
 	int error = 0;
 	bool pause;
 
 	for (int i = 0; i < ACCEPTS_PER_TURN && !error; i++)
-		error = accept_one(listener);
+		error = accept_one(listener, watch->fd);
 	pause = error && error != EAGAIN;
-	if (pause && !listener->complained)
+	if (pause && !listener->warned)
 		dapl_log(DAPL_LOG_WARN, "listener at %s: connections have to wait: %s",
 			 DAPL_ADDRESS_TEXT(&listener->sp->address), dapl_errno_text(error));
-	listener->complained = pause;
+	listener->warned = pause;
 	if (pause)
 		dapl_watch_set(&ia->reactor, watch, 0);
 	dapl_ia_lock(ia);
@@ -175,27 +174,53 @@ static void timer_expired(struct dapl_timer *timer)
 	while (listener->handshake_count &&
 	       dapl_now_ns() - oldest_handshake(listener)->arrival_ns > HANDSHAKE_S * DAPL_NS_PER_S)
 		drop_handshake(oldest_handshake(listener));
-	dapl_watch_set(&ia->reactor, &listener->socket, EPOLLIN);
+	for (size_t i = 0; i < ARRAY_SIZE(listener->sockets); i++)
+		if (listener->sockets[i].watch.fd >= 0)
+			dapl_watch_set(&ia->reactor, &listener->sockets[i].watch, EPOLLIN);
 	dapl_ia_lock(ia);
 	if (listener->handshake_count)
 		dapl_timer_start(&ia->reactor, timer, DAPL_NS_PER_S);
 }
 
 /* Returns 0 or an errno value, and fills in a port of 0. */
-static int open_listening_socket(struct scm_listener *listener, union dapl_address *address)
+static int open_socket(struct listening_socket *socket, union dapl_address *address)
 {
 	static const int defer_s = HANDSHAKE_S;
 	socklen_t size = dapl_address_size(address);
-	int *fd = &listener->socket.fd;
+	int *fd = &socket->watch.fd;
 	int error = scm_open_socket(address, fd);
 
+	if (!error && (setsockopt(*fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &defer_s, sizeof(defer_s)) ||
+		       bind(*fd, &address->any, size) || listen(*fd, BACKLOG) ||
+		       getsockname(*fd, &address->any, &size)))
+		error = errno;
+	if (!error)
+		error = dapl_watch_set(&socket->listener->sp->object.ia->reactor, &socket->watch,
+				       EPOLLIN);
 	if (error)
-		return error;
-	if (setsockopt(*fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &defer_s, sizeof(defer_s)) ||
-	    bind(*fd, &address->any, size) || listen(*fd, BACKLOG) ||
-	    getsockname(*fd, &address->any, &size))
-		return errno;
-	return dapl_watch_set(&listener->sp->object.ia->reactor, &listener->socket, EPOLLIN);
+		dapl_close_fd(fd);
+	return error;
+}
+
+/*
+ * IAs on different ports share the reference's address, and may use the same qualifier. So this
+ * socket goes to the first of them, and the others listen at their own addresses alone.
+ */
+static void listen_at_reference_address(struct scm_listener *listener, uint16_t port)
+{
+	const struct dapl_sp *sp = listener->sp;
+	union dapl_address address = scm_ia_of(verbs_ia_of(&sp->object))->reference_address;
+	int error;
+
+	if (!address.any.sa_family || dapl_address_same_host(&address, &sp->address))
+		return;
+	dapl_address_set_port(&address, port);
+	error = open_socket(&listener->sockets[1], &address);
+	if (error)
+		dapl_log(error == EADDRINUSE ? DAPL_LOG_CM : DAPL_LOG_WARN,
+			 "listener at %s: cannot also listen at %s: %s",
+			 DAPL_ADDRESS_TEXT(&sp->address), DAPL_ADDRESS_TEXT(&address),
+			 dapl_errno_text(error));
 }
 
 DAT_RETURN scm_listen(struct dapl_sp *sp)
@@ -203,23 +228,24 @@ DAT_RETURN scm_listen(struct dapl_sp *sp)
 	struct scm_listener *listener = malloc(sizeof(*listener));
 	union dapl_address address =
 		dapl_address_port(&sp->address) ? scm_socket_address(&sp->address) : sp->address;
+	const struct listening_socket closed = { { .ready = listener_ready, .fd = -1 }, listener };
 	int error;
 
 	if (!listener)
 		return DAPL_NO_MEMORY;
 	*listener = (struct scm_listener){ .sp = sp,
-					   .socket.ready = listener_ready,
+					   .sockets = { closed, closed },
 					   .timer.expired = timer_expired };
 	dapl_list_init(&listener->handshakes);
-	error = open_listening_socket(listener, &address);
+	error = open_socket(&listener->sockets[0], &address);
 	if (!error) {
 		if (!dapl_address_port(&sp->address))
 			dapl_address_set_port(&sp->address, (uint16_t)(dapl_address_port(&address) -
 								       SCM_PORT_OFFSET));
+		listen_at_reference_address(listener, dapl_address_port(&address));
 		sp->impl = listener;
 		return DAT_SUCCESS;
 	}
-	dapl_close_fd(&listener->socket.fd);
 	free(listener);
 	if (error != EADDRINUSE)
 		dapl_log(DAPL_LOG_WARN, "cannot listen at %s: %s", DAPL_ADDRESS_TEXT(&address),
@@ -235,7 +261,8 @@ void scm_unlisten(struct dapl_sp *sp)
 	dapl_ia_lock(ia);
 	dapl_timer_stop(&ia->reactor, &listener->timer);
 	dapl_ia_unlock(ia);
-	dapl_watch_close(&ia->reactor, &listener->socket);
+	for (size_t i = 0; i < ARRAY_SIZE(listener->sockets); i++)
+		dapl_watch_close(&ia->reactor, &listener->sockets[i].watch);
 	while (listener->handshake_count)
 		drop_handshake(oldest_handshake(listener));
 	free(listener);

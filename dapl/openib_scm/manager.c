@@ -14,8 +14,8 @@ static uint16_t port_of(DAT_CONN_QUAL qual)
 	return qual ? scm_tcp_port(qual) - SCM_PORT_OFFSET : 0;
 }
 
-/* TCP loses no confirmation, and closing the socket withdraws a request. */
-static void nothing_to_do(struct verbs_link *link DAPL_UNUSED)
+/* TCP loses no RTU, and closing the socket withdraws a request. */
+static void nothing_to_do(struct verbs_conn *conn DAPL_UNUSED)
 {
 }
 
@@ -25,12 +25,12 @@ static void has_no_qps(struct verbs_ia *via DAPL_UNUSED, const void *resource DA
 
 const struct verbs_cm verbs_cm = {
 	.name = "socket",
-	.link_size = sizeof(struct scm_link),
-	.datagram_qkey = SCM_DATAGRAM_QKEY,
+	.conn_size = sizeof(struct scm_conn),
+	.datagram_qkey = CM_DATAGRAM_QKEY,
 	.locate = scm_locate,
-	.open = scm_choose_path,
+	.open = verbs_choose_path,
 	.close = close_manager,
-	.initial_qp_attr = scm_initial_qp_attr,
+	.initial_qp_attr = verbs_path_initial_qp_attr,
 	.stop_using = has_no_qps,
 	.port_of = port_of,
 	.listen = scm_listen,

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <string.h>
 
 #include "dapl/util/os.h"
 
@@ -39,16 +38,16 @@ int scm_open_socket(const union dapl_address *address, int *fd)
 	return 0;
 }
 
-int scm_watch(struct scm_link *link, void (*ready)(struct dapl_watch *, uint32_t), uint32_t events)
+int scm_watch(struct scm_conn *conn, void (*ready)(struct dapl_watch *, uint32_t), uint32_t events)
 {
-	link->socket.ready = ready;
-	return dapl_watch_set(&link->base.via->ia->reactor, &link->socket, events);
+	conn->socket.ready = ready;
+	return dapl_watch_set(&conn->base.via->ia->reactor, &conn->socket, events);
 }
 
 /* A connection writes a few hundred bytes in its life, so its socket always has room. */
-static int send_whole(struct scm_link *link, const void *bytes, size_t size)
+static int send_whole(struct scm_conn *conn, const void *bytes, size_t size)
 {
-	ssize_t sent = send(link->socket.fd, bytes, size, MSG_NOSIGNAL);
+	ssize_t sent = send(conn->socket.fd, bytes, size, MSG_NOSIGNAL);
 
 	if (sent < 0)
 		return errno;
@@ -56,73 +55,70 @@ static int send_whole(struct scm_link *link, const void *bytes, size_t size)
 }
 
 /* In one write, since the reference does not wait for the rest of a message. */
-int scm_send_message(struct scm_link *link, struct scm_message *message, const void *private_data,
-		     size_t size)
+int scm_send_message(struct scm_conn *conn, struct cm_message *message)
 {
-	socklen_t address_size = sizeof(message->address);
+	socklen_t address_size = sizeof(message->target);
 
-	message->preamble.version = htobe16(SCM_VERSION);
-	message->private_data_size = htobe16(size);
-	if (size)
-		memcpy(message->private_data, private_data, size);
-	if (getsockname(link->socket.fd, &message->address.any, &address_size))
+	if (getsockname(conn->socket.fd, &message->target.any, &address_size))
 		return errno;
-	return send_whole(link, message, SCM_HEADER_SIZE + size);
+	return send_whole(conn, message, CM_HEADER_SIZE + cm_private_data_size(message));
 }
 
-int scm_send_preamble(struct scm_link *link, uint16_t version, uint16_t op)
+/* The LID and GID are read each time, since the subnet manager may change them. */
+int scm_send_qp(struct scm_conn *conn, enum cm_op op, enum ibv_mtu mtu, const void *private_data,
+		size_t size)
 {
-	const struct scm_preamble preamble = { htobe16(version), htobe16(op) };
+	struct cm_message message = { .mtu = mtu };
+	int error = verbs_path_describe_qp(&conn->base, &message);
 
-	return send_whole(link, &preamble, sizeof(preamble));
+	if (!error)
+		error = verbs_path_query_port(conn->base.via, &message.source);
+	cm_message_fill(&message, op, private_data, size);
+	return error ? error : scm_send_message(conn, &message);
 }
 
-static int receive_up_to(struct scm_link *link, size_t size)
+int scm_send_preamble(struct scm_conn *conn, uint16_t version, uint16_t op)
 {
-	while (link->input_size < size) {
-		ssize_t count = recv(link->socket.fd, (char *)&link->input + link->input_size,
-				     size - link->input_size, 0);
+	const struct cm_preamble preamble = { htobe16(version), htobe16(op) };
+
+	return send_whole(conn, &preamble, sizeof(preamble));
+}
+
+static int receive_up_to(struct scm_conn *conn, size_t size)
+{
+	while (conn->input_size < size) {
+		ssize_t count = recv(conn->socket.fd, (char *)&conn->input + conn->input_size,
+				     size - conn->input_size, 0);
 
 		if (count <= 0)
 			return count ? errno : EPIPE;
-		link->input_size += (size_t)count;
+		conn->input_size += (size_t)count;
 	}
 	return 0;
 }
 
-int scm_receive_preamble(struct scm_link *link)
+int scm_receive_preamble(struct scm_conn *conn)
 {
-	int error = receive_up_to(link, sizeof(link->input.preamble));
+	int error = receive_up_to(conn, sizeof(conn->input.preamble));
 
 	if (!error)
-		link->input_size = 0;
+		conn->input_size = 0;
 	return error;
 }
 
-/* Later versions are taken, as the reference takes them. */
-static int check_preamble(const struct scm_preamble *preamble)
+int scm_receive_message(struct scm_conn *conn)
 {
-	if (be16toh(preamble->op) < SCM_REQUEST || be16toh(preamble->op) > SCM_SYSTEM_REJECT)
-		return EPROTO;
-	return be16toh(preamble->version) < SCM_OLDEST_VERSION ? EPROTONOSUPPORT : 0;
-}
+	size_t wanted;
+	int error;
 
-int scm_receive_message(struct scm_link *link)
-{
-	int error = receive_up_to(link, sizeof(link->input.preamble));
-	size_t size;
-
-	if (!error)
-		error = check_preamble(&link->input.preamble);
-	if (!error)
-		error = receive_up_to(link, SCM_HEADER_SIZE);
-	if (error)
-		return error;
-	size = be16toh(link->input.private_data_size);
-	if (size > SCM_PRIVATE_DATA)
-		return EPROTO;
-	error = receive_up_to(link, SCM_HEADER_SIZE + size);
-	if (!error)
-		link->input_size = 0;
+	while (!(error = cm_parse_stream(&conn->input, conn->input_size, &wanted))) {
+		if (conn->input_size == wanted) {
+			conn->input_size = 0;
+			break;
+		}
+		error = receive_up_to(conn, wanted);
+		if (error)
+			break;
+	}
 	return error;
 }

@@ -85,11 +85,18 @@ const char *dapl_address_format(const union dapl_address *address, struct dapl_a
 	char host[INET6_ADDRSTRLEN] = "?";
 
 	inet_ntop(address->any.sa_family, address_bytes(address), host, sizeof(host));
-	if (port)
+	/* A QP number lies where IPv6 has its flow label, which the library never sets. */
+	if (is_v6(address) && address->qp.qp_num) {
+		if (address->qp.lid)
+			(void)snprintf(host, sizeof(host), "LID %#x", ntohs(address->qp.lid));
+		(void)snprintf(out->text, sizeof(out->text), "%s QP %#x", host,
+			       ntohl(address->qp.qp_num));
+	} else if (port) {
 		(void)snprintf(out->text, sizeof(out->text), is_v6(address) ? "[%s]:%u" : "%s:%u",
 			       host, port);
-	else
+	} else {
 		(void)snprintf(out->text, sizeof(out->text), "%s", host);
+	}
 	return out->text;
 }
 

@@ -9,17 +9,35 @@
 
 #include "dapl/util/base.h"
 
+/*
+ * A QP on an InfiniBand or RoCE port, as the reference's UD CM overlays it on an IPv6 address. The
+ * LID and the QP number are big endian.
+ */
+struct dapl_qp_address {
+	sa_family_t family; /* AF_INET6, so that programs copy all of it */
+	uint16_t lid;
+	uint32_t qp_num;
+	struct in6_addr gid;
+	uint8_t unused[3];
+	uint8_t qp_type; /* enum ibv_qp_type */
+};
+static_assert(sizeof(struct dapl_qp_address) == sizeof(struct sockaddr_in6), "it is an overlay");
+
 union dapl_address {
 	struct sockaddr any;
 	struct sockaddr_in v4;
 	struct sockaddr_in6 v6;
+	struct dapl_qp_address qp;
 };
 
 struct dapl_address_text {
-	char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
+	char text[INET6_ADDRSTRLEN + sizeof(" QP 0xffffffff")];
 };
 
-/* "192.0.2.1:80" or "[::1]:80", without the port if it is 0. Lives to the end of the statement. */
+/*
+ * "192.0.2.1:80" or "[::1]:80", without the port if it is 0. A QP is "LID 0x2 QP 0x11", or has its
+ * GID if it has no LID. Lives to the end of the statement.
+ */
 #define DAPL_ADDRESS_TEXT(address) dapl_address_format((address), &(struct dapl_address_text){ "" })
 
 const char *dapl_address_format(const union dapl_address *address, struct dapl_address_text *out);

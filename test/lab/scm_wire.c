@@ -39,13 +39,13 @@ static void expect_closed(int fd)
 	close(fd);
 }
 
-static struct scm_message request_of_version(uint16_t version)
+static struct cm_message request_of_version(uint16_t version)
 {
-	struct scm_message request = { .preamble = { htobe16(version), htobe16(SCM_REQUEST) },
-				       .private_data_size = htobe16(DATA_SIZE),
-				       .qp_type = IBV_QPT_RC,
-				       .lid = htobe16(1),
-				       .qp_num = htobe32(0x1234) };
+	struct cm_message request = { .preamble = { htobe16(version), htobe16(CM_REQUEST) },
+				      .private_data_size = htobe16(DATA_SIZE),
+				      .source.qp_type = IBV_QPT_RC,
+				      .source.lid = htobe16(1),
+				      .source.qp_num = htobe32(0x1234) };
 
 	pattern_fill(request.private_data, DATA_SIZE, 1);
 	return request;
@@ -73,10 +73,10 @@ static void expect_still_listening(const struct listener *listener)
 TEST(a_request_may_arrive_a_byte_at_a_time)
 {
 	struct listener listener = listener_create(node_open_named("scm"));
-	struct scm_message request = request_of_version(SCM_VERSION);
+	struct cm_message request = request_of_version(CM_VERSION);
 	int fd = dial(&listener);
 
-	for (size_t i = 0; i < SCM_HEADER_SIZE + DATA_SIZE; i++) {
+	for (size_t i = 0; i < CM_HEADER_SIZE + DATA_SIZE; i++) {
 		put(fd, (char *)&request + i, 1);
 		sleep_us(500);
 	}
@@ -87,19 +87,19 @@ TEST(a_request_may_arrive_a_byte_at_a_time)
 TEST(the_padding_of_a_second_attempt_of_the_reference_is_skipped)
 {
 	struct listener listener = listener_create(node_open_named("scm"));
-	struct scm_message request = request_of_version(SCM_VERSION);
+	struct cm_message request = request_of_version(CM_VERSION);
 	int fd = dial(&listener);
 
 	pattern_fill(request.private_data + SCM_REDIAL_PADDING, DATA_SIZE, 1);
-	put(fd, &request, SCM_HEADER_SIZE + SCM_REDIAL_PADDING + DATA_SIZE);
+	put(fd, &request, CM_HEADER_SIZE + SCM_REDIAL_PADDING + DATA_SIZE);
 	expect_request_with_data(&listener);
 	close(fd);
 }
 
 TEST(a_peer_of_version_8_names_no_mtu_and_its_exit_is_a_disconnect)
 {
-	const struct scm_preamble ready = { htobe16(8), htobe16(SCM_READY) };
-	struct scm_message request = request_of_version(8), reply;
+	const struct cm_preamble ready = { htobe16(8), htobe16(CM_READY) };
+	struct cm_message request = request_of_version(8), reply;
 	struct listener listener;
 	struct endpoint passive;
 	int fd;
@@ -108,10 +108,10 @@ TEST(a_peer_of_version_8_names_no_mtu_and_its_exit_is_a_disconnect)
 	listener = listener_create(node_open_named("scm"));
 	passive = endpoint_create(listener.node);
 	fd = dial(&listener);
-	put(fd, &request, SCM_HEADER_SIZE + DATA_SIZE);
+	put(fd, &request, CM_HEADER_SIZE + DATA_SIZE);
 	expect_ok(dat_cr_accept(expect_request_with_data(&listener), passive.ep, 0, NULL));
-	expect_equal(recv(fd, &reply, SCM_HEADER_SIZE, MSG_WAITALL), SCM_HEADER_SIZE);
-	expect_equal(be16toh(reply.preamble.op), SCM_REPLY);
+	expect_equal(recv(fd, &reply, CM_HEADER_SIZE, MSG_WAITALL), CM_HEADER_SIZE);
+	expect_equal(be16toh(reply.preamble.op), CM_REPLY);
 	expect_equal(seen.rtr.path_mtu, IBV_MTU_1024);
 	expect_equal(seen.rtr.dest_qp_num, 0x1234);
 	put(fd, &ready, sizeof(ready));
@@ -125,19 +125,19 @@ enum fault { OLD_VERSION, OTHER_PROTOCOL, LONG_DATA, OTHER_QP_TYPE, NO_REQUEST, 
 TEST_EACH(a_bad_request_is_dropped_with_a_message, FAULTS)
 {
 	struct listener listener = listener_create(node_open_named("scm"));
-	struct scm_message request = request_of_version(variant == OLD_VERSION ? 7 : SCM_VERSION);
+	struct cm_message request = request_of_version(variant == OLD_VERSION ? 7 : CM_VERSION);
 	int fd = dial(&listener);
 
 	if (variant == OTHER_PROTOCOL)
 		memcpy(&request, "MPA ID Req Frame", sizeof("MPA ID Req Frame"));
 	else if (variant == LONG_DATA)
-		request.private_data_size = htobe16(SCM_PRIVATE_DATA + 1);
+		request.private_data_size = htobe16(CM_PRIVATE_DATA + 1);
 	else if (variant == OTHER_QP_TYPE)
-		request.qp_type = IBV_QPT_UC;
+		request.source.qp_type = IBV_QPT_UC;
 	else if (variant == NO_REQUEST)
-		request.preamble.op = htobe16(SCM_REPLY);
+		request.preamble.op = htobe16(CM_REPLY);
 	capture_log();
-	put(fd, &request, SCM_HEADER_SIZE + DATA_SIZE);
+	put(fd, &request, CM_HEADER_SIZE + DATA_SIZE);
 	expect_closed(fd);
 	expect_logged(variant == OLD_VERSION ? "older than DAPL 2.1" : "sent no request");
 	expect_still_listening(&listener);
@@ -161,7 +161,7 @@ TEST(sockets_that_never_finish_a_request_hold_up_nobody)
 TEST(a_listener_that_is_out_of_descriptors_says_so_and_goes_on)
 {
 	struct listener listener = listener_create(node_open_named("scm"));
-	struct scm_message request = request_of_version(SCM_VERSION);
+	struct cm_message request = request_of_version(CM_VERSION);
 	struct rlimit usual, none;
 	int fd = dial(&listener);
 	struct stat log;
@@ -170,7 +170,7 @@ TEST(a_listener_that_is_out_of_descriptors_says_so_and_goes_on)
 	expect_equal(getrlimit(RLIMIT_NOFILE, &usual), 0);
 	none = (struct rlimit){ 0, usual.rlim_max };
 	expect_equal(setrlimit(RLIMIT_NOFILE, &none), 0);
-	put(fd, &request, SCM_HEADER_SIZE + DATA_SIZE);
+	put(fd, &request, CM_HEADER_SIZE + DATA_SIZE);
 	await(!fstat(STDERR_FILENO, &log) && log.st_size > 0);
 	expect_equal(setrlimit(RLIMIT_NOFILE, &usual), 0);
 	expect_request_with_data(&listener);
@@ -184,13 +184,13 @@ TEST_EACH(a_listener_of_another_protocol_is_named_as_the_cause, 2)
 	struct endpoint active = endpoint_create(node_open_named("scm"));
 	int holder, fd;
 	DAT_CONN_QUAL port = reserve_qualifier(active.node, &holder);
-	struct scm_message request;
+	struct cm_message request;
 
 	expect_equal(listen(holder, 1), 0);
 	capture_log();
 	expect_ok(try_connect(&active, node_address(active.node), port - SCM_PORT_OFFSET, 0, NULL));
 	fd = accept(holder, NULL, NULL);
-	expect_equal(recv(fd, &request, SCM_HEADER_SIZE, MSG_WAITALL), SCM_HEADER_SIZE);
+	expect_equal(recv(fd, &request, CM_HEADER_SIZE, MSG_WAITALL), CM_HEADER_SIZE);
 	if (variant == 0)
 		put(fd, "HTTP/1.1 400", strlen("HTTP/1.1 400"));
 	close(fd);

@@ -84,6 +84,8 @@ include bench/Makefile.inc
 
 include test/wire/Makefile.inc
 
+include test/encryption/Makefile.inc
+
 include test/roce/Makefile.inc
 
 include test/fuzz/Makefile.inc
@@ -92,4 +94,4 @@ include test/fuzz/Makefile.inc
 coverage:
 	$(srcdir)/scripts/coverage $(abs_builddir)/coverage-build
 
-.PHONY: check-long check-roce coverage
+.PHONY: check-encryption check-long check-roce coverage

@@ -7,6 +7,11 @@
 
 #include "dapl/tls/tls.h"
 
+/* AES-GCM may protect 2^24.5 records with one key (RFC 8446 section 5.5). A test lowers this. */
+#ifndef TLS_RECORDS_PER_KEY
+#define TLS_RECORDS_PER_KEY (1 << 23)
+#endif
+
 /*
  * OpenSSL reads and writes ciphertext here, so that one system call moves many records. Only what
  * is touched becomes resident.

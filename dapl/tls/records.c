@@ -15,11 +15,6 @@
 #include "dapl/util/log.h"
 #include "dapl/util/os.h"
 
-/* AES-GCM may protect 2^24.5 records with one key (RFC 8446 section 5.5). A test lowers this. */
-#ifndef TLS_RECORDS_PER_KEY
-#define TLS_RECORDS_PER_KEY (1 << 23)
-#endif
-
 /* A place in a list of buffers. */
 struct cursor {
 	const struct iovec *iov, *end;

@@ -1,0 +1,316 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What somebody on the path between two endpoints can see and do. The test is that path. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "test/encryption/keys.h"
+#include "test/wire/rig.h"
+
+TEST_GROUP("encryption_path", "");
+
+#define CAPTURE_SIZE MIB
+#define RECORD_HEADER_SIZE 5
+#define MESSAGE_SIZE 8
+
+enum side { ACTIVE, PASSIVE, SIDES };
+
+/* A socket toward each endpoint, and all that has come from it. */
+struct relay {
+	struct endpoint ends[SIDES];
+	struct listener listener;
+	struct iwarp_peer sockets[SIDES];
+	uint8_t *captured[SIDES];
+	size_t sizes[SIDES];
+};
+
+/* Returns how much there was. */
+static size_t capture(struct relay *relay, enum side from)
+{
+	ssize_t size = recv(relay->sockets[from].fd, relay->captured[from] + relay->sizes[from],
+			    CAPTURE_SIZE - relay->sizes[from], MSG_DONTWAIT);
+
+	expect(size > 0 || errno == EAGAIN);
+	relay->sizes[from] += size > 0 ? (size_t)size : 0;
+	return size > 0 ? (size_t)size : 0;
+}
+
+static bool forward_until_event(struct relay *relay, DAT_EVD_HANDLE evd, DAT_EVENT *event)
+{
+	for (enum side from = ACTIVE; from < SIDES; from++) {
+		size_t size = capture(relay, from);
+
+		if (size)
+			iwarp_put_bytes(&relay->sockets[!from],
+					relay->captured[from] + relay->sizes[from] - size, size);
+	}
+	return dat_evd_dequeue(evd, event) == DAT_SUCCESS;
+}
+
+static DAT_EVENT relay_event(struct relay *relay, DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number)
+{
+	DAT_EVENT event;
+
+	await(forward_until_event(relay, evd, &event));
+	expect_equal(event.event_number, number);
+	if (number == DAT_DTO_COMPLETION_EVENT)
+		expect_equal(event.event_data.dto_completion_event_data.status, DAT_DTO_SUCCESS);
+	return event;
+}
+
+static struct relay relay_connect(struct node *node, char *private_data)
+{
+	struct relay relay = { .ends = { endpoint_create(node), endpoint_create(node) },
+			       .listener = listener_create(node),
+			       .captured = { malloc(CAPTURE_SIZE), malloc(CAPTURE_SIZE) } };
+	DAT_COUNT size = (DAT_COUNT)strlen(private_data);
+	DAT_CONN_QUAL qualifier;
+	int listening = iwarp_listen(node, &qualifier);
+	DAT_EVENT request;
+
+	expect_ok(try_connect(&relay.ends[ACTIVE], node_address(node), qualifier, size,
+			      private_data));
+	relay.sockets[ACTIVE] = iwarp_answer(listening);
+	relay.sockets[PASSIVE] = iwarp_dial(&relay.listener);
+	close(listening);
+	request = relay_event(&relay, relay.listener.evd, DAT_CONNECTION_REQUEST_EVENT);
+	expect_ok(dat_cr_accept(request.event_data.cr_arrival_event_data.cr_handle,
+				relay.ends[PASSIVE].ep, size, private_data));
+	for (enum side side = ACTIVE; side < SIDES; side++)
+		relay_event(&relay, relay.ends[side].connect_evd, DAT_CONNECTION_EVENT_ESTABLISHED);
+	return relay;
+}
+
+static void relay_close(struct relay *relay)
+{
+	for (enum side side = ACTIVE; side < SIDES; side++) {
+		iwarp_close(&relay->sockets[side]);
+		free(relay->captured[side]);
+	}
+	expect_ok(dat_psp_free(relay->listener.psp));
+}
+
+static void relay_message(struct relay *relay, enum side from, DAT_LMR_TRIPLET source,
+			  DAT_LMR_TRIPLET target)
+{
+	post_recv(&relay->ends[!from], target, 0);
+	post_send(&relay->ends[from], source, 0);
+	relay_event(relay, relay->ends[!from].recv_evd, DAT_DTO_COMPLETION_EVENT);
+	relay_event(relay, relay->ends[from].request_evd, DAT_DTO_COMPLETION_EVENT);
+}
+
+static bool shows(const struct relay *relay, enum side from, const void *bytes, size_t size)
+{
+	return memmem(relay->captured[from], relay->sizes[from], bytes, size) != NULL;
+}
+
+static void expect_attribute(const struct endpoint *endpoint, const char *name, bool on)
+{
+	DAT_EP_ATTR attr = endpoint_query(endpoint).ep_attr;
+
+	expect(!strcmp(
+		find_attribute(attr.ep_provider_specific, attr.ep_provider_specific_count, name),
+		on ? "on" : "off"));
+}
+
+/* The variant without a key proves that the search would find them. */
+TEST_EACH(a_capture_holds_no_payload_or_private_data, 2)
+{
+	const bool is_plain = !variant;
+	struct node *node = node_with_key(is_plain ? NO_KEY : KEY_A);
+	struct buffer source = buffer_create_filled(node, 100 * KIB, 1);
+	struct buffer target = buffer_create(node, source.size);
+	struct buffer copy = buffer_create(node, source.size);
+	char secret[] = "the consumer's private data";
+	struct relay relay = relay_connect(node, secret);
+
+	post_write(&relay.ends[ACTIVE], local_all(&source), remote_all(&target), 0);
+	relay_event(&relay, relay.ends[ACTIVE].request_evd, DAT_DTO_COMPLETION_EVENT);
+	post_read(&relay.ends[ACTIVE], local_all(&copy), remote_all(&target), 0);
+	relay_event(&relay, relay.ends[ACTIVE].request_evd, DAT_DTO_COMPLETION_EVENT);
+	expect_pattern(copy.data, copy.size, 1);
+	relay_message(&relay, ACTIVE, local_part(&source, 0, 64), local_all(&target));
+	for (enum side side = ACTIVE; side < SIDES; side++) {
+		expect(relay.sizes[side] > source.size);
+		expect_equal(shows(&relay, side, source.data, 16), is_plain);
+		expect_equal(shows(&relay, side, source.data + 90 * KIB, 16), is_plain);
+		expect_equal(shows(&relay, side, secret, strlen(secret)), is_plain);
+		expect_equal(shows(&relay, side, "MPA ID", 6), is_plain);
+		expect_attribute(&relay.ends[side], DAT_DAPL_EP_ATTR_ENCRYPTION, !is_plain);
+		expect_attribute(&relay.ends[side], DAT_DAPL_EP_ATTR_CRC, is_plain);
+	}
+	expect_equal(node_can(node, DAT_DAPL_ATTR_ENCRYPTS), !is_plain);
+	relay_close(&relay);
+}
+
+static size_t record_size(const uint8_t *record)
+{
+	return RECORD_HEADER_SIZE + ((size_t)record[3] << 8 | record[4]);
+}
+
+static bool has_ended(int fd)
+{
+	uint8_t bytes[4096];
+	ssize_t size = recv(fd, bytes, sizeof(bytes), MSG_DONTWAIT);
+
+	return !size || (size < 0 && errno != EAGAIN);
+}
+
+/* All at once, or with the listener's answer awaited after the ClientHello. */
+TEST_EACH(a_replayed_handshake_is_not_reported, 2)
+{
+	struct relay relay = relay_connect(node_with_key(KEY_A), "");
+	struct iwarp_peer replayer = iwarp_dial(&relay.listener);
+	const uint8_t *bytes = relay.captured[ACTIVE];
+	size_t first = variant ? record_size(bytes) : 0;
+
+	log_capture();
+	if (first) {
+		iwarp_put_bytes(&replayer, bytes, first);
+		expect(becomes_readable(replayer.fd, patience()));
+	}
+	iwarp_put_bytes(&replayer, bytes + first, relay.sizes[ACTIVE] - first);
+	await(has_ended(replayer.fd));
+	expect_no_event(relay.listener.evd);
+	expect_equal(log_count("did not prove that it holds the cluster key"), 1);
+	iwarp_close(&replayer);
+	relay_close(&relay);
+}
+
+/* It has sent part of a ClientHello, or all of a replayed one. */
+TEST_EACH(a_handshake_that_stops_is_dropped_and_delays_nobody, 2)
+{
+	struct relay relay = relay_connect(node_with_key(KEY_A), "");
+	struct listener listener;
+	struct iwarp_peer idler;
+
+	for (int impatient = 0; impatient < 2; impatient++) {
+		setenv("DAPL_SOFT_HANDSHAKE_MS", impatient ? "50" : "1000000", 1);
+		listener = listener_create(node_with_key(KEY_A));
+		idler = iwarp_dial(&listener);
+		iwarp_put_bytes(&idler, relay.captured[ACTIVE],
+				record_size(relay.captured[ACTIVE]) - (size_t)variant);
+		if (impatient) {
+			await(has_ended(idler.fd));
+		} else {
+			struct endpoint honest = endpoint_create(relay.listener.node);
+
+			expect_ok(dat_cr_reject(request_connection(&honest, &listener), 0, NULL));
+		}
+		expect_no_event(listener.evd);
+		iwarp_close(&idler);
+	}
+	relay_close(&relay);
+}
+
+/* A connection on which one message has arrived, and the record of the next is held back. */
+struct ambush {
+	struct relay relay;
+	enum side from;
+	struct buffer target;
+	uint8_t *record;
+	size_t size;
+};
+
+static struct ambush ambush(struct node *node, enum side from)
+{
+	struct ambush ambush = { relay_connect(node, ""), from, buffer_create(node, MESSAGE_SIZE),
+				 NULL, 0 };
+	struct buffer source = buffer_create_filled(node, MESSAGE_SIZE, 1);
+	struct relay *relay = &ambush.relay;
+
+	relay_message(relay, from, NO_DATA, NO_DATA);
+	for (uint64_t cookie = 1; cookie <= 2; cookie++)
+		post_recv(&relay->ends[!from], local_all(&ambush.target), cookie);
+	ambush.record = relay->captured[from] + relay->sizes[from];
+	post_send(&relay->ends[from], local_all(&source), 1);
+	await((ambush.size = capture(relay, from)) > 0);
+	return ambush;
+}
+
+static void pass_on(struct ambush *ambush, const void *bytes, size_t size)
+{
+	if (size)
+		iwarp_put_bytes(&ambush->relay.sockets[!ambush->from], bytes, size);
+}
+
+/* The stream ends with a FIN, as a clean one does. */
+static void expect_broken_after(struct ambush *ambush, uint64_t messages)
+{
+	const struct endpoint *victim = &ambush->relay.ends[!ambush->from];
+
+	shutdown(ambush->relay.sockets[!ambush->from].fd, SHUT_WR);
+	expect_connection_event(victim, DAT_CONNECTION_EVENT_BROKEN);
+	for (uint64_t cookie = 1; cookie <= 2; cookie++)
+		expect_completion(victim->recv_evd, cookie,
+				  cookie <= messages ? DAT_DTO_SUCCESS : DAT_DTO_ERR_FLUSHED);
+	if (messages)
+		expect_pattern(ambush->target.data, MESSAGE_SIZE, 1);
+	else
+		expect_untouched(ambush->target.data, MESSAGE_SIZE);
+	relay_close(&ambush->relay);
+}
+
+/* In each field of the header, in the ciphertext, and at both ends of the tag. */
+TEST_EACH(a_flipped_bit_breaks_the_connection_and_places_nothing, SIDES)
+{
+	static const int places[] = { 0, 1, 2, 3, 4, 5, 28, -17, -16, -1 };
+	struct node *node = node_with_key(KEY_A);
+
+	log_capture();
+	for (int i = 0; i < COUNT_OF(places); i++) {
+		struct ambush trap = ambush(node, variant);
+
+		trap.record[places[i] + (places[i] < 0 ? (int)record_size(trap.record) : 0)] ^= 1;
+		pass_on(&trap, trap.record, trap.size);
+		expect_broken_after(&trap, 0);
+	}
+	expect(log_count("altered") > 0);
+}
+
+/* Before a record, in its header, in its tag, and after it. */
+TEST_EACH(a_stream_that_is_cut_off_is_broken, SIDES)
+{
+	struct node *node = node_with_key(KEY_A);
+
+	log_capture();
+	for (int cut = 0; cut < 4; cut++) {
+		struct ambush trap = ambush(node, variant);
+		const size_t sizes[] = { 0, 3, record_size(trap.record) - 1, trap.size };
+
+		pass_on(&trap, trap.record, sizes[cut]);
+		expect_broken_after(&trap, sizes[cut] == trap.size);
+	}
+}
+
+TEST_EACH(a_repeated_record_is_not_delivered_twice, SIDES)
+{
+	struct ambush trap = ambush(node_with_key(KEY_A), variant);
+
+	log_capture();
+	pass_on(&trap, trap.record, trap.size);
+	pass_on(&trap, trap.record, trap.size);
+	expect_broken_after(&trap, 1);
+}
+
+TEST_EACH(a_forged_close_notify_is_no_clean_end, SIDES)
+{
+	static const uint8_t close_notify[] = { 0x15, 3, 3, 0, 2, 1, 0 };
+	struct ambush trap = ambush(node_with_key(KEY_A), variant);
+
+	log_capture();
+	pass_on(&trap, close_notify, sizeof(close_notify));
+	expect_broken_after(&trap, 0);
+}
+
+/* Nothing more arrives, so the bad record is noticed only if it is not left waiting for epoll. */
+TEST(a_bad_record_behind_a_good_one_is_noticed_at_once)
+{
+	struct ambush trap = ambush(node_with_key(KEY_A), ACTIVE);
+
+	log_capture();
+	memcpy(trap.record + trap.size, trap.record, trap.size);
+	pass_on(&trap, trap.record, 2 * trap.size);
+	expect_connection_event(&trap.relay.ends[PASSIVE], DAT_CONNECTION_EVENT_BROKEN);
+	expect_received(&trap.relay.ends[PASSIVE], 1, MESSAGE_SIZE);
+	relay_close(&trap.relay);
+}

@@ -91,6 +91,8 @@ enum dapl_packet_counter {
 	DAPL_PACKETS_NAKS_RECEIVED,
 	DAPL_PACKETS_RNR_NAKS_SENT,
 	DAPL_PACKETS_RNR_NAKS_RECEIVED,
+	DAPL_PACKETS_CNPS_SENT,
+	DAPL_PACKETS_CNPS_RECEIVED,
 	DAPL_PACKETS_UNSENT,	 /* the kernel would not take them */
 	DAPL_PACKETS_OVERFLOWED, /* the receiving socket had no room */
 	DAPL_PACKETS_CORRUPT,	 /* malformed, or with a wrong ICRC */

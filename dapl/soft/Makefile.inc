@@ -54,6 +54,7 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/roce/cm.c \
 	dapl/soft/roce/cm.h \
 	dapl/soft/roce/cm_input.c \
+	dapl/soft/roce/congestion.h \
 	dapl/soft/roce/datagram.c \
 	dapl/soft/roce/execute.c \
 	dapl/soft/roce/host.c \
@@ -63,13 +64,15 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/roce/id.c \
 	dapl/soft/roce/input.c \
 	dapl/soft/roce/link.c \
+	dapl/soft/roce/liveness.c \
 	dapl/soft/roce/mad.c \
 	dapl/soft/roce/mad.h \
 	dapl/soft/roce/management.c \
 	dapl/soft/roce/output.c \
-	dapl/soft/roce/output.h \
 	dapl/soft/roce/packet.c \
 	dapl/soft/roce/packet.h \
+	dapl/soft/roce/path.c \
+	dapl/soft/roce/path.h \
 	dapl/soft/roce/port.c \
 	dapl/soft/roce/port.h \
 	dapl/soft/roce/qp.c \
@@ -77,7 +80,6 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/roce/requester.c \
 	dapl/soft/roce/responder.c \
 	dapl/soft/roce/roce.h \
-	dapl/soft/roce/window.h \
 	dapl/soft/shm/bulk.c \
 	dapl/soft/shm/bulk.h \
 	dapl/soft/shm/connect.c \

@@ -24,13 +24,6 @@
 #define SYS_memfd_secret 447
 #endif
 
-#ifndef SYS_pidfd_open
-#define SYS_pidfd_open 434
-#endif
-#ifndef SYS_pidfd_getfd
-#define SYS_pidfd_getfd 438
-#endif
-
 /* Spelt as in the system's headers, so that they may define these again. */
 #define UDP_NO_CHECK6_RX 102
 #define UDP_SEGMENT 103
@@ -39,8 +32,8 @@
 #ifndef SO_ATTACH_REUSEPORT_CBPF
 #define SO_ATTACH_REUSEPORT_CBPF 51
 #endif
-#ifndef EPOLLEXCLUSIVE
-#define EPOLLEXCLUSIVE (1U << 28)
+#ifndef SO_MEMINFO
+#define SO_MEMINFO 55
 #endif
 
 /* A kernel before 4.5 ignores it, and wakes every waiter. */

@@ -30,7 +30,7 @@
 	  "How long dat_evd_wait and dat_cno_wait poll before they sleep.") \
 	X(OPTIONAL_SYSCALLS, 1, 0, 1, \
 	  "0 avoids the system calls that the library can do without, for a seccomp filter that " \
-	  "kills: sched_getattr, sched_setattr, futex_waitv, pidfd_open, pidfd_getfd, " \
+	  "kills: sched_getattr, sched_setattr, futex_waitv, " \
 	  "process_vm_readv and process_vm_writev. It implies DAPL_SOFT_DIRECT=0.") \
 	X(DISCONNECT_TIMEOUT_MS, 5000, 1, DAPL_DAY_MS, \
 	  "How long a graceful disconnect waits for the peer's reply.") \
@@ -85,8 +85,9 @@
 	  "microseconds times 2 to this power. For verbs the kernel fixes it.") \
 	X(MAX_CM_RETRIES, 15, 0, 15, \
 	  "Software RoCE: how many more such waits there are. For verbs the kernel fixes it.") \
-	X(ROCE_SLOTS, 160, 1, 250, \
-	  "Software RoCE: how many IAs can share an address. The first to open decides.") \
+	X(ROCE_SLOTS, 1023, 1, 1023, \
+	  "Software RoCE: how many IAs can share an address. The first to open decides. Each can " \
+	  "have 16,381 connections; with 511 slots twice that, and with 255 four times.") \
 	X(ROCE_BUFFER, 4194304, 65536, 1073741823, \
 	  "Software RoCE: the receive buffer to ask for, in bytes. net.core.rmem_max limits it.") \
 	X(ROCE_OFFLOAD, 1, 0, 1, \

@@ -157,7 +157,6 @@ static void narrow_the_kernels_ports(void)
 	char range[32];
 
 	snprintf(range, sizeof(range), "%d %d", FIRST_PORT, FIRST_PORT + PORTS - 1);
-	expect(enter_new_network());
 	expect(write_file("/proc/sys/net/ipv4/ip_local_port_range", range));
 }
 
@@ -174,11 +173,14 @@ TEST_IN(ports, any_port_is_one_of_the_range_until_none_is_left, 2)
 		set_setting("DAPL_PORT_MIN", FIRST_PORT);
 		set_setting("DAPL_PORT_MAX", FIRST_PORT + PORTS - 1);
 	} else {
-		narrow_the_kernels_ports();
+		expect(enter_new_network());
 	}
 
 	struct node *node = node_open();
 
+	/* After the open, as a RoCE IA takes a port for itself. */
+	if (variant == 1)
+		narrow_the_kernels_ports();
 	for (int i = 0; i < PORTS; i++) {
 		listeners[i] = listener_create(node);
 		expect(listeners[i].qualifier - FIRST_PORT < PORTS);
@@ -199,6 +201,7 @@ TEST(a_connect_without_a_free_port_is_a_resource_error)
 	set_setting("DAPL_DBG_TYPE", 0);
 	set_setting("DAPL_SOFT_SHM", 0);
 	expect_equal(setenv("DAPL_TEST_LINK", "tcp", 1), 0);
+	expect(enter_new_network());
 	narrow_the_kernels_ports();
 
 	struct node *node = node_open();

@@ -57,6 +57,7 @@ TEST(the_icrc_covers_the_id_of_each_segment)
 		uint32_t size = ROCE_MAX_PACKET - 64 * position;
 
 		pattern_fill(ours, size, position);
+		ours[4] = 0;
 		memcpy(expected, ours, size);
 		roce_icrc_seal(&flow, ours, size, position);
 		seal_for_ipv4(expected, size, (uint16_t)position, 0x4000);

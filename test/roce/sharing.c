@@ -10,7 +10,8 @@
 TEST_GROUP("sharing", "");
 static const struct test_group crowds = { "crowds", "large" };
 
-#define RANKS 128
+#define RANKS 512
+#define USUAL_DESCRIPTOR_LIMIT 1024
 #define SENDERS 16
 #define OTHER_USER 65533
 
@@ -81,16 +82,22 @@ TEST(members_that_are_killed_or_stopped_harm_no_other)
 	expect_nothing_left();
 }
 
-TEST(the_port_can_be_joined_while_its_only_member_is_stopped)
+TEST(an_open_waits_while_the_only_member_is_stopped)
 {
-	struct peer founder;
-	struct pair pair;
+	struct peer founder, newcomer;
 
 	fork_idle_member(&founder);
 	peer_stop(&founder);
-	pair = pair_connect();
+	if (peer_fork(&newcomer)) {
+		struct pair pair = pair_connect();
+
+		expect_both_ways(&pair);
+		peer_finish(&newcomer);
+	}
+	sleep_us(QUIET_US);
+	peer_continue(&founder);
+	peer_finish(&newcomer);
 	peer_kill(&founder);
-	expect_both_ways(&pair);
 }
 
 TEST(a_killed_process_leaves_nothing_behind)
@@ -190,8 +197,10 @@ static void gather_from(int count, size_t size, int rounds)
 
 	setenv("DAPL_WAIT_SPIN_US", "0", 1);
 	for (int i = 0; i < count; i++)
-		if (peer_fork(&ranks[i]))
+		if (peer_fork(&ranks[i])) {
+			limit_descriptors(USUAL_DESCRIPTOR_LIMIT);
 			write_to_hub(&ranks[i], size, i, rounds);
+		}
 
 	struct node *node = node_open();
 	struct buffer sink = buffer_create(node, count * size);
@@ -220,7 +229,8 @@ static void gather_from(int count, size_t size, int rounds)
 
 TEST_IN(crowds, many_ranks_share_the_port, 1)
 {
-	limit_descriptors(1024);
+	/* The hub has a channel and a socket for each rank. */
+	need_descriptors(3 * RANKS);
 	gather_from(RANKS, 16 * KIB, 2);
 }
 

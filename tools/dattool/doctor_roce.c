@@ -6,8 +6,9 @@
 #include "tools/dattool/findings.h"
 #include "tools/dattool/output.h"
 #include "tools/dattool/probe.h"
+#include "tools/dattool/trials.h"
 
-/* A connection's window is a quarter of the buffer, and has its full size from here on. */
+/* A connection sends a quarter of the buffer at once, and no more however large that is. */
 #define ENOUGH_BUFFER (2 << 20)
 #define KIB 1024
 
@@ -42,11 +43,30 @@ static void check_buffer(json_t *findings, bool in_use)
 				"Run 'sysctl net.core.rmem_max=4194304 net.core.wmem_max=4194304' on every host."));
 }
 
+/* A sandbox such as gVisor lets the port be bound, and lacks what a connection needs. */
+static void check_port(json_t *findings, const char *name, bool in_use)
+{
+	json_t *trial = try_transfer(name, true);
+
+	if (*text_of(trial, "cause"))
+		add_finding(
+			findings, "RoCE port", in_use ? SEVERITY_ERROR : SEVERITY_NOTE,
+			text_format("%s opens, but a transfer over UDP port 4791 fails: %s", name,
+				    text_of(trial, "cause")),
+			json_string(
+				"Let that port through this host's firewall. In a sandbox without Linux's own UDP stack, such as gVisor, use a soft IA."));
+	else
+		add_finding(findings, "RoCE port", SEVERITY_OK,
+			    text_format("%s moved data over UDP port 4791", name), NULL);
+	json_decref(trial);
+}
+
 /* check_entries reports an IA that fails if dat.conf or the user has named it. */
 void check_roce(json_t *findings, const json_t *ias, bool named)
 {
 	bool in_use = false, said_why = false;
-	size_t opening = 0, index;
+	const char *to_try = NULL;
+	size_t index;
 	const json_t *ia;
 
 	json_array_foreach (ias, index, ia) {
@@ -54,8 +74,10 @@ void check_roce(json_t *findings, const json_t *ias, bool named)
 
 		if (!uses_roce(ia))
 			continue;
-		in_use |= asked_for;
-		opening += flag_of(ia, "opens");
+		if (flag_of(ia, "opens") && (!to_try || (asked_for && !in_use))) {
+			to_try = text_of(ia, "name");
+			in_use = asked_for;
+		}
 		if (flag_of(ia, "opens") || asked_for || said_why)
 			continue;
 		said_why = true;
@@ -64,9 +86,8 @@ void check_roce(json_t *findings, const json_t *ias, bool named)
 					text_of(ia, "cause")),
 			    json_string("This matters only to programs that open a RoCE IA."));
 	}
-	if (opening == 0)
+	if (!to_try)
 		return;
-	add_finding(findings, "RoCE port", SEVERITY_OK,
-		    text_format("IAs that can use UDP port 4791: %zu", opening), NULL);
+	check_port(findings, to_try, in_use);
 	check_buffer(findings, in_use);
 }

@@ -197,6 +197,8 @@ static void print_packets(const json_t *ias)
 		{ "naks_received", "NAK IN" },
 		{ "rnr_naks_sent", "RNR OUT" },
 		{ "rnr_naks_received", "RNR IN" },
+		{ "cnps_sent", "CNP OUT" },
+		{ "cnps_received", "CNP IN" },
 		{ "dropped_unsent", "UNSENT" },
 		{ "dropped_overflow", "OVERFLOW" },
 		{ "dropped_corrupt", "CORRUPT" },

@@ -61,22 +61,41 @@ bool roce_cm_read_terms(struct roce_id *id, struct roce_mad *mad)
 		.mtu = id->active ? id->request.mtu : mad->mtu,
 		.max_reads = (uint32_t)dapl_min(mad->reads_in, DAPL_MAX_READS),
 		.rnr_retries = mad->rnr_retries,
-		.peer_is_ours = !((mad->guid ^ ROCE_OUR_GUID) >> ROCE_RANDOM_GUID_BITS),
+		.peer_guid = mad->guid,
+		/* As in Linux, the accepting side answers in the class that the request names. */
+		.traffic_class = mad->traffic_class
+					 ? mad->traffic_class
+					 : (uint8_t)id->host->ia->settings[DAPL_SET_CM_TOS],
+		.peer_is_ours = roce_guid_is_ours(mad->guid),
 	};
 	return true;
 }
 
+/* SIDR gives no GUID, but the top of a QP number tells the sockets of a peer of ours apart. */
 int roce_cm_find_path(struct roce_id *id)
 {
-	return roce_path_get(id->host, &id->peer, id->terms.peer_qpn, &id->path);
+	const struct roce_qp_terms *terms = &id->terms;
+	struct roce_path_key key = {
+		.process = terms->peer_is_ours ? terms->peer_guid : 0,
+		.traffic_class = (terms->traffic_class & ~ROCE_ECN_MASK) | ROCE_ECN_CAPABLE,
+		.peer_is_ours = terms->peer_is_ours,
+	};
+
+	if (id->datagram)
+		key = (struct roce_path_key){
+			.process = 1 + (terms->peer_qpn >> ROCE_FEWEST_INDEX_BITS),
+			.traffic_class = (uint8_t)id->host->ia->settings[DAPL_SET_CM_TOS],
+		};
+	return roce_path_get(id->host, &id->peer, key, &id->path);
 }
 
 void roce_cm_establish(struct roce_id *id, const void *private_data, size_t size)
 {
 	if (id->qp) {
 		id->qp->path = id->path;
-		id->qp->peer_is_ready = id->active;
 		roce_qp_open(id->qp, id->conn->dat->ep, &id->terms);
+		if (id->active)
+			roce_qp_ready(id->qp);
 	}
 	soft_conn_opened(id->conn, private_data, size);
 }
@@ -116,6 +135,24 @@ static uint8_t read_depth(DAT_COUNT wanted)
 	return (uint8_t)dapl_min(dapl_max((uint64_t)wanted, USUAL_READS), DAPL_MAX_READS);
 }
 
+static bool is_other_host(const struct roce_id *id)
+{
+	return !dapl_address_is_loopback(&id->peer) &&
+	       !dapl_address_same_host(&id->peer, &id->host->port.address);
+}
+
+void roce_cm_request(struct roce_id *id, uint32_t mtu)
+{
+	uint32_t route_mtu;
+
+	if (!roce_route_mtu(id->host, &id->peer, &route_mtu))
+		mtu = (uint32_t)dapl_min(mtu, route_mtu);
+	while (id->request.mtu > dapl_max(mtu, ROCE_MIN_MTU))
+		id->request.mtu /= 2;
+	id->is_probing = false;
+	roce_id_send(id, ROCE_ID_REQUESTING, &id->request);
+}
+
 int roce_cm_connect(struct roce_id *id, struct dapl_conn *dat)
 {
 	struct roce_mad *request = &id->request, sidr;
@@ -142,7 +179,10 @@ int roce_cm_connect(struct roce_id *id, struct dapl_conn *dat)
 	dapl_ia_unlock(id->host->ia);
 	if (!id->datagram) {
 		offer_terms(id, dat->ep, request);
-		roce_id_send(id, ROCE_ID_REQUESTING, request);
+		if (request->mtu > ROCE_ETHERNET_MTU && is_other_host(id))
+			roce_id_probe_mtu(id);
+		else
+			roce_id_send(id, ROCE_ID_REQUESTING, request);
 		return 0;
 	}
 	sidr = *request;
@@ -173,7 +213,7 @@ int roce_cm_accept(struct roce_id *id, struct dapl_ep *ep, const void *private_d
 	} else {
 		offer_terms(id, ep, &reply);
 	}
-	/* As on the other links, the event does not wait for the peer. What is posted does. */
+	/* As on the other links, the event comes at once. Posted work waits for the peer's RTU. */
 	dapl_ia_lock(id->host->ia);
 	roce_id_send(id, id->datagram ? ROCE_ID_ESTABLISHED : ROCE_ID_REPLYING, &reply);
 	roce_cm_establish(id, NULL, 0);

@@ -12,9 +12,29 @@
 #include "dapl/soft/core/connect.h"
 #include "dapl/soft/roce/qp.h"
 
-/* A GUID with these top bytes, which mark it as locally administered, is this library's. */
+/*
+ * A GUID with these top three bytes, which mark it as locally administered, is this library's. Then
+ * come three random bytes, and the TCP port of liveness.c.
+ */
 #define ROCE_OUR_GUID UINT64_C(0x02da710000000000)
-#define ROCE_RANDOM_GUID_BITS 40
+
+static inline uint64_t roce_make_guid(uint32_t random, uint16_t liveness_port)
+{
+	return ROCE_OUR_GUID | (uint64_t)(random & ROCE_24_BITS) << 16 | liveness_port;
+}
+
+static inline bool roce_guid_is_ours(uint64_t guid)
+{
+	return guid >> 40 == ROCE_OUR_GUID >> 40;
+}
+
+static inline uint16_t roce_liveness_port_of(uint64_t guid)
+{
+	return (uint16_t)guid;
+}
+
+/* The top bits of a local ID are the IA's slot, and the rest are random. */
+#define ROCE_ID_SLOT_SHIFT (32 - ROCE_MOST_SLOT_BITS)
 
 enum roce_id_state {
 	ROCE_ID_REQUESTING, /* we repeat a REQ or SIDR_REQ */
@@ -31,8 +51,7 @@ struct roce_id {
 	/* Fixed once it is established, and read under the data lock from then on. */
 	struct roce_host *host;
 	bool active, datagram;
-	uint32_t local_id; /* its top byte is the IA's slot */
-	uint32_t remote_id;
+	uint32_t local_id, remote_id;
 	uint64_t transaction;	 /* of the request */
 	union dapl_address peer; /* with rdma_cm's port */
 	struct roce_qp_terms terms;
@@ -42,6 +61,7 @@ struct roce_id {
 	struct soft_conn *conn;	  /* NULL once the core has let go */
 
 	enum roce_id_state state;
+	bool is_probing;	     /* the REQ waits for the answer to an MTU probe */
 	uint8_t reads_in;	     /* how many reads the requester wants to have in flight */
 	struct roce_mad request;     /* an active side's, so that it can be sent with a lower MTU */
 	uint8_t sent[ROCE_MAD_SIZE]; /* the last message, to repeat */
@@ -80,8 +100,10 @@ struct roce_id *roce_id_find(struct roce_host *host, const union dapl_address *p
 			     const struct roce_mad *mad);
 struct roce_id *roce_id_find_local(struct roce_host *host, const union dapl_address *peer,
 				   uint32_t local_id);
-/* Enters a state with this message, which is filled in with the IDs. Returns the send's error. */
-int roce_id_send(struct roce_id *id, enum roce_id_state state, struct roce_mad *mad);
+/* Enters a state with this message, which is filled in with the IDs. */
+void roce_id_send(struct roce_id *id, enum roce_id_state state, struct roce_mad *mad);
+/* Starts to request, with MTU probes in place of the REQ. roce_cm_request follows in any case. */
+void roce_id_probe_mtu(struct roce_id *id);
 void roce_id_repeat(const struct roce_id *id);
 /* Enters a state without a message. The ID may be freed if it is finished and has no conn. */
 void roce_id_enter(struct roce_id *id, enum roce_id_state state);
@@ -97,6 +119,8 @@ void roce_id_destroy_all(struct roce_host *host);
 /* These return 0 or an errno value. After a failed connect, the ID is still to be released. */
 int roce_cm_connect(struct roce_id *id, struct dapl_conn *dat);
 int roce_cm_accept(struct roce_id *id, struct dapl_ep *ep, const void *private_data, size_t size);
+/* Sends the REQ that has waited for the probes, with no larger MTU than this. */
+void roce_cm_request(struct roce_id *id, uint32_t mtu);
 void roce_cm_reject(struct roce_id *id, const void *private_data, size_t size);
 /* Both locks. Stops the QP and tells the peer, at any stage. Harmless if that was done. */
 void roce_cm_disconnect(struct roce_id *id);
@@ -118,7 +142,7 @@ bool roce_cm_unwrap(struct roce_mad *mad, uint32_t *qpn);
 void roce_cm_receive(struct roce_host *host, const union dapl_address *peer, struct roce_mad *mad);
 /* The message that the ID repeats cannot be delivered, or has had no answer in time. */
 void roce_cm_undeliverable(struct roce_id *id, int error);
-/* A packet may have stood in for the RTU, on another thread. */
+/* Enters ESTABLISHED if the data path has had the peer's first packet, which counts as its RTU. */
 void roce_cm_catch_up(struct roce_id *id);
 
 /* link.c */

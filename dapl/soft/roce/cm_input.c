@@ -2,7 +2,7 @@
 /* What the peer's connection manager messages do. Any of them may be lost, repeated or late. */
 #include "dapl/soft/roce/cm.h"
 
-/* An MRA asks the requester for this much patience: about a minute. */
+/* An MRA asks the requester to wait this long for the reply: about a minute. */
 #define SERVICE_TIMEOUT 24
 
 static struct soft_acceptor *find_listener(struct roce_host *host, uint16_t port)
@@ -92,18 +92,18 @@ static void receive_request(struct roce_host *host, const union dapl_address *pe
 
 static void receive_repeated_request(const struct roce_id *id, const struct roce_mad *request)
 {
-	const struct roce_mad patience = { .kind = ROCE_MRA,
-					   .transaction = id->transaction,
-					   .local_id = id->local_id,
-					   .remote_id = id->remote_id,
-					   .answers = ROCE_ANSWERS_REQ,
-					   .cm_timeout = SERVICE_TIMEOUT };
+	const struct roce_mad mra = { .kind = ROCE_MRA,
+				      .transaction = id->transaction,
+				      .local_id = id->local_id,
+				      .remote_id = id->remote_id,
+				      .answers = ROCE_ANSWERS_REQ,
+				      .cm_timeout = SERVICE_TIMEOUT };
 	struct roce_mad refusal = roce_mad_refusal(request, ROCE_REJ_CONSUMER);
 
 	if (id->sent_is_final || roce_id_repeats_reply(id))
 		roce_id_repeat(id);
 	else if (id->state == ROCE_ID_REQUESTED && !id->datagram)
-		roce_send_mad(id->host, &id->peer, &patience);
+		roce_send_mad(id->host, &id->peer, &mra);
 	else if (id->state == ROCE_ID_FINISHED)
 		roce_send_mad(id->host, &id->peer, &refusal);
 }
@@ -128,7 +128,7 @@ static void complete_accept(struct roce_id *id)
 	if (id->state != ROCE_ID_REPLYING || !id->qp)
 		return;
 	dapl_ia_lock(id->host->ia);
-	id->qp->peer_is_ready = true;
+	roce_qp_ready(id->qp);
 	roce_qp_transmit(id->qp);
 	dapl_ia_unlock(id->host->ia);
 	roce_id_enter(id, ROCE_ID_ESTABLISHED);
@@ -206,7 +206,9 @@ static void receive_refusal(struct roce_id *id, struct roce_mad *refusal)
 
 static void receive_while_requesting(struct roce_id *id, struct roce_mad *mad)
 {
-	if (id->datagram != (mad->kind == ROCE_SIDR_REP))
+	if (id->is_probing && mad->kind == ROCE_DREP)
+		roce_cm_request(id, (uint32_t)mad->transaction);
+	if (id->is_probing || id->datagram != (mad->kind == ROCE_SIDR_REP))
 		return;
 	if (mad->kind == ROCE_REP || (id->datagram && mad->reason == ROCE_SIDR_OK))
 		receive_reply(id, mad);
@@ -321,7 +323,7 @@ void roce_cm_undeliverable(struct roce_id *id, int error)
 		fail_connect(id, error);
 	} else if (id->state == ROCE_ID_ESTABLISHED && id->qp) {
 		dapl_ia_lock(id->host->ia);
-		roce_qp_unreachable(id->qp, error);
+		roce_qp_port_unreachable(id->qp);
 		dapl_ia_unlock(id->host->ia);
 	} else if (id->state == ROCE_ID_REPLYING || roce_id_is_disconnecting(id)) {
 		end(id, "it does not answer");

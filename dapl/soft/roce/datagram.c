@@ -27,13 +27,6 @@ static struct roce_datagram_qp *find_qp(struct roce_host *host, const struct dap
 	return NULL;
 }
 
-static struct in6_addr host_of(const union dapl_address *address)
-{
-	if (address->any.sa_family == AF_INET6)
-		return address->v6.sin6_addr;
-	return (struct in6_addr){ .s6_addr32[3] = address->v4.sin_addr.s_addr };
-}
-
 static int compare_hosts(const void *a, const void *b)
 {
 	return memcmp(a, b, sizeof(struct in6_addr));
@@ -76,7 +69,7 @@ int roce_datagram_admit(struct roce_host *host, struct dapl_ep *ep, const union 
 			uint32_t *qpn)
 {
 	struct roce_datagram_qp *qp = find_qp(host, ep);
-	struct in6_addr peer_host = host_of(peer);
+	struct in6_addr peer_host = roce_gid_of(peer);
 
 	if (!qp) {
 		int error;
@@ -113,7 +106,7 @@ bool roce_datagram_receive(struct roce_host *host, struct roce_addressee *addres
 {
 	const struct roce_datagram_qp *qp =
 		container_of(addressee, struct roce_datagram_qp, addressee);
-	struct in6_addr sender = host_of(source);
+	struct in6_addr sender = roce_gid_of(source);
 
 	/* An endpoint whose only path has failed is unconnected, and may be changed at will. */
 	if (packet->key != ROCE_UD_QKEY || !knows(qp, &sender) || !qp->ep->datagram ||
@@ -134,9 +127,14 @@ void roce_datagram_send(struct roce_id *id, struct dapl_ep *ep, struct dapl_work
 					    .source_qpn = id->local_qpn,
 					    .length = work->length };
 	struct soft_cursor source = soft_cursor_at(work->segments, 0);
+	uint8_t *payload = roce_output_begin(id->path, &packet);
 
-	soft_cursor_gather(&source, work->length, roce_output_begin(id->host, id->path, &packet));
-	roce_output_end(id->host);
-	roce_output_flush(id->host);
+	if (payload) {
+		soft_cursor_gather(&source, work->length, payload);
+		roce_output_end(id->path);
+		roce_output_flush(id->host);
+	} else {
+		id->host->counters[DAPL_PACKETS_UNSENT]++;
+	}
 	dapl_request_done(ep, work, DAT_DTO_SUCCESS);
 }

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Opening and closing an IA's share of RoCE, and the numbers of its QPs. */
+#include <arpa/inet.h>
+#include <glob.h>
 #include <ifaddrs.h>
+#include <limits.h>
 #include <net/if.h>
 #include <netinet/udp.h>
 #include <stdio.h>
@@ -9,24 +12,29 @@
 #include "dapl/soft/roce/cm.h"
 #include "dapl/util/os.h"
 
-#define NEWCOMER_PAUSE_NS (50 * DAPL_NS_PER_MS)
 /* Long enough for a DREQ to be sent five times. */
 #define CLOSE_WAIT_NS (200 * DAPL_NS_PER_MS)
 #define MOST_DRAWS 16
+#define RDMA_DEVICES "/sys/class/infiniband/"
 
 int roce_host_add_qp(struct roce_host *host, struct roce_addressee *addressee)
 {
-	uint16_t draws[MOST_DRAWS], index = 0;
+	uint32_t last = roce_index_of(&host->port, UINT32_MAX), index = 0;
+	uint16_t draws[MOST_DRAWS];
 
 	if (!dapl_random_bytes(draws, sizeof(draws)))
 		return EIO;
-	/* When the table is nearly full, the last draw starts a search. */
-	for (size_t i = 0; index <= ROCE_FORWARDING_INDEX || host->addressees[index]; i++) {
-		if (i == MOST_DRAWS + ROCE_QP_INDEXES)
+	/*
+	 * When the table is nearly full, the last draw starts a search. The last index is not used,
+	 * as in the last slot it would give the multicast QP's number.
+	 */
+	for (size_t i = 0;
+	     index <= ROCE_FORWARDING_INDEX || index == last || host->addressees[index]; i++) {
+		if (i > MOST_DRAWS + last)
 			return ENOMEM;
-		index = i < MOST_DRAWS ? draws[i] : (uint16_t)(index + 1);
+		index = (i < MOST_DRAWS ? draws[i] : index + 1) & last;
 	}
-	addressee->qpn = host->port.slot << 16 | index;
+	addressee->qpn = roce_qpn_of(&host->port, host->port.slot, index);
 	dapl_ia_lock(host->ia);
 	host->addressees[index] = addressee;
 	dapl_ia_unlock(host->ia);
@@ -36,7 +44,7 @@ int roce_host_add_qp(struct roce_host *host, struct roce_addressee *addressee)
 void roce_host_remove_qp(struct roce_host *host, const struct roce_addressee *addressee)
 {
 	dapl_ia_lock(host->ia);
-	host->addressees[addressee->qpn % ROCE_QP_INDEXES] = NULL;
+	host->addressees[roce_index_of(&host->port, addressee->qpn)] = NULL;
 	dapl_ia_unlock(host->ia);
 }
 
@@ -73,31 +81,12 @@ static void on_queued_mads(struct dapl_timer *timer)
 	dapl_ia_lock(host->ia);
 }
 
-/* All the IAs of the port watch these descriptors, and one that is running is enough. */
-static int watch_shared(struct roce_host *host, struct dapl_watch *watch)
-{
-	return dapl_watch_set(&host->ia->reactor, watch, EPOLLIN | EPOLLEXCLUSIVE);
-}
-
 static void on_newcomer(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
-	struct roce_host *host = container_of(watch, struct roce_host, newcomers);
-
-	if (roce_port_admit_newcomers(&host->port))
-		return;
-	dapl_watch_remove(&host->ia->reactor, watch);
-	dapl_timer_start(&host->ia->reactor, &host->newcomer_pause, NEWCOMER_PAUSE_NS);
+	roce_port_admit_newcomers(&container_of(watch, struct roce_host, newcomers)->port);
 }
 
-static void on_newcomer_pause_over(struct dapl_timer *timer)
-{
-	struct roce_host *host = container_of(timer, struct roce_host, newcomer_pause);
-
-	if (watch_shared(host, &host->newcomers))
-		dapl_timer_start(&host->ia->reactor, timer, NEWCOMER_PAUSE_NS);
-}
-
-/* The socket may have had another holder, with other settings. */
+/* Another IA may have used the socket before, with other settings. */
 static void set_up_input(struct roce_host *host)
 {
 	const uint32_t *settings = host->ia->settings;
@@ -106,6 +95,10 @@ static void set_up_input(struct roce_host *host)
 
 	roce_set_option(fd, SOL_SOCKET, SO_RCVBUF, (int)settings[DAPL_SET_ROCE_BUFFER]);
 	roce_set_option(fd, SOL_SOCKET, SO_RXQ_OVFL, 1);
+	if (host->port.address.any.sa_family == AF_INET)
+		roce_set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
+	else
+		roce_set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
 	roce_set_option(fd, SOL_UDP, UDP_GRO, (int)settings[DAPL_SET_ROCE_OFFLOAD]);
 	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &host->receive_buffer, &size);
 	roce_discard_input(host);
@@ -134,6 +127,56 @@ static bool survey_interfaces(const struct roce_host *host, uint32_t *link_mtu)
 	return has_loopback;
 }
 
+/* Gives "" for a file that cannot be read, as an unused entry of a GID table. */
+static void read_word(const char *path, char word[INET6_ADDRSTRLEN])
+{
+	FILE *file = fopen(path, "re");
+
+	if (!file || !fgets(word, INET6_ADDRSTRLEN, file))
+		*word = '\0';
+	word[strcspn(word, "\n")] = '\0';
+	if (file)
+		(void)fclose(file);
+}
+
+static bool is_roce_v2_gid_of(const char *gid_path, const union dapl_address *address)
+{
+	struct in6_addr gid, wanted = roce_gid_of(address);
+	const char *index = strrchr(gid_path, '/');
+	char word[INET6_ADDRSTRLEN], type_path[PATH_MAX];
+
+	read_word(gid_path, word);
+	if (inet_pton(AF_INET6, word, &gid) != 1 || !IN6_ARE_ADDR_EQUAL(&gid, &wanted))
+		return false;
+	(void)snprintf(type_path, sizeof(type_path), "%.*s/../gid_attrs/types%s",
+		       (int)(index - gid_path), gid_path, index);
+	read_word(type_path, word);
+	return !strcmp(word, "RoCE v2");
+}
+
+/* An adapter takes the packets for port 4791 before the kernel sees them, so nothing would come. */
+static int check_for_adapter(const struct roce_host *host, char cause[DAPL_CAUSE_SIZE])
+{
+	glob_t gids = { 0 };
+	int error = 0;
+
+	glob(RDMA_DEVICES "*/ports/*/gids/*", GLOB_NOSORT, NULL, &gids);
+	for (size_t i = 0; i < gids.gl_pathc && !error; i++) {
+		const char *device = gids.gl_pathv[i] + strlen(RDMA_DEVICES);
+
+		if (!is_roce_v2_gid_of(gids.gl_pathv[i], &host->port.address))
+			continue;
+		(void)snprintf(
+			cause, DAPL_CAUSE_SIZE,
+			"the RDMA device %.*s takes RoCE's UDP port %s for itself; use that "
+			"device through the verbs provider (libdaplofa.so.2, or the IA \"auto\")",
+			(int)strcspn(device, "/"), device, DAPL_ADDRESS_TEXT(&host->port.address));
+		error = EADDRINUSE;
+	}
+	globfree(&gids);
+	return error;
+}
+
 static int check_interfaces(struct roce_host *host, char cause[DAPL_CAUSE_SIZE])
 {
 	uint32_t link_mtu = UINT16_MAX;
@@ -152,23 +195,31 @@ static int check_interfaces(struct roce_host *host, char cause[DAPL_CAUSE_SIZE])
 	return EINVAL;
 }
 
+/* All the IAs of the port watch its listener and QP 1, and one that is running serves them. */
 static int start_serving(struct roce_host *host)
 {
 	struct dapl_ia *ia = host->ia;
-	int error = dapl_random_bytes(&host->guid, sizeof(host->guid)) ? 0 : EIO;
+	uint16_t liveness_port = 0;
+	uint32_t random = 0;
+	int error = dapl_random_bytes(&random, sizeof(random)) ? 0 : EIO;
 
-	host->guid = ROCE_OUR_GUID | host->guid >> (64 - ROCE_RANDOM_GUID_BITS);
 	host->data_input.fd = host->port.data_fd;
 	host->mad_input.fd = host->port.mad_fd;
 	host->newcomers.fd = host->port.listener_fd;
 	if (!error)
-		error = roce_open_sender(host, &host->mad_output.fd, &host->mad_source);
+		error = roce_liveness_listen(host, &liveness_port);
+	host->guid = roce_make_guid(random, liveness_port);
+	if (!error)
+		error = roce_open_sender(host, ia->settings[DAPL_SET_CM_TOS], &host->mad_output.fd,
+					 &host->mad_source);
 	if (!error)
 		error = dapl_watch_set(&ia->reactor, &host->mad_output, 0);
 	if (!error)
-		error = watch_shared(host, &host->mad_input);
+		error = dapl_watch_set(&ia->reactor, &host->mad_input, EPOLLIN | EPOLLEXCLUSIVE);
+	/* Edge-triggered, so that a lack of descriptors does not make the thread spin. */
 	if (!error)
-		error = watch_shared(host, &host->newcomers);
+		error = dapl_watch_set(&ia->reactor, &host->newcomers,
+				       EPOLLIN | EPOLLEXCLUSIVE | EPOLLET);
 	return error ? error : dapl_watch_set(&ia->progress, &host->data_input, EPOLLIN);
 }
 
@@ -182,7 +233,7 @@ static void destroy(struct roce_host *host)
 	dapl_watch_remove(&ia->reactor, &host->newcomers);
 	dapl_watch_close(&ia->reactor, &host->mad_output);
 	dapl_timer_stop(&ia->reactor, &host->mad_timer);
-	dapl_timer_stop(&ia->reactor, &host->newcomer_pause);
+	dapl_watch_close(&ia->reactor, &host->liveness_listener);
 	dapl_ia_lock(ia);
 	dapl_group_timer_stop(roce_group_of(host), &host->next_turn);
 	dapl_ia_unlock(ia);
@@ -202,7 +253,7 @@ static void initialise(struct roce_host *host, struct soft_engine *engine)
 	host->newcomers.ready = on_newcomer;
 	host->next_turn.expired = on_next_turn;
 	host->mad_timer.expired = on_queued_mads;
-	host->newcomer_pause.expired = on_newcomer_pause_over;
+	host->liveness_listener.fd = -1;
 	dapl_list_init(&host->paths);
 	dapl_list_init(&host->listeners);
 	dapl_list_init(&host->datagram_qps);
@@ -226,6 +277,8 @@ int roce_host_open(struct soft_engine *engine, struct roce_host **opened,
 			       DAPL_CAUSE_SIZE);
 	if (!error)
 		error = check_interfaces(host, cause);
+	if (!error)
+		error = check_for_adapter(host, cause);
 	if (!error) {
 		set_up_input(host);
 		error = start_serving(host);

@@ -11,16 +11,15 @@
 #include "dapl/soft/core/progress.h"
 #include "dapl/soft/core/receive.h"
 #include "dapl/soft/core/sizes.h"
+#include "dapl/soft/roce/congestion.h"
 #include "dapl/soft/roce/mad.h"
-#include "dapl/soft/roce/output.h"
+#include "dapl/soft/roce/path.h"
 #include "dapl/soft/roce/port.h"
 
-/* The low 16 bits of a QP number. The top byte is the IA's slot. */
-#define ROCE_QP_INDEXES (1 << 16)
 /* The QP with this index takes the MADs that other IAs of the port pass on. */
 #define ROCE_FORWARDING_INDEX 1
 #define ROCE_ID_BUCKETS 4096
-#define ROCE_HELD_PACKETS 2048
+#define ROCE_HELD_PACKETS ROCE_MAX_WINDOW
 #define ROCE_QUEUED_MADS 2048
 #define ROCE_INPUT_SIZE (1 << 16)
 
@@ -62,7 +61,7 @@ struct roce_host {
 	union dapl_address mad_source;
 
 	/* Control lock. */
-	struct dapl_watch mad_input, newcomers;
+	struct dapl_watch mad_input, newcomers, liveness_listener;
 	struct dapl_watch mad_output; /* watched for ICMP errors; its descriptor is fixed */
 	struct dapl_list paths, listeners, datagram_qps;
 	struct dapl_list finished_ids; /* oldest first */
@@ -78,26 +77,30 @@ struct roce_host {
 	bool leased, input_was_empty;
 	uint64_t now_ns; /* when the packets that are being handled were read */
 	uint32_t socket_drops, receives_filled;
-	struct dapl_list due;	  /* QPs that have something to send */
+	uint32_t backlog;     /* datagrams read since the socket was last found empty */
+	uint64_t overflow_ns; /* when it dropped a packet, if it has not been empty since; or 0 */
+	struct dapl_list due; /* QPs that have something to send */
 	struct dapl_list unasked; /* QPs that owe an ACK which was not asked for, oldest first */
 	struct dapl_list foreign_qps; /* open, and with a peer that is not this library */
 	struct dapl_timer next_turn;  /* serves what a turn's budget left due */
-	struct dapl_timer mad_timer, newcomer_pause;
+	struct dapl_timer mad_timer;
 	union dapl_address input_source;
 	struct roce_flow input_flow;
 	uint32_t first_queued_mad, queued_mad_count;
 
+	/* The packet between roce_output_begin and roce_output_end, and the batch before it. */
+	uint32_t open_size;
+	bool is_fragmenting;
+	struct roce_packet fragment;
+	struct roce_path *batch_path;
 	struct roce_batch batch;
+	uint8_t unfragmented[ROCE_MAX_PACKET];
+
 	_Alignas(DAPL_CACHE_LINE) uint8_t input[ROCE_INPUT_SIZE];
-	struct roce_addressee *addressees[ROCE_QP_INDEXES]; /* changed under both locks */
+	struct roce_addressee *addressees[1 << ROCE_MOST_INDEX_BITS]; /* changed under both locks */
 	struct roce_mad_envelope queued_mads[ROCE_QUEUED_MADS];
 	struct roce_hold_pool hold_pool;
 };
-
-static inline unsigned int roce_slot_of_qpn(uint32_t qpn)
-{
-	return qpn >> 16;
-}
 
 static inline struct dapl_group *roce_group_of(const struct roce_host *host)
 {
@@ -109,7 +112,7 @@ static inline struct dapl_group *roce_group_of(const struct roce_host *host)
 /* Control. Returns 0, or writes the cause and returns an errno value. */
 int roce_host_open(struct soft_engine *engine, struct roce_host **host,
 		   char cause[DAPL_CAUSE_SIZE]);
-/* No lock. First gives the last disconnects a moment to be answered. */
+/* No lock. Waits briefly for the DREPs that are still due. */
 void roce_host_close(struct roce_host *host);
 /* Control. Gives a QP a random number that is free. Returns 0 or an errno value. */
 int roce_host_add_qp(struct roce_host *host, struct roce_addressee *addressee);
@@ -123,14 +126,14 @@ bool roce_poll(struct roce_host *host);
 void roce_read_input(struct roce_host *host);
 /* Lets every QP that is due transmit. */
 void roce_serve_due(struct roce_host *host);
-/* Throws away what came for the slot's last holder. */
+/* Throws away the packets that came for the IA that had this slot before. */
 void roce_discard_input(struct roce_host *host);
 
 /* management.c: QP 1 */
 
-/* Any lock or none. Returns 0 or an errno value. */
-int roce_send_mad_bytes(const struct roce_host *host, const union dapl_address *peer,
-			const uint8_t bytes[ROCE_MAD_SIZE]);
+/* Any lock or none. A MAD that is padded beyond its size is an MTU probe, and goes to QP 0. */
+void roce_send_mad_bytes(const struct roce_host *host, const union dapl_address *peer,
+			 const uint8_t *bytes, uint32_t size);
 void roce_send_mad(const struct roce_host *host, const union dapl_address *peer,
 		   const struct roce_mad *mad);
 /* Control. Answers a message for a listener or connection that does not exist. */

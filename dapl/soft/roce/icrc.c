@@ -129,9 +129,10 @@ DAPL_INLINE uint32_t compute(struct roce_flow *flow, uint8_t *packet, uint32_t s
 
 void roce_icrc_seal(struct roce_flow *flow, uint8_t *packet, uint32_t size, unsigned int position)
 {
+	uint8_t congestion_bits = packet[BTH_VARIANT_BYTE];
 	uint32_t icrc = htole32(compute(flow, packet, size, position));
 
-	packet[BTH_VARIANT_BYTE] = 0;
+	packet[BTH_VARIANT_BYTE] = congestion_bits;
 	memcpy(packet + size - ROCE_ICRC_SIZE, &icrc, sizeof(icrc));
 }
 

@@ -8,6 +8,8 @@
 #define FIRST_WAIT_NS (10 * DAPL_NS_PER_MS)
 /* Linux forgets a SIDR_REQ once it has answered, and would take an early repeat for a new one. */
 #define FIRST_SIDR_WAIT_NS (250 * DAPL_NS_PER_MS)
+/* A peer that answers no MTU probe in this time gets a REQ with the route's MTU. */
+#define PROBE_WAIT_NS (200 * DAPL_NS_PER_MS)
 #define LONGEST_WAIT_NS DAPL_NS_PER_S
 /* Linux repeats a request after about 6 s. Once it has been answered, only late copies can come. */
 #define ANSWER_LIFE_NS (10 * DAPL_NS_PER_S)
@@ -42,7 +44,7 @@ static bool is_withdrawn_by(const struct roce_id *id, const struct roce_mad *mad
 	       (id->state == ROCE_ID_REQUESTED || roce_id_repeats_reply(id));
 }
 
-/* A requester does not know our ID yet. Its own may be used again, but with a new transaction. */
+/* A request names only its sender's ID, which may be reused, so its transaction must match too. */
 struct roce_id *roce_id_find(struct roce_host *host, const union dapl_address *peer,
 			     const struct roce_mad *mad)
 {
@@ -99,7 +101,7 @@ static void destroy(struct roce_id *id)
 	free(id);
 }
 
-/* A request also has to resolve the peer's address, so the limits of that apply to it too. */
+/* A request may be waiting for ARP, so the limits of address resolution apply to it too. */
 static uint64_t patience_ns(const struct roce_id *id)
 {
 	const struct dapl_ia *ia = id->host->ia;
@@ -119,8 +121,11 @@ static void expire(struct roce_id *id)
 	roce_cm_catch_up(id);
 	if (id->state == ROCE_ID_FINISHED) {
 		destroy(id);
+	} else if (id->is_probing) {
+		roce_cm_request(id, ROCE_MAX_MTU);
 	} else if (id->state != ROCE_ID_ESTABLISHED) {
-		id->silent_ns += id->wait_ns;
+		if (!id->path || !id->path->peer_is_stopped)
+			id->silent_ns += id->wait_ns;
 		if (id->silent_ns >= patience_ns(id)) {
 			roce_cm_undeliverable(id, ETIMEDOUT);
 			return;
@@ -149,7 +154,8 @@ static bool choose_local_id(struct roce_id *id)
 	do {
 		if (!dapl_random_bytes(random, sizeof(random)))
 			return false;
-		id->local_id = id->host->port.slot << 24 | (random[0] & ROCE_24_BITS);
+		id->local_id = id->host->port.slot << ROCE_ID_SLOT_SHIFT |
+			       random[0] >> ROCE_MOST_SLOT_BITS;
 	} while (roce_id_find_local(id->host, NULL, id->local_id));
 	id->transaction = (uint64_t)random[1] << 32 | id->local_id;
 	return true;
@@ -187,10 +193,33 @@ struct roce_id *roce_id_create(struct roce_host *host, const union dapl_address 
 
 void roce_id_repeat(const struct roce_id *id)
 {
-	roce_send_mad_bytes(id->host, &id->peer, id->sent);
+	roce_send_mad_bytes(id->host, &id->peer, id->sent, ROCE_MAD_SIZE);
 }
 
-int roce_id_send(struct roce_id *id, enum roce_id_state state, struct roce_mad *mad)
+/*
+ * Any connection manager answers a DREQ for a connection that it does not have, and echoes the
+ * transaction ID. So DREQs go out padded to each MTU, largest first and with that MTU as their
+ * transaction, and the first answer tells what the path carries. A peer of another make answers
+ * only the last, which is not padded. By then a router's ICMP error has lowered the route's MTU.
+ */
+void roce_id_probe_mtu(struct roce_id *id)
+{
+	struct roce_mad probe = { .kind = ROCE_DREQ, .local_id = id->local_id };
+	uint8_t bytes[ROCE_MAX_MTU] = { 0 };
+
+	id->is_probing = true;
+	set_state(id, ROCE_ID_REQUESTING);
+	set_timer(id, PROBE_WAIT_NS);
+	for (uint32_t mtu = id->request.mtu; mtu >= ROCE_ETHERNET_MTU; mtu /= 2) {
+		probe.transaction = mtu;
+		roce_mad_encode(&probe, bytes);
+		roce_send_mad_bytes(id->host, &id->peer, bytes, mtu);
+	}
+	probe.transaction = ROCE_MAX_MTU;
+	roce_send_mad(id->host, &id->peer, &probe);
+}
+
+void roce_id_send(struct roce_id *id, enum roce_id_state state, struct roce_mad *mad)
 {
 	bool repeats = state != ROCE_ID_ESTABLISHED && state != ROCE_ID_FINISHED;
 
@@ -206,7 +235,7 @@ int roce_id_send(struct roce_id *id, enum roce_id_state state, struct roce_mad *
 	id->silent_ns = 0;
 	set_state(id, state);
 	set_timer(id, repeats ? id->wait_ns : 0);
-	return roce_send_mad_bytes(id->host, &id->peer, id->sent);
+	roce_id_repeat(id);
 }
 
 static void retire(struct roce_id *id)

@@ -13,19 +13,60 @@
 /* Well within the shortest time-out of a requester of ours. */
 #define LONGEST_UNASKED_WAIT_NS (200 * DAPL_NS_PER_US)
 #define POLLS_PER_CLOCK_READ 8
+/* The smallest socket holds this many datagrams, so a shorter backlog has lost none. */
+#define SHORTEST_FULL_BACKLOG 2
+/* After an overflow, NAKs wait at most this long for the socket to drain. */
+#define LONGEST_DRAIN_NS (100 * DAPL_NS_PER_MS)
+#define BACKLOG_RECHECK_NS DAPL_NS_PER_MS
+/* SK_MEMINFO_DROPS, which older headers lack. */
+#define MEMINFO_DROPS 8
 
 struct datagram {
 	union dapl_address source;
 	uint32_t size, segment_size;
+	bool congested; /* a switch has marked it with ECN */
 };
 
-/* A peer of ours finds its losses by itself, and sooner than others do. */
+/*
+ * An adapter has no window, and sends as fast as it can. A NAK sent now would have the lost packets
+ * come again while the socket is still full, so the NAKs wait until it has drained.
+ */
 static DAPL_COLD void note_socket_drops(struct roce_host *host, uint32_t drops)
 {
+	if ((int32_t)(drops - host->socket_drops) <= 0)
+		return;
 	host->counters[DAPL_PACKETS_OVERFLOWED] += drops - host->socket_drops;
 	host->socket_drops = drops;
+	if (!host->overflow_ns && !dapl_list_empty(&host->foreign_qps))
+		host->overflow_ns = dapl_now_ns();
+}
+
+/* The dropped packets may be any QP's. A peer of ours finds its own losses within a round trip. */
+static DAPL_COLD void ask_for_dropped_packets(struct roce_host *host)
+{
+	host->overflow_ns = 0;
 	dapl_list_for_each (link, &host->foreign_qps)
 		roce_responder_suspect_loss(container_of(link, struct roce_qp, foreign_link));
+}
+
+/* Before Linux 4.12 the kernel cannot be asked, and the last count that it gave has to do. */
+static uint32_t count_socket_drops(const struct roce_host *host)
+{
+	uint32_t memory[MEMINFO_DROPS + 1] = { [MEMINFO_DROPS] = host->socket_drops };
+	socklen_t size = sizeof(memory);
+
+	getsockopt(host->port.data_fd, SOL_SOCKET, SO_MEMINFO, memory, &size);
+	return memory[MEMINFO_DROPS];
+}
+
+/* A datagram reports only the drops before it, so none reports those at the end of a burst. */
+static DAPL_NOINLINE void end_backlog(struct roce_host *host)
+{
+	if (host->backlog >= SHORTEST_FULL_BACKLOG && !dapl_list_empty(&host->foreign_qps))
+		note_socket_drops(host, count_socket_drops(host));
+	if (host->overflow_ns)
+		ask_for_dropped_packets(host);
+	host->backlog = 0;
 }
 
 /* The kernel may have merged packets of one size, and one shorter, into one datagram. */
@@ -33,7 +74,7 @@ DAPL_INLINE bool read_datagram(struct roce_host *host, struct datagram *datagram
 {
 	union {
 		struct cmsghdr header;
-		char space[2 * CMSG_SPACE(sizeof(uint32_t))];
+		char space[3 * CMSG_SPACE(sizeof(uint32_t))];
 	} control;
 	struct iovec iov = { host->input, sizeof(host->input) };
 	struct msghdr message = { .msg_name = &datagram->source,
@@ -48,15 +89,20 @@ DAPL_INLINE bool read_datagram(struct roce_host *host, struct datagram *datagram
 		return false;
 	datagram->size = (uint32_t)size;
 	datagram->segment_size = (uint32_t)size;
+	datagram->congested = false;
 	for (struct cmsghdr *item = CMSG_FIRSTHDR(&message); item;
 	     item = CMSG_NXTHDR(&message, item)) {
-		uint32_t value;
+		uint32_t value = *CMSG_DATA(item);
 
-		memcpy(&value, CMSG_DATA(item), sizeof(value));
-		if (item->cmsg_level == SOL_UDP && item->cmsg_type == UDP_GRO && value)
+		/* IP_TOS is one byte, and the others are ints. */
+		if (item->cmsg_level != IPPROTO_IP)
+			memcpy(&value, CMSG_DATA(item), sizeof(value));
+		if (item->cmsg_level == SOL_UDP && value)
 			datagram->segment_size = value;
 		else if (item->cmsg_level == SOL_SOCKET && value != host->socket_drops)
 			note_socket_drops(host, value);
+		else if (item->cmsg_level == IPPROTO_IP || item->cmsg_level == IPPROTO_IPV6)
+			datagram->congested = (value & ROCE_ECN_MASK) == ROCE_ECN_CONGESTED;
 	}
 	return true;
 }
@@ -68,14 +114,42 @@ void roce_discard_input(struct roce_host *host)
 	for (uint32_t left = host->receive_buffer / ROCE_MIN_MTU;
 	     left && read_datagram(host, &datagram);)
 		left--;
+	host->socket_drops = count_socket_drops(host);
 	host->counters[DAPL_PACKETS_OVERFLOWED] = 0;
 }
 
+/*
+ * Fragments count only in order, and the packet's own ICRC shows that they belong together. True if
+ * this one completes a packet, which then takes its place.
+ */
+static DAPL_COLD bool reassemble(struct roce_qp *qp, struct roce_packet *fragment)
+{
+	struct roce_path *path = qp->path;
+	uint32_t size = fragment->dma_length, length;
+
+	if (!fragment->address) {
+		path->reassembly_psn = fragment->psn;
+		path->reassembled = 0;
+	}
+	if (!qp->peer_is_ours || fragment->psn != path->reassembly_psn ||
+	    fragment->address != path->reassembled || size > sizeof(path->reassembly) ||
+	    size <= path->reassembled)
+		return false;
+	length = (uint32_t)dapl_min(fragment->length, size - path->reassembled);
+	memcpy(path->reassembly + path->reassembled, fragment->payload, length);
+	path->reassembled += length;
+	return path->reassembled == size && roce_packet_decode(fragment, path->reassembly, size) &&
+	       roce_icrc_check(&qp->host->input_flow, path->reassembly, size, 0) &&
+	       fragment->qpn == qp->addressee.qpn &&
+	       !(roce_traits(fragment) & (ROCE_HAS_DETH | ROCE_HAS_FRAGMENT_ETH));
+}
+
 /* False if it is for no QP of this IA, or comes from another address than that QP's peer. */
-DAPL_INLINE bool deliver(struct roce_host *host, const union dapl_address *source,
+DAPL_INLINE bool deliver(struct roce_host *host, const struct datagram *datagram,
 			 struct roce_packet *packet)
 {
-	uint32_t index = packet->qpn % ROCE_QP_INDEXES;
+	const union dapl_address *source = &datagram->source;
+	uint32_t index = roce_index_of(&host->port, packet->qpn);
 	struct roce_addressee *addressee = host->addressees[index];
 	bool is_datagram = roce_traits(packet) & ROCE_HAS_DETH;
 	struct roce_qp *qp;
@@ -88,7 +162,8 @@ DAPL_INLINE bool deliver(struct roce_host *host, const union dapl_address *sourc
 	qp = container_of(addressee, struct roce_qp, addressee);
 	if (unlikely(qp->state == ROCE_QP_IDLE || !dapl_address_same_host(source, &qp->path->peer)))
 		return false;
-	roce_qp_receive(qp, packet);
+	if (likely(packet->opcode != ROCE_FRAGMENT) || reassemble(qp, packet))
+		roce_qp_receive(qp, packet, datagram->congested);
 	return true;
 }
 
@@ -108,13 +183,13 @@ static void handle_datagram(struct roce_host *host, const struct datagram *datag
 		if (unlikely(!roce_packet_decode(&packet, host->input + at, size) ||
 			     !roce_icrc_check(&host->input_flow, host->input + at, size, position)))
 			host->counters[DAPL_PACKETS_CORRUPT]++;
-		else if (unlikely(!deliver(host, &datagram->source, &packet)))
+		else if (unlikely(!deliver(host, datagram, &packet)))
 			host->counters[DAPL_PACKETS_STRAY]++;
 	}
 	host->counters[DAPL_PACKETS_RECEIVED] += position;
 }
 
-/* In a ping-pong the ACK then shares a system call with the reply, which halves their number. */
+/* In a ping-pong, an ACK that waits for the reply shares a system call with it. */
 static bool ack_may_wait(const struct roce_qp *qp)
 {
 	const struct roce_responder *responder = &qp->responder;
@@ -155,7 +230,7 @@ void roce_serve_due(struct roce_host *host)
 {
 	if (!host->leased)
 		volunteer_acks(host, UINT64_MAX);
-	/* These have waited for a post that did not come. */
+	/* These QPs held an ACK back for a reply that was not posted, so they stop doing that. */
 	dapl_list_for_each (link, &host->due)
 		container_of(link, struct roce_qp, due_link)->replies_at_once = false;
 	serve(host, false);
@@ -167,8 +242,13 @@ static bool read_turn(struct roce_host *host, unsigned int most_datagrams)
 	unsigned int count = 0;
 	struct datagram datagram;
 
-	for (; count < most_datagrams && bytes < BYTES_PER_TURN && read_datagram(host, &datagram);
-	     count++) {
+	for (; count < most_datagrams && bytes < BYTES_PER_TURN; count++) {
+		if (!read_datagram(host, &datagram)) {
+			if (host->backlog)
+				end_backlog(host);
+			return count > 0;
+		}
+		host->backlog++;
 		host->now_ns = dapl_now_ns();
 		handle_datagram(host, &datagram);
 		bytes += datagram.size;
@@ -177,10 +257,16 @@ static bool read_turn(struct roce_host *host, unsigned int most_datagrams)
 			served_at = bytes;
 		}
 	}
-	return count > 0;
+	if (unlikely(host->overflow_ns) && host->now_ns > host->overflow_ns + LONGEST_DRAIN_NS)
+		ask_for_dropped_packets(host);
+	/* If that was the last datagram, no event would bring the read that finds none. */
+	if (host->backlog >= SHORTEST_FULL_BACKLOG && !dapl_list_empty(&host->foreign_qps) &&
+	    !dapl_timer_is_running(&host->next_turn))
+		dapl_group_timer_start(roce_group_of(host), &host->next_turn, BACKLOG_RECHECK_NS);
+	return true;
 }
 
-/* After an empty poll a packet is likely to be alone, and its event should not wait for a read. */
+/* After an empty poll only one datagram is read, so that no further call delays its event. */
 bool roce_poll(struct roce_host *host)
 {
 	if (++host->polls % POLLS_PER_CLOCK_READ == 0 && !dapl_list_empty(&host->unasked))

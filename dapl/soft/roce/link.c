@@ -9,8 +9,8 @@
 #include "dapl/util/os.h"
 
 /* A socket that has been quiet is read less often while shared memory is busy. */
-#define IDLE_POLLS_BEFORE_RATIONING 256
-#define POLLS_PER_RATION 16
+#define POLLS_UNTIL_IDLE 256
+#define POLLS_PER_IDLE_READ 16
 /* A longer message fills batches by itself. */
 #define LONGEST_HELD_POST (16 << 10)
 
@@ -94,7 +94,7 @@ static int start_listener(struct soft_acceptor *acceptor)
 	struct roce_listener *listener = acceptor->impl;
 
 	dapl_list_append(&host->listeners, &listener->link);
-	host->port.directory->slot_of_listener[listener->port] = (uint8_t)host->port.slot;
+	host->port.directory->slot_of_listener[listener->port] = (uint16_t)host->port.slot;
 	return 0;
 }
 
@@ -122,7 +122,8 @@ void roce_link_attach(struct roce_id *id, struct soft_conn *conn)
 }
 
 /*
- * A listener at our own address is known at once, and then shared memory must not be passed over.
+ * For our own address the directory says whether anything listens. A listener that has appeared
+ * since shared memory was tried should be reached that way, so that also counts as a refusal.
  */
 static bool must_try_again(const struct roce_host *host, const struct soft_conn *conn)
 {
@@ -232,12 +233,12 @@ static bool poll_host(struct soft_poller *poller, bool lively)
 {
 	struct roce_host *host = container_of(poller, struct roce_host, poller);
 
-	if (++host->idle_polls > IDLE_POLLS_BEFORE_RATIONING && lively &&
-	    host->idle_polls % POLLS_PER_RATION)
+	if (++host->idle_polls > POLLS_UNTIL_IDLE && lively &&
+	    host->idle_polls % POLLS_PER_IDLE_READ)
 		return true;
 	if (roce_poll(host))
 		host->idle_polls = 0;
-	return lively || host->idle_polls < IDLE_POLLS_BEFORE_RATIONING;
+	return lively || host->idle_polls < POLLS_UNTIL_IDLE;
 }
 
 static int add_conn(void *host, struct soft_poller **poller)

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/*
- * Encodes and decodes the connection manager's messages. Offsets count from the MAD header's end.
- */
+/* Encodes and decodes the connection manager's messages. Offsets count from the header's end. */
 #include "dapl/soft/roce/mad.h"
 
 #include <string.h>
@@ -22,7 +20,6 @@
 #define DEFAULT_PKEY 0xffff
 #define PERMISSIVE_LIDS 0xffffffff
 #define HOP_LIMIT 64
-#define RATE_10_GBPS 3
 #define MTU_CODE_UNIT 128U
 #define GUID_SIZE 8
 
@@ -121,10 +118,19 @@ static void decode_address(union dapl_address *address, bool ipv4, const uint8_t
 	dapl_address_set_port(address, (uint16_t)port);
 }
 
+struct in6_addr roce_gid_of(const union dapl_address *address)
+{
+	struct in6_addr gid = { .s6_addr = { [10] = 0xff, 0xff } };
+
+	encode_address(gid.s6_addr, address);
+	return gid;
+}
+
 static void encode_gid(uint8_t *bytes, const union dapl_address *address)
 {
-	roce_put(bytes + 10, 2, 0xffff);
-	encode_address(bytes, address);
+	const struct in6_addr gid = roce_gid_of(address);
+
+	memcpy(bytes, &gid, sizeof(gid));
 }
 
 static uint64_t port_space_of(const struct roce_mad *mad)
@@ -154,7 +160,8 @@ static void encode_request(const struct roce_mad *mad, uint8_t *body)
 	roce_put(body + 52, 4, PERMISSIVE_LIDS);
 	encode_gid(body + 56, &mad->source);
 	encode_gid(body + 72, &mad->destination);
-	body[91] = RATE_10_GBPS;
+	/* The packet rate stays 0, the port's own: an adapter would throttle itself to any other.
+	 */
 	body[93] = HOP_LIMIT;
 }
 

@@ -69,6 +69,9 @@ struct roce_mad {
 	size_t private_data_size;
 };
 
+/* The address itself, or an IPv4 address mapped to IPv6. */
+struct in6_addr roce_gid_of(const union dapl_address *address);
+
 /* Private data that does not fit is a bug in the caller. */
 void roce_mad_encode(const struct roce_mad *mad, uint8_t bytes[ROCE_MAD_SIZE]);
 

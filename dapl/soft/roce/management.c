@@ -8,10 +8,12 @@
 #include "dapl/soft/roce/cm.h"
 
 #define MADS_PER_TURN 64
+/* RoCE has no QP 0, so a peer of another make drops what is sent there. */
+#define MTU_PROBE_QPN 0
 #define UD_HEADER_SIZE (ROCE_BTH_SIZE + 8)
 
-static int send_datagram(const struct roce_host *host, const union dapl_address *peer, uint32_t qpn,
-			 const void *payload, uint32_t length)
+static void send_datagram(const struct roce_host *host, const union dapl_address *peer,
+			  uint32_t qpn, const void *payload, uint32_t length)
 {
 	const struct roce_packet packet = { .opcode = ROCE_UD_SEND,
 					    .qpn = qpn,
@@ -19,17 +21,17 @@ static int send_datagram(const struct roce_host *host, const union dapl_address 
 					    .source_qpn = ROCE_CM_QPN,
 					    .length = length };
 	const union dapl_address destination = roce_destination(host, peer);
-	uint8_t bytes[UD_HEADER_SIZE + sizeof(struct roce_mad_envelope) + ROCE_ICRC_SIZE];
+	uint8_t bytes[ROCE_MAX_PACKET];
 
 	memcpy(roce_packet_encode(&packet, bytes), payload, length);
-	return roce_send_alone(host->mad_output.fd, &host->mad_source, &destination, bytes,
-			       roce_packet_size(&packet));
+	roce_send_alone(host->mad_output.fd, &host->mad_source, &destination, bytes,
+			roce_packet_size(&packet));
 }
 
-int roce_send_mad_bytes(const struct roce_host *host, const union dapl_address *peer,
-			const uint8_t bytes[ROCE_MAD_SIZE])
+void roce_send_mad_bytes(const struct roce_host *host, const union dapl_address *peer,
+			 const uint8_t *bytes, uint32_t size)
 {
-	return send_datagram(host, peer, ROCE_CM_QPN, bytes, ROCE_MAD_SIZE);
+	send_datagram(host, peer, size == ROCE_MAD_SIZE ? ROCE_CM_QPN : MTU_PROBE_QPN, bytes, size);
 }
 
 void roce_send_mad(const struct roce_host *host, const union dapl_address *peer,
@@ -38,7 +40,7 @@ void roce_send_mad(const struct roce_host *host, const union dapl_address *peer,
 	uint8_t bytes[ROCE_MAD_SIZE];
 
 	roce_mad_encode(mad, bytes);
-	roce_send_mad_bytes(host, peer, bytes);
+	roce_send_mad_bytes(host, peer, bytes, sizeof(bytes));
 }
 
 void roce_answer_for_nobody(const struct roce_host *host, const union dapl_address *peer,
@@ -54,17 +56,17 @@ void roce_answer_for_nobody(const struct roce_host *host, const union dapl_addre
 	roce_send_mad(host, peer, &answer);
 }
 
-/* A requester that gives up does not know our ID, so its request's slot is noted for that. */
+/* The REJ of a requester that gives up does not name our ID, so each request's slot is noted. */
 static unsigned int slot_for(const struct roce_host *host, const struct roce_mad *mad)
 {
 	struct roce_directory *directory = host->port.directory;
-	_Atomic uint8_t *noted =
+	_Atomic uint16_t *noted =
 		&directory->slot_of_request[roce_hash_id(mad->local_id) %
 					    ARRAY_SIZE(directory->slot_of_request)];
-	uint8_t slot;
+	uint16_t slot;
 
 	if (!roce_mad_is_request(mad))
-		return mad->remote_id ? mad->remote_id >> 24 : *noted;
+		return mad->remote_id ? mad->remote_id >> ROCE_ID_SLOT_SHIFT : *noted;
 	slot = directory->slot_of_listener[dapl_address_port(&mad->destination)];
 	/* A request can outlive its listener, and must still be recognised when it is repeated. */
 	if (slot)
@@ -88,15 +90,17 @@ static void route(struct roce_host *host, const union dapl_address *sender, cons
 	} else {
 		memcpy(envelope.secret, host->port.directory->secret, sizeof(envelope.secret));
 		memcpy(envelope.mad, bytes, sizeof(envelope.mad));
-		send_datagram(host, &host->port.address, slot << 16 | ROCE_FORWARDING_INDEX,
-			      &envelope, sizeof(envelope));
+		send_datagram(host, &host->port.address,
+			      roce_qpn_of(&host->port, slot, ROCE_FORWARDING_INDEX), &envelope,
+			      sizeof(envelope));
 	}
 }
 
 static bool is_mad(const struct roce_packet *packet)
 {
-	return packet->opcode == ROCE_UD_SEND && packet->qpn == ROCE_CM_QPN &&
-	       packet->key == ROCE_CM_QKEY && packet->length == ROCE_MAD_SIZE;
+	return packet->opcode == ROCE_UD_SEND && packet->key == ROCE_CM_QKEY &&
+	       packet->length >= ROCE_MAD_SIZE &&
+	       packet->qpn == (packet->length == ROCE_MAD_SIZE ? ROCE_CM_QPN : MTU_PROBE_QPN);
 }
 
 static void count_drop(struct roce_host *host, enum dapl_packet_counter counter)
@@ -158,7 +162,7 @@ static bool is_secret(const struct roce_host *host, const uint8_t *bytes)
 	return !difference;
 }
 
-/* One that finds no room is repeated by its sender. */
+/* If the queue is full the MAD is dropped, and its sender repeats it. */
 bool roce_queue_forwarded_mad(struct roce_host *host, const struct roce_packet *packet)
 {
 	uint32_t place = (host->first_queued_mad + host->queued_mad_count) % ROCE_QUEUED_MADS;

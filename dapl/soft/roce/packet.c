@@ -7,6 +7,7 @@
 #define BTH_SOLICITED 0x80
 #define BTH_MIGRATED 0x40
 #define BTH_PAD_SHIFT 4
+#define BTH_BECN 0x40
 #define BTH_VERSION_MASK 0x0f
 #define BTH_ACK_REQUEST 0x80
 #define DEFAULT_PKEY 0xffff
@@ -19,6 +20,8 @@
 #define ATOMIC_ACK_ETH_SIZE 8
 #define IMMEDIATE_SIZE 4
 #define IETH_SIZE 4
+#define CNP_PADDING_SIZE 16
+#define FRAGMENT_ETH_SIZE 4
 
 #define SIZE_OF(header, traits) ((traits)&ROCE_HAS_##header ? header##_SIZE : 0)
 #define LAYOUT(traits)                                                                           \
@@ -26,7 +29,8 @@
 		(traits), ROCE_BTH_SIZE + SIZE_OF(DETH, traits) + SIZE_OF(RETH, traits) +        \
 				  SIZE_OF(ATOMIC_ETH, traits) + SIZE_OF(AETH, traits) +          \
 				  SIZE_OF(ATOMIC_ACK_ETH, traits) + SIZE_OF(IMMEDIATE, traits) + \
-				  SIZE_OF(IETH, traits)                                          \
+				  SIZE_OF(IETH, traits) + SIZE_OF(CNP_PADDING, traits) +         \
+				  SIZE_OF(FRAGMENT_ETH, traits)                                  \
 	}
 
 #define FIRST ROCE_STARTS_MESSAGE
@@ -63,6 +67,8 @@ const struct roce_layout roce_layouts[256] = {
 	[ROCE_SEND_ONLY_INVALIDATE] = LAYOUT(SEND | ONLY | ROCE_HAS_IETH),
 	[ROCE_UD_SEND] = LAYOUT(SEND | ONLY | ROCE_HAS_DETH),
 	[ROCE_UD_SEND_IMMEDIATE] = LAYOUT(SEND | ONLY | ROCE_HAS_DETH | ROCE_HAS_IMMEDIATE),
+	[ROCE_CNP] = LAYOUT(ROCE_HAS_CNP_PADDING),
+	[ROCE_FRAGMENT] = LAYOUT(ROCE_HAS_FRAGMENT_ETH | ROCE_HAS_PAYLOAD),
 };
 
 DAPL_INLINE void append(uint8_t **at, size_t size, uint64_t value)
@@ -78,8 +84,10 @@ DAPL_INLINE uint64_t take(uint8_t **at, size_t size)
 }
 
 static uint8_t *encode_extensions(const struct roce_packet *packet, unsigned int traits,
-				  uint8_t *at)
+				  uint8_t *bth)
 {
+	uint8_t *at = bth + ROCE_BTH_SIZE;
+
 	if (traits & ROCE_HAS_DETH) {
 		append(&at, 4, packet->key);
 		append(&at, 4, packet->source_qpn);
@@ -106,6 +114,16 @@ static uint8_t *encode_extensions(const struct roce_packet *packet, unsigned int
 	}
 	if (traits & ROCE_HAS_IETH)
 		append(&at, 4, packet->key);
+	if (traits & ROCE_HAS_CNP_PADDING) {
+		bth[1] = 0;
+		bth[4] = BTH_BECN;
+		append(&at, 8, 0);
+		append(&at, 8, 0);
+	}
+	if (traits & ROCE_HAS_FRAGMENT_ETH) {
+		append(&at, 2, packet->address);
+		append(&at, 2, packet->dma_length);
+	}
 	return at;
 }
 
@@ -122,8 +140,8 @@ uint8_t *roce_packet_encode(const struct roce_packet *packet, uint8_t *bytes)
 	append(&at, 1, packet->wants_ack ? BTH_ACK_REQUEST : 0);
 	append(&at, 3, packet->psn);
 	if (roce_layouts[packet->opcode].header_size > ROCE_BTH_SIZE)
-		at = encode_extensions(packet, roce_traits(packet), at);
-	/* The payload then overwrites the start of its last word. */
+		at = encode_extensions(packet, roce_traits(packet), bytes);
+	/* Clear the whole last word: the caller copies the payload over its first bytes. */
 	if (pad)
 		memset(at + packet->length + pad - 4, 0, 4);
 	return at;
@@ -155,6 +173,10 @@ static void decode_extensions(struct roce_packet *packet, unsigned int traits, u
 		memcpy(&packet->immediate, at, IMMEDIATE_SIZE);
 	if (traits & ROCE_HAS_IETH)
 		packet->key = (uint32_t)take(&at, 4);
+	if (traits & ROCE_HAS_FRAGMENT_ETH) {
+		packet->address = take(&at, 2);
+		packet->dma_length = (uint32_t)take(&at, 2);
+	}
 }
 
 bool roce_packet_decode(struct roce_packet *packet, uint8_t *bytes, size_t size)

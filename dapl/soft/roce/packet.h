@@ -46,6 +46,9 @@ enum roce_opcode {
 	ROCE_SEND_ONLY_INVALIDATE = 0x17,
 	ROCE_UD_SEND = 0x64,
 	ROCE_UD_SEND_IMMEDIATE = 0x65,
+	ROCE_CNP = 0x81,
+	/* This library's own: part of a packet that is too long for the path. */
+	ROCE_FRAGMENT = 0xc0,
 };
 
 /* What an opcode implies. The headers follow the BTH in the order of their bits. */
@@ -63,6 +66,8 @@ enum roce_trait {
 	ROCE_IS_SEND = 1 << 10,
 	ROCE_IS_WRITE = 1 << 11,
 	ROCE_IS_RESPONSE = 1 << 12,
+	ROCE_HAS_CNP_PADDING = 1 << 13,
+	ROCE_HAS_FRAGMENT_ETH = 1 << 14,
 };
 
 /* The AETH's syndrome: a kind in the top three bits, and a code in the rest. */
@@ -85,12 +90,12 @@ struct roce_packet {
 	bool solicited, wants_ack;
 	uint8_t syndrome;
 	uint32_t qpn, psn;
-	uint32_t length; /* of the payload, without its padding */
-	uint32_t key;	 /* R_Key, the key to invalidate, or Q_Key */
-	uint32_t dma_length;
-	uint32_t immediate; /* in the wire's byte order, as verbs has it */
+	uint32_t length;     /* of the payload, without its padding */
+	uint32_t key;	     /* R_Key, the key to invalidate, or Q_Key */
+	uint32_t dma_length; /* or the size of the packet that a fragment is part of */
+	uint32_t immediate;  /* in the wire's byte order, as verbs has it */
 	uint32_t msn, source_qpn;
-	uint64_t address;
+	uint64_t address;	       /* or a fragment's offset in that packet */
 	uint64_t swap_or_add, compare; /* swap_or_add is also an atomic's original value */
 	uint8_t *payload;
 };
@@ -120,7 +125,7 @@ uint8_t *roce_packet_encode(const struct roce_packet *packet, uint8_t *bytes);
 /* False if these bytes are not a well-formed packet. The ICRC is not checked. */
 bool roce_packet_decode(struct roce_packet *packet, uint8_t *bytes, size_t size);
 
-/* PSNs are counted in 32 bits here. This gives the one nearest to near with these low 24 bits. */
+/* PSNs are counted in 32 bits here. Gives the one closest to near that has these low 24 bits. */
 DAPL_INLINE uint32_t roce_psn_extend(uint32_t wire_psn, uint32_t near)
 {
 	return near + (uint32_t)((int32_t)((wire_psn - near) << 8) >> 8);

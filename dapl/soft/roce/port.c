@@ -2,40 +2,44 @@
 /* Founding and joining the group of sockets on port 4791. */
 #include "dapl/soft/roce/port.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <linux/filter.h>
 #include <netinet/udp.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
+#include <sys/ioctl.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "dapl/soft/roce/packet.h"
 #include "dapl/util/log.h"
 #include "dapl/util/os.h"
-#include "dapl/util/settings.h"
 
 /* In the abstract names. It changes with the layout of the store or of the directory. */
-#define NAME_PREFIX "dapl-roce1"
+#define NAME_PREFIX "dapl-roce2"
 #define BACKLOG 4096
-#define ACCEPTS_PER_TURN 16
-/* The byte of the BTH that holds the top of the QP number. */
-#define SLOT_OFFSET 5
-/* The store holds the directory's memory file, and then the socket of each slot from 0. */
-#define STORED_FDS(slot) ((slot) + 2)
+/* The word of the BTH that ends with the QP number. */
+#define QPN_OFFSET 4
+/*
+ * The store's descriptors are the directory's memory file, and then the socket of each slot from 0.
+ * Each of its messages has one block of them, and one byte with that block's number.
+ */
+#define BLOCK_FDS 32
+#define DIRECTORY_PLACE 0
+#define PLACE_OF_SLOT(slot) ((slot) + 1)
 #define RECEIVE_BUFFER_WANTED (4 << 20)
 
 #define ANSWER_WAIT_MS 200
-/* The two ends of the connection, and the two that it passes. */
-#define ANSWER_FDS 4
+/* The two ends of the connection, and the three descriptors that it passes. */
+#define ANSWER_FDS 5
 #define JOIN_LIMIT_NS (10 * DAPL_NS_PER_S)
 /* How long to wait for a port that a process may be about to leave. */
 #define RELEASE_LIMIT_NS (DAPL_NS_PER_S / 2)
 #define RETRY_PAUSE_MS 2
+/* Time for the kernel to close the sockets of a process that has died. */
+#define CLEANUP_PAUSE_MS 100
 
 struct name {
 	struct sockaddr_un address;
@@ -44,7 +48,7 @@ struct name {
 
 union rights {
 	struct cmsghdr header;
-	char space[CMSG_SPACE(STORED_FDS(ROCE_MAX_SLOTS) * sizeof(int))];
+	char space[CMSG_SPACE(BLOCK_FDS * sizeof(int))];
 };
 
 static struct name name_of(const struct roce_port *port, const char *role, unsigned int slot)
@@ -74,14 +78,6 @@ static int connect_name(int fd, struct name name)
 	return fd < 0 || connect(fd, (struct sockaddr *)&name.address, name.size) ? errno : 0;
 }
 
-static bool has_name(int fd, struct name name)
-{
-	struct name actual = { .size = sizeof(actual.address) };
-
-	return !getsockname(fd, (struct sockaddr *)&actual.address, &actual.size) &&
-	       actual.size == name.size && !memcmp(&actual.address, &name.address, name.size);
-}
-
 static void close_all(int *fds, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
@@ -104,11 +100,10 @@ static int send_fds(int socket_fd, uint8_t number, const int *fds, size_t count)
 }
 
 /* Takes the first count descriptors of a message, or none. */
-static int receive_fds(int socket_fd, int flags, int *fds, size_t count)
+static int receive_fds(int socket_fd, int flags, uint8_t *number, int *fds, size_t count)
 {
 	union rights rights = { 0 };
-	uint8_t number;
-	struct iovec iov = { &number, sizeof(number) };
+	struct iovec iov = { number, sizeof(*number) };
 	struct msghdr message = { .msg_iov = &iov,
 				  .msg_iovlen = 1,
 				  .msg_control = &rights,
@@ -135,7 +130,9 @@ static int receive_fds(int socket_fd, int flags, int *fds, size_t count)
 /* A socket that has a program before it is bound joins no group, so slot 0 finds the port free. */
 static int bind_slot(const struct roce_port *port, unsigned int slot, int *fd)
 {
-	struct sock_filter select_slot[] = { BPF_STMT(BPF_LD | BPF_B | BPF_ABS, SLOT_OFFSET),
+	struct sock_filter select_slot[] = { BPF_STMT(BPF_LD | BPF_W | BPF_ABS, QPN_OFFSET),
+					     BPF_STMT(BPF_ALU | BPF_AND | BPF_K, ROCE_24_BITS),
+					     BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, port->index_bits),
 					     BPF_STMT(BPF_RET | BPF_A, 0) };
 	const struct sock_fprog program = { ARRAY_SIZE(select_slot), select_slot };
 	const union dapl_address *address = &port->address;
@@ -156,155 +153,148 @@ static int bind_slot(const struct roce_port *port, unsigned int slot, int *fd)
 	return bind(*fd, &address->any, dapl_address_size(address)) ? errno : 0;
 }
 
-static int create_directory(int *fd)
+static void set_slot_count(struct roce_port *port, unsigned int slot_count)
 {
-	uint8_t secret[ROCE_SECRET_SIZE];
-
-	*fd = dapl_memfd_create("dapl-roce", sizeof(struct roce_directory));
-	return *fd < 0 || !dapl_random_bytes(secret, sizeof(secret)) ||
-			       pwrite(*fd, secret, sizeof(secret),
-				      offsetof(struct roce_directory, secret)) < 0
-		       ? errno
-		       : 0;
+	port->slot_count = slot_count;
+	port->index_bits = ROCE_MOST_INDEX_BITS;
+	while (slot_count << port->index_bits > ROCE_24_BITS)
+		port->index_bits--;
 }
 
-static int create_store(struct roce_port *port, const int *fds, unsigned int slot_count)
+static int create_directory(const struct roce_port *port, int *fd)
 {
-	int pair[2] = { -1, -1 }, error;
+	struct roce_directory *directory;
+	int error;
 
-	dapl_hold_forks();
-	error = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) ? errno
-											    : 0;
-	dapl_own_fd(pair[0]);
-	dapl_own_fd(pair[1]);
-	dapl_allow_forks();
-	port->store_fd = pair[0];
-	if (!error)
-		error = bind_name(port->store_fd, name_of(port, "store", 0));
-	if (!error)
-		error = send_fds(pair[1], (uint8_t)slot_count, fds, STORED_FDS(slot_count));
-	dapl_close_fd(&pair[1]);
+	*fd = dapl_memfd_create("dapl-roce", sizeof(*directory));
+	directory = *fd < 0 ? NULL : dapl_map_shared(*fd, 0, sizeof(*directory), true);
+	if (!directory)
+		return errno;
+	directory->slot_count = port->slot_count;
+	error = dapl_random_bytes(directory->secret, sizeof(directory->secret)) ? 0 : EIO;
+	dapl_unmap(directory, sizeof(*directory));
 	return error;
+}
+
+/* The kernel numbers a group's sockets in the order of binding, so one IA does this at a time. */
+static int store_block(const struct roce_port *port, unsigned int block)
+{
+	unsigned int first = block * BLOCK_FDS;
+	size_t count = dapl_min(PLACE_OF_SLOT(port->slot_count) + 1 - first, BLOCK_FDS);
+	int fds[BLOCK_FDS], error = 0;
+
+	memset(fds, -1, sizeof(fds));
+	for (unsigned int i = 0; i < count && !error; i++)
+		error = first + i == DIRECTORY_PLACE
+				? create_directory(port, &fds[i])
+				: bind_slot(port, first + i - PLACE_OF_SLOT(0), &fds[i]);
+	if (!error)
+		error = send_fds(port->store_fds[1], (uint8_t)block, fds, count);
+	close_all(fds, count);
+	return error;
+}
+
+static unsigned int count_blocks(const struct roce_port *port)
+{
+	int bytes = 0;
+
+	ioctl(port->store_fds[0], FIONREAD, &bytes);
+	return (unsigned int)bytes;
+}
+
+/* Makes the store hold this block. ETIMEDOUT if another IA is adding blocks. */
+static int grow_store(const struct roce_port *port, unsigned int block)
+{
+	int lock_fd, error;
+
+	if (count_blocks(port) > block)
+		return 0;
+	lock_fd = unix_socket();
+	error = bind_name(lock_fd, name_of(port, "grow", 0));
+	if (!error) {
+		if (atomic_exchange(&port->directory->is_growing, true))
+			poll(NULL, 0, CLEANUP_PAUSE_MS);
+		while (!error && count_blocks(port) <= block)
+			error = store_block(port, count_blocks(port));
+		port->directory->is_growing = error != 0;
+	} else if (error == EADDRINUSE) {
+		error = ETIMEDOUT;
+	}
+	dapl_close_fd(&lock_fd);
+	return error;
+}
+
+/*
+ * Peeking copies the descriptors and leaves them in the store. All IAs share the offset for that,
+ * so this gives ETIMEDOUT if another one has moved it.
+ */
+static int copy_from_store(const struct roce_port *port, unsigned int place, int *fd)
+{
+	unsigned int block = place / BLOCK_FDS, count = place % BLOCK_FDS + 1;
+	int fds[BLOCK_FDS];
+	uint8_t number = (uint8_t)block;
+	int error = roce_set_option(port->store_fds[0], SOL_SOCKET, SO_PEEK_OFF, (int)block);
+
+	if (!error)
+		error = receive_fds(port->store_fds[0], MSG_PEEK, &number, fds, count);
+	if (!error && number == block)
+		*fd = fds[--count];
+	if (!error)
+		close_all(fds, count);
+	return error == EAGAIN || number != block ? ETIMEDOUT : error;
 }
 
 /* The caller holds the listener's name, so no other IA does this at the same time. */
-static int found_group(struct roce_port *port, unsigned int slot_count)
+static int found_group(struct roce_port *port)
 {
-	int fds[STORED_FDS(ROCE_MAX_SLOTS)], error;
+	int type = SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, error;
 
-	memset(fds, -1, sizeof(fds));
-	error = create_directory(&fds[0]);
-	for (unsigned int slot = 0; slot <= slot_count && !error; slot++)
-		error = bind_slot(port, slot, &fds[slot + 1]);
-	if (!error)
-		error = create_store(port, fds, slot_count);
-	close_all(fds, ARRAY_SIZE(fds));
-	return error;
+	dapl_hold_forks();
+	error = socketpair(AF_UNIX, type, 0, port->store_fds) ? errno : 0;
+	if (error)
+		memset(port->store_fds, -1, sizeof(port->store_fds));
+	dapl_own_fd(port->store_fds[0]);
+	dapl_own_fd(port->store_fds[1]);
+	dapl_allow_forks();
+	return error ? error : store_block(port, 0);
 }
 
 /* The listener is passed too, as its name must last for as long as any IA has the port. */
 static int ask_for_store(struct roce_port *port)
 {
 	struct pollfd answer = { .fd = unix_socket(), .events = POLLIN };
-	int fds[2], error = connect_name(answer.fd, name_of(port, "join", 0));
+	int fds[3], error = connect_name(answer.fd, name_of(port, "join", 0));
+	uint8_t number;
 
 	if (!error)
 		error = dapl_check_same_user(answer.fd, NULL);
 	if (!error && poll(&answer, 1, ANSWER_WAIT_MS) <= 0)
 		error = ETIMEDOUT;
 	if (!error)
-		error = receive_fds(answer.fd, 0, fds, ARRAY_SIZE(fds));
+		error = receive_fds(answer.fd, 0, &number, fds, ARRAY_SIZE(fds));
 	if (!error) {
-		port->store_fd = fds[0];
-		port->listener_fd = fds[1];
+		memcpy(port->store_fds, fds, sizeof(port->store_fds));
+		port->listener_fd = fds[2];
 	}
 	dapl_close_fd(&answer.fd);
 	return error;
 }
 
-bool roce_port_admit_newcomers(const struct roce_port *port)
+/* After any failure the newcomer asks again. */
+void roce_port_admit_newcomers(const struct roce_port *port)
 {
-	const int fds[] = { port->store_fd, port->listener_fd };
+	const int fds[] = { port->store_fds[0], port->store_fds[1], port->listener_fd };
 
-	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+	for (int i = 0; i < BACKLOG; i++) {
 		int fd = DAPL_OWN_FD(
 			accept4(port->listener_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 
 		if (fd < 0)
-			return errno == EAGAIN || errno == ECONNABORTED;
-		/* After a failure the newcomer asks again. */
+			return;
 		if (!dapl_check_same_user(fd, NULL))
 			send_fds(fd, 0, fds, ARRAY_SIZE(fds));
 		dapl_close_fd(&fd);
 	}
-	return true;
-}
-
-static bool is_listening(int fd)
-{
-	socklen_t size = sizeof(int);
-	int listening = 0;
-
-	return !getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) && listening;
-}
-
-/* Only sockets are copied: closing a copy of a file would drop this process's locks on it. */
-static void copy_if_shared(struct roce_port *port, int pidfd, DIR *fds, const char *number)
-{
-	static const char socket_link[] = "socket:";
-	char link[sizeof(socket_link) - 1];
-	int fd;
-
-	if (readlinkat(dirfd(fds), number, link, sizeof(link)) != sizeof(link) ||
-	    memcmp(link, socket_link, sizeof(link)) != 0)
-		return;
-	fd = DAPL_OWN_FD((int)syscall(SYS_pidfd_getfd, pidfd, strtol(number, NULL, 10), 0));
-	if (port->store_fd < 0 && has_name(fd, name_of(port, "store", 0)))
-		port->store_fd = fd;
-	else if (port->listener_fd < 0 && has_name(fd, name_of(port, "join", 0)) &&
-		 is_listening(fd))
-		port->listener_fd = fd;
-	else
-		dapl_close_fd(&fd);
-}
-
-static bool copy_store_from(struct roce_port *port, pid_t pid)
-{
-	int pidfd = DAPL_OWN_FD((int)syscall(SYS_pidfd_open, pid, 0));
-	char path[sizeof("/proc/2147483647/fd")];
-	const struct dirent *entry;
-	DIR *fds;
-
-	(void)snprintf(path, sizeof(path), "/proc/%d/fd", (int)pid);
-	fds = pidfd < 0 ? NULL : opendir(path);
-	while (fds && (port->store_fd < 0 || port->listener_fd < 0) && (entry = readdir(fds)))
-		copy_if_shared(port, pidfd, fds, entry->d_name);
-	if (fds)
-		closedir(fds);
-	dapl_close_fd(&pidfd);
-	if (port->store_fd >= 0 && port->listener_fd >= 0)
-		return true;
-	dapl_close_fd(&port->store_fd);
-	dapl_close_fd(&port->listener_fd);
-	return false;
-}
-
-/* No IA answers, so all may be stopped. This works where we would be allowed to debug them. */
-static bool copy_store_from_any(struct roce_port *port)
-{
-	if (!dapl_optional_syscalls_allowed())
-		return false;
-	for (unsigned int slot = 1; slot <= ROCE_MAX_SLOTS; slot++) {
-		int fd = unix_socket();
-		pid_t pid = 0;
-		bool found = !connect_name(fd, name_of(port, "slot", slot)) &&
-			     !dapl_check_same_user(fd, &pid);
-
-		dapl_close_fd(&fd);
-		if (found && copy_store_from(port, pid))
-			return true;
-	}
-	return false;
 }
 
 /* The IA that should answer may be in this process, and lack the descriptor to do so. */
@@ -319,8 +309,10 @@ static int explain_silence(void)
 	return error;
 }
 
-/* EADDRINUSE means that something else has the UDP port, and ETIMEDOUT that no IA answered. */
-static int try_to_get_store(struct roce_port *port, unsigned int slot_count)
+/* The steps of joining. Each returns ETIMEDOUT if it should be tried again. */
+
+/* EADDRINUSE means that something else has the UDP port. */
+static int get_store(struct roce_port *port)
 {
 	int error;
 
@@ -330,61 +322,65 @@ static int try_to_get_store(struct roce_port *port, unsigned int slot_count)
 		dapl_close_fd(&port->listener_fd);
 		error = ask_for_store(port);
 		if (error == ETIMEDOUT || error == EAGAIN)
-			return copy_store_from_any(port) ? 0 : explain_silence();
+			return explain_silence();
 		return error == ECONNREFUSED || error == ECONNRESET ? ETIMEDOUT : error;
 	}
 	if (!error)
-		error = listen(port->listener_fd, BACKLOG) ? errno : found_group(port, slot_count);
+		error = listen(port->listener_fd, BACKLOG) ? errno : found_group(port);
 	if (error)
 		roce_port_leave(port);
 	return error;
 }
 
-static int get_store(struct roce_port *port, unsigned int slot_count)
+static int map_directory(struct roce_port *port)
 {
-	for (uint64_t start_ns = dapl_now_ns();; poll(NULL, 0, RETRY_PAUSE_MS)) {
-		uint64_t waited_ns = dapl_now_ns() - start_ns;
-		int error = try_to_get_store(port, slot_count);
-
-		if (!((error == EADDRINUSE || error == EACCES) && waited_ns < RELEASE_LIMIT_NS) &&
-		    !(error == ETIMEDOUT && waited_ns < JOIN_LIMIT_NS))
-			return error;
-	}
-}
-
-/* The name listens only so that a newcomer can learn this process's ID. */
-static int claim_slot(struct roce_port *port)
-{
-	uint8_t slot_count;
-	int error = EADDRINUSE;
-
-	if (recv(port->store_fd, &slot_count, sizeof(slot_count), MSG_PEEK) != sizeof(slot_count))
-		return EPROTO;
-	port->slot_count = (unsigned int)dapl_min(slot_count, ROCE_MAX_SLOTS);
-	port->slot_name_fd = unix_socket();
-	while (error == EADDRINUSE && port->slot < port->slot_count)
-		error = bind_name(port->slot_name_fd, name_of(port, "slot", ++port->slot));
-	if (error)
-		return error == EADDRINUSE ? EUSERS : error;
-	return listen(port->slot_name_fd, BACKLOG) ? errno : 0;
-}
-
-/* Peeking copies the descriptors and leaves them in the store. */
-static int take_sockets(struct roce_port *port)
-{
-	int fds[STORED_FDS(ROCE_MAX_SLOTS)] = { 0 };
-	size_t count = STORED_FDS(port->slot);
-	int error = receive_fds(port->store_fd, MSG_PEEK, fds, count);
+	int fd = -1, error = copy_from_store(port, DIRECTORY_PLACE, &fd);
 
 	if (error)
 		return error;
-	port->directory = dapl_map_shared(fds[0], 0, sizeof(*port->directory), true);
+	port->directory = dapl_map_shared(fd, 0, sizeof(*port->directory), true);
 	error = port->directory ? 0 : errno;
-	port->mad_fd = fds[1];
-	port->data_fd = fds[count - 1];
-	fds[1] = -1;
-	close_all(fds, count - 1);
+	dapl_close_fd(&fd);
+	if (!error)
+		set_slot_count(port, port->directory->slot_count);
 	return error;
+}
+
+static int claim_slot(struct roce_port *port)
+{
+	int error = EADDRINUSE;
+
+	port->slot_name_fd = unix_socket();
+	while (error == EADDRINUSE && port->slot < port->slot_count)
+		error = bind_name(port->slot_name_fd, name_of(port, "slot", ++port->slot));
+	return error == EADDRINUSE ? EUSERS : error;
+}
+
+static int take_mad_socket(struct roce_port *port)
+{
+	return copy_from_store(port, PLACE_OF_SLOT(0), &port->mad_fd);
+}
+
+static int take_data_socket(struct roce_port *port)
+{
+	int error = grow_store(port, PLACE_OF_SLOT(port->slot) / BLOCK_FDS);
+
+	return error ? error : copy_from_store(port, PLACE_OF_SLOT(port->slot), &port->data_fd);
+}
+
+/* A port, or room for descriptors in flight, may be about to be given up, so that is waited for. */
+static int keep_trying(struct roce_port *port, int (*step)(struct roce_port *port))
+{
+	for (uint64_t start_ns = dapl_now_ns();; poll(NULL, 0, RETRY_PAUSE_MS)) {
+		uint64_t waited_ns = dapl_now_ns() - start_ns;
+		int error = step(port);
+		bool may_be_released =
+			error == EADDRINUSE || error == EACCES || error == ETOOMANYREFS;
+
+		if (!(may_be_released && waited_ns < RELEASE_LIMIT_NS) &&
+		    !(error == ETIMEDOUT && waited_ns < JOIN_LIMIT_NS))
+			return error;
+	}
 }
 
 static const char *explain(int error)
@@ -402,13 +398,12 @@ static const char *explain(int error)
 		return "the processes that share it are all stopped or out of descriptors; continue or "
 		       "end one of them";
 	case EUSERS:
-		return "all its slots are taken; start the first process with a larger "
-		       "DAPL_ROCE_SLOTS, or use another address";
+		return "all its slots (DAPL_ROCE_SLOTS) are taken; use another address";
 	case ENOPROTOOPT:
 		return "sharing it needs Linux 4.5";
 	case EMFILE:
 	case ETOOMANYREFS:
-		return "too many open files; raise ulimit -n, or lower DAPL_ROCE_SLOTS";
+		return "too many open files; raise ulimit -n";
 	default:
 		return dapl_errno_text(error);
 	}
@@ -417,20 +412,21 @@ static const char *explain(int error)
 int roce_port_join(struct roce_port *port, const union dapl_address *address,
 		   unsigned int slot_count, char *cause, size_t cause_size)
 {
-	int error;
+	static int (*const steps[])(struct roce_port * port) = { get_store, map_directory,
+								 claim_slot, take_mad_socket,
+								 take_data_socket };
+	int error = 0;
 
 	*port = (struct roce_port){ .address = *address,
 				    .data_fd = -1,
 				    .mad_fd = -1,
 				    .listener_fd = -1,
-				    .store_fd = -1,
+				    .store_fds = { -1, -1 },
 				    .slot_name_fd = -1 };
 	dapl_address_set_port(&port->address, ROCE_UDP_PORT);
-	error = get_store(port, slot_count);
-	if (!error)
-		error = claim_slot(port);
-	if (!error)
-		error = take_sockets(port);
+	set_slot_count(port, slot_count);
+	for (size_t i = 0; i < ARRAY_SIZE(steps) && !error; i++)
+		error = keep_trying(port, steps[i]);
 	if (!error)
 		return 0;
 	roce_port_leave(port);
@@ -447,11 +443,11 @@ void roce_port_leave(struct roce_port *port)
 	dapl_close_fd(&port->data_fd);
 	dapl_close_fd(&port->mad_fd);
 	dapl_close_fd(&port->slot_name_fd);
-	dapl_close_fd(&port->store_fd);
+	close_all(port->store_fds, ARRAY_SIZE(port->store_fds));
 	dapl_close_fd(&port->listener_fd);
 }
 
-/* Connecting would fill the holder's backlog. At worst, binding makes a newcomer skip the slot. */
+/* Tries to bind the slot's name. At worst that makes a newcomer skip a free slot. */
 bool roce_port_slot_is_held(const struct roce_port *port, unsigned int slot)
 {
 	int fd, error;

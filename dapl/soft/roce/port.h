@@ -2,12 +2,13 @@
 /*
  * UDP port 4791 of one address, shared by the IAs of one user.
  *
- * The port is a group of SO_REUSEPORT sockets, and the top byte of a packet's QP number selects
- * one of them. That byte is an IA's slot; slot 0 takes the MADs for QP 1, and all IAs read it.
+ * The port is a group of SO_REUSEPORT sockets, and the top bits of a packet's QP number select one
+ * of them. Those bits are an IA's slot. Slot 0 takes the MADs for QP 1, and all IAs read it.
  *
- * When a socket of a group closes, the kernel renumbers another. So the first IA binds them all,
- * and leaves them in flight in the queue of a Unix socket, the store, which every IA holds open.
- * Slots and the store's listener are abstract Unix names, so the kernel frees everything at death.
+ * When a socket of a group closes, the kernel renumbers another. So no socket closes before the
+ * last IA has gone: they lie in flight in the queue of a Unix socket, the store, which every IA
+ * holds open. Descriptors in flight count against the user's limit, so they are added only as
+ * needed. Slots and the store's listener are abstract Unix names, which the kernel frees at death.
  */
 #ifndef DAPL_SOFT_ROCE_PORT_H
 #define DAPL_SOFT_ROCE_PORT_H
@@ -16,24 +17,29 @@
 
 #include "dapl/util/address.h"
 
-/* One message holds 253 descriptors at most. */
-#define ROCE_MAX_SLOTS 250
+/* A QP number is a slot and an index. The more slots a port has, the fewer indexes each gets. */
+#define ROCE_MOST_SLOT_BITS 10
+#define ROCE_FEWEST_INDEX_BITS (24 - ROCE_MOST_SLOT_BITS)
+#define ROCE_MOST_INDEX_BITS 16
 #define ROCE_SECRET_SIZE 16
 
-/* Shared by the IAs of the port. The tables are hints: the IA that they name has the last word. */
+/* Shared by the IAs of the port. The tables may be stale, so the IA that they name checks. */
 struct roce_directory {
+	uint32_t slot_count;
+	_Atomic bool is_growing;	  /* an IA is adding sockets, or died while it was */
 	uint8_t secret[ROCE_SECRET_SIZE]; /* proves that a forwarded MAD comes from one of them */
-	_Atomic uint8_t slot_of_listener[1 << 16]; /* by port */
-	_Atomic uint8_t slot_of_request[1 << 16];  /* by a hash of the requester's ID */
+	_Atomic uint16_t slot_of_listener[1 << 16]; /* by port */
+	_Atomic uint16_t slot_of_request[1 << 16];  /* by a hash of the requester's ID */
 };
 
 /* Fixed between join and leave. */
 struct roce_port {
 	union dapl_address address; /* with port 4791 */
-	unsigned int slot, slot_count;
+	unsigned int slot, slot_count, index_bits;
 	int data_fd, mad_fd; /* the sockets of this slot and of slot 0 */
 	int listener_fd;     /* where newcomers ask for the store */
-	int store_fd, slot_name_fd;
+	int store_fds[2];    /* the ends for reading and for writing */
+	int slot_name_fd;
 	struct roce_directory *directory;
 };
 
@@ -46,11 +52,21 @@ int roce_port_join(struct roce_port *port, const union dapl_address *address,
 
 void roce_port_leave(struct roce_port *port);
 
-/* Call when listener_fd is readable. False if it has to be left alone for a while. */
-bool roce_port_admit_newcomers(const struct roce_port *port);
+/* Call when listener_fd has a new connection. */
+void roce_port_admit_newcomers(const struct roce_port *port);
 
-/* Whether a process holds the slot, be it stopped. */
+/* Whether a process holds the slot, even one that is stopped. */
 bool roce_port_slot_is_held(const struct roce_port *port, unsigned int slot);
+
+static inline uint32_t roce_qpn_of(const struct roce_port *port, unsigned int slot, uint32_t index)
+{
+	return slot << port->index_bits | index;
+}
+
+static inline uint32_t roce_index_of(const struct roce_port *port, uint32_t qpn)
+{
+	return qpn & ((1U << port->index_bits) - 1);
+}
 
 /* Returns 0 or an errno value. */
 static inline int roce_set_option(int fd, int level, int option, int value)

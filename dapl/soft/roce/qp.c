@@ -12,10 +12,10 @@
 #define KEEPALIVES_PER_PEER_TIMEOUT 8
 /* So that the keepalives of many connections share a wake-up. */
 #define KEEPALIVE_GRID_NS (25 * DAPL_NS_PER_MS)
-/* After this long without an ACK, the peer's connection manager is asked about the connection. */
-#define PROBE_AFTER_NS (50 * DAPL_NS_PER_MS)
-/* A peer that closes its port has sent its DREQ before, and that should be heard first. */
-#define UNREACHABLE_DELAY_NS (50 * DAPL_NS_PER_MS)
+/* Time for a live peer's packet, or the DREQ of one that has left, to follow an ICMP error. */
+#define PORT_PROBE_DELAY_NS (50 * DAPL_NS_PER_MS)
+/* The shortest time between two CNPs, as in DCQCN. */
+#define CNP_INTERVAL_NS (50 * DAPL_NS_PER_US)
 /* More than any requester has in flight. */
 #define RECENT_PSNS (1 << 16)
 
@@ -44,25 +44,79 @@ static void expire_by(struct roce_qp *qp, uint64_t deadline_ns)
 	}
 }
 
-/* Only time that was spent waiting counts, so a process that was stopped blames no peer. */
+bool roce_qp_pacer_allows(struct roce_qp *qp, const struct roce_pacer *pacer)
+{
+	if (likely(!pacer->packet_ns) || dapl_now_ns() >= pacer->next_ns)
+		return true;
+	expire_by(qp, pacer->next_ns);
+	return false;
+}
+
+static DAPL_COLD void break_for_silence(struct roce_qp *qp)
+{
+	if (!qp->peer_is_ours && roce_requester_suspects_mtu(qp))
+		roce_qp_break(
+			qp,
+			"it answers small packets, but none of %u bytes; give both interfaces "
+			"an MTU that every hop between them carries",
+			qp->mtu);
+	else
+		roce_qp_break(qp, "it has acknowledged nothing for DAPL_SOFT_PEER_TIMEOUT_MS%s",
+			      qp->peer_is_ours ? ", and TCP finds no stopped process there" : "");
+}
+
+/*
+ * Adds a wait to the time for which the peer has not answered. Summing waits, and not reading the
+ * clock, keeps the time for which this process was stopped from counting against the peer.
+ */
+static void count_silence(struct roce_qp *qp, uint64_t *sum_ns, uint64_t waited_ns)
+{
+	uint64_t limit_ns = dapl_setting_ns(qp->host->ia, DAPL_SET_SOFT_PEER_TIMEOUT_MS);
+
+	if (!qp->path->peer_is_stopped)
+		*sum_ns += waited_ns;
+	if (*sum_ns > limit_ns)
+		break_for_silence(qp);
+	else if (*sum_ns > limit_ns / KEEPALIVES_PER_PEER_TIMEOUT)
+		roce_liveness_check(qp->path);
+}
+
 static void keep_alive(struct roce_qp *qp, uint64_t now)
 {
 	uint64_t interval_ns = keepalive_interval_ns(qp);
 
 	if (qp->silent_ns)
 		roce_cm_probe(qp->id);
-	qp->silent_ns += interval_ns;
-	if (qp->silent_ns > dapl_setting_ns(qp->host->ia, DAPL_SET_SOFT_PEER_TIMEOUT_MS)) {
-		roce_qp_break(qp, "it has been silent for DAPL_SOFT_PEER_TIMEOUT_MS");
-		return;
-	}
 	qp->heard_ns = now;
 	qp->keepalive_ns = 2 * interval_ns;
 	roce_requester_send_keepalive(qp);
-	/* Its sender has stopped repairing the gap, and others may need the room. */
+	/* The peer has stopped repairing any gap, and other QPs may need the pool. */
 	if (!qp->responder.needs_recv)
 		roce_responder_drop_held(qp);
 	roce_trim_hold_pool(qp->host);
+	count_silence(qp, &qp->silent_ns, interval_ns);
+}
+
+static void time_out(struct roce_qp *qp)
+{
+	struct roce_requester *requester = &qp->requester;
+	uint64_t waited_ns = roce_requester_expire(qp);
+
+	if (requester->stalled_ns + waited_ns >= ROCE_PROBE_AFTER_NS) {
+		roce_cm_probe(qp->id);
+		roce_requester_send_keepalive(qp);
+	}
+	count_silence(qp, &requester->stalled_ns, waited_ns);
+}
+
+/* Errors for earlier packets are read first, so that only an answer to the probe confirms. */
+static void probe_port(struct roce_qp *qp)
+{
+	roce_path_read_bounces(qp->path);
+	qp->peer_port = ROCE_PORT_PROBED;
+	qp->keepalive_ns = 0;
+	roce_cm_probe(qp->id);
+	roce_requester_send_keepalive(qp);
 }
 
 static void on_timer(struct dapl_timer *timer)
@@ -71,24 +125,21 @@ static void on_timer(struct dapl_timer *timer)
 	uint64_t now = dapl_now_ns();
 
 	/* The answer may be waiting in the socket. */
-	if (deadline_of(qp) <= now)
+	if (deadline_of(qp) <= now || qp->peer_port == ROCE_PORT_CLOSED)
 		roce_read_input(qp->host);
 	if (qp->state != ROCE_QP_OPEN)
 		return;
-	if (qp->path_error && now >= qp->path_error_ns + UNREACHABLE_DELAY_NS) {
-		roce_qp_break(qp, qp->path_error == EMSGSIZE
-					  ? "the path's MTU has become too small for its packets"
-					  : "nothing has RoCE's UDP port there any more");
-	} else if (deadline_of(qp) <= now && qp->requester.deadline_ns) {
-		roce_requester_expire(qp);
-		if (qp->requester.stalled_ns >= PROBE_AFTER_NS)
-			roce_cm_probe(qp->id);
-	} else if (deadline_of(qp) <= now) {
+	if (qp->peer_port == ROCE_PORT_CLOSED)
+		roce_qp_break(qp, "nothing has RoCE's UDP port there any more");
+	else if (qp->peer_port == ROCE_PORT_SUSPECT && qp->port_probe_ns <= now)
+		probe_port(qp);
+	else if (deadline_of(qp) <= now && qp->requester.deadline_ns)
+		time_out(qp);
+	else if (deadline_of(qp) <= now)
 		keep_alive(qp, now);
-	}
 	roce_qp_transmit(qp);
-	if (qp->path_error && qp->state == ROCE_QP_OPEN)
-		expire_by(qp, qp->path_error_ns + UNREACHABLE_DELAY_NS);
+	if (qp->peer_port == ROCE_PORT_SUSPECT && qp->state == ROCE_QP_OPEN)
+		expire_by(qp, qp->port_probe_ns);
 }
 
 int roce_qp_create(struct roce_host *host, struct roce_qp **created)
@@ -102,6 +153,7 @@ int roce_qp_create(struct roce_host *host, struct roce_qp **created)
 	/* The responses are most of it, and stay untouched until they are needed. */
 	memset(qp, 0, offsetof(struct roce_qp, responder.responses));
 	qp->host = host;
+	qp->handshake_ns = dapl_now_ns();
 	qp->timer.expired = on_timer;
 	dapl_list_init(&qp->path_link);
 	dapl_list_init(&qp->due_link);
@@ -137,8 +189,11 @@ void roce_qp_open(struct roce_qp *qp, struct dapl_ep *ep, const struct roce_qp_t
 	qp->state = ROCE_QP_OPEN;
 	qp->heard_ns = dapl_now_ns();
 	dapl_list_append(&qp->path->qps, &qp->path_link);
-	if (!qp->peer_is_ours)
+	if (!qp->peer_is_ours) {
 		dapl_list_append(&qp->host->foreign_qps, &qp->foreign_link);
+		/* The handshake has just checked the route, which may have widened again. */
+		qp->path->mtu = (uint32_t)dapl_max(qp->path->mtu, qp->mtu);
+	}
 	expire_by(qp, deadline_of(qp));
 }
 
@@ -187,13 +242,25 @@ void roce_qp_break(struct roce_qp *qp, const char *format, ...)
 	dapl_conn_ended(qp->id->conn->dat, DAT_CONNECTION_EVENT_BROKEN);
 }
 
-void roce_qp_unreachable(struct roce_qp *qp, int error)
+void roce_qp_ready(struct roce_qp *qp)
 {
-	if (qp->state != ROCE_QP_OPEN || qp->path_error)
+	if (qp->peer_is_ready)
 		return;
-	qp->path_error = error;
-	qp->path_error_ns = dapl_now_ns();
-	expire_by(qp, qp->path_error_ns + UNREACHABLE_DELAY_NS);
+	qp->peer_is_ready = true;
+	qp->requester.round_trip = roce_round_trip_guess(dapl_now_ns() - qp->handshake_ns);
+}
+
+void roce_qp_port_unreachable(struct roce_qp *qp)
+{
+	if (qp->state != ROCE_QP_OPEN)
+		return;
+	if (qp->peer_port == ROCE_PORT_OPEN) {
+		qp->peer_port = ROCE_PORT_SUSPECT;
+		qp->port_probe_ns = dapl_now_ns() + PORT_PROBE_DELAY_NS;
+	} else if (qp->peer_port == ROCE_PORT_PROBED) {
+		qp->peer_port = ROCE_PORT_CLOSED;
+	}
+	expire_by(qp, qp->port_probe_ns);
 }
 
 static bool is_recent(uint32_t wire_psn, uint32_t next_psn)
@@ -207,23 +274,52 @@ bool roce_qp_may_have_sent(const struct roce_qp *qp, uint32_t wire_psn)
 	       is_recent(wire_psn, qp->responder.expected_psn);
 }
 
-void roce_qp_receive(struct roce_qp *qp, struct roce_packet *packet)
+void roce_qp_report_congestion(struct roce_qp *qp)
 {
-	bool is_response = roce_traits(packet) & ROCE_IS_RESPONSE;
+	if (qp->host->now_ns - qp->cnp_ns < CNP_INTERVAL_NS)
+		return;
+	qp->cnp_ns = qp->host->now_ns;
+	qp->owes_cnp = true;
+	roce_qp_schedule(qp);
+}
+
+void roce_qp_receive(struct roce_qp *qp, struct roce_packet *packet, bool congested)
+{
+	unsigned int traits = roce_traits(packet);
 
 	if (unlikely(qp->state != ROCE_QP_OPEN))
 		return;
-	/* The peer's first packet can overtake its RTU, or outlive it. */
+	/* The peer's first packet can overtake its RTU, or the RTU can be lost. */
 	if (unlikely(!qp->peer_is_ready)) {
-		qp->peer_is_ready = true;
+		roce_qp_ready(qp);
 		roce_qp_schedule(qp);
 	}
 	qp->heard_ns = qp->host->now_ns;
 	qp->silent_ns = 0;
-	if (is_response)
+	qp->peer_port = ROCE_PORT_OPEN;
+	if (unlikely(congested) && (traits & ROCE_HAS_PAYLOAD)) {
+		roce_qp_report_congestion(qp);
+		/* Our window sets the rate of read responses. */
+		if (traits & ROCE_IS_RESPONSE)
+			roce_requester_slow_down(qp);
+	}
+	if (unlikely(packet->opcode == ROCE_CNP)) {
+		qp->host->counters[DAPL_PACKETS_CNPS_RECEIVED]++;
+		roce_requester_slow_down(qp);
+		roce_responder_slow_down(qp);
+	} else if (traits & ROCE_IS_RESPONSE) {
 		roce_requester_receive(qp, packet);
-	else
+	} else {
 		roce_responder_receive(qp, packet);
+	}
+}
+
+static DAPL_COLD void send_cnp(struct roce_qp *qp)
+{
+	const struct roce_packet cnp = { .opcode = ROCE_CNP, .qpn = qp->peer_qpn };
+
+	qp->owes_cnp = false;
+	qp->host->counters[DAPL_PACKETS_CNPS_SENT] += roce_output_headers(qp->path, &cnp);
 }
 
 /* The ACK goes last, where it can be the short final packet of a batch. */
@@ -233,16 +329,31 @@ void roce_qp_transmit(struct roce_qp *qp)
 	bool finished = true;
 
 	dapl_list_remove(&qp->due_link);
-	if (likely(qp->state == ROCE_QP_OPEN && qp->peer_is_ready && !qp->responder.refusal))
+	if (unlikely(qp->state != ROCE_QP_OPEN))
+		return;
+	if (unlikely(qp->path->narrowed_ns))
+		roce_path_try_widening(qp->path);
+	if (unlikely(qp->owes_cnp))
+		send_cnp(qp);
+	if (likely(qp->peer_is_ready && !qp->responder.refusal))
 		roce_requester_transmit(qp);
 	if (likely(qp->state == ROCE_QP_OPEN))
 		finished = roce_responder_transmit(qp);
 	roce_output_flush(host);
+	/* RC's MTU is fixed at connect, and only a peer of ours takes fragments. */
+	if (unlikely(qp->path->mtu < qp->mtu) && !qp->peer_is_ours)
+		roce_qp_break(
+			qp,
+			"the path no longer carries packets of %u bytes; give both interfaces "
+			"an MTU that every hop between them carries",
+			qp->mtu);
 	if (unlikely(qp->state != ROCE_QP_OPEN))
 		return;
 	roce_requester_note_sent(qp);
 	expire_by(qp, deadline_of(qp));
-	if (unlikely(!finished)) {
+	if (unlikely(qp->path->is_blocked)) {
+		dapl_list_append(&qp->path->waiting, &qp->due_link);
+	} else if (unlikely(!finished)) {
 		roce_qp_schedule(qp);
 		if (!dapl_timer_is_running(&host->next_turn))
 			dapl_group_timer_start(roce_group_of(host), &host->next_turn, 0);

@@ -11,12 +11,14 @@
 
 #include "dapl/soft/core/placement.h"
 #include "dapl/soft/roce/host.h"
-#include "dapl/soft/roce/window.h"
 
 /*
  * Between two ends of this library, an RNR NAK's MSN has this flag, and a count of receives filled.
  */
 #define ROCE_MSN_DISCONNECTING (1U << 23)
+
+/* After this long without an ACK, each time-out also sends a keepalive and repeats the RTU. */
+#define ROCE_PROBE_AFTER_NS (50 * DAPL_NS_PER_MS)
 
 /* The PSNs of the responses to one read or atomic request. */
 struct roce_psn_range {
@@ -38,17 +40,23 @@ struct roce_requester {
 	uint32_t unacked_psn, next_psn;
 	struct roce_psn_range resend; /* what is still to be sent again */
 	struct roce_window window;
+	struct roce_pacer pacer;
 	uint32_t recovery_end; /* a loss before this PSN has shrunk the window already */
 	uint32_t since_ack_request;
-	uint32_t wary_packets; /* after a loss, this many more messages each ask for an ACK */
-	bool probing;	       /* one packet at a time, until something is acknowledged */
+	uint32_t
+		forced_ack_requests; /* after a loss, this many more messages each ask for an ACK */
+	bool probing;		     /* one packet at a time, until something is acknowledged */
 
 	/* Time-outs. */
 	uint64_t deadline_ns; /* 0 while nothing is unacknowledged */
 	bool is_unasked;      /* when that was set, no unacknowledged packet had asked for an ACK */
 	uint64_t stalled_ns;  /* the sum of the time-outs since the last progress */
-	unsigned int timeouts;
-	uint64_t round_trip_ns;
+	unsigned int timeouts; /* since the last progress */
+	/* Of those in a row, how many had their keepalive answered, at which MTU of the path. */
+	unsigned int answered_timeouts;
+	uint32_t timeout_mtu;
+	bool was_answered; /* an ACK or NAK has come since the last time-out */
+	struct roce_round_trip round_trip;
 	uint64_t timed_ns; /* when timed_psn went; 0 if no packet is being timed */
 	uint32_t timed_psn;
 	uint64_t loss_ns; /* when the loss of unacked_psn was last acted on, or 0 */
@@ -80,8 +88,9 @@ struct roce_responder {
 	enum roce_answer answer; /* what the peer is owed after the responses */
 	uint8_t refusal;	 /* a NAK's syndrome; once it is sent, the connection breaks */
 	const char *refusal_cause;
-	uint32_t gap_end; /* of the gap that was last reported */
-	bool needs_recv;  /* the expected packet has drawn an RNR NAK */
+	uint32_t gap_end;	 /* of the gap that was last reported */
+	uint32_t last_early_psn; /* of the last packet that came after that gap */
+	bool needs_recv;	 /* the expected packet has drawn an RNR NAK */
 
 	/* The message that is arriving. */
 	unsigned int arriving; /* ROCE_IS_SEND, ROCE_IS_WRITE or 0 */
@@ -94,10 +103,16 @@ struct roce_responder {
 	/* Packets that cannot take effect yet, in the order of their PSNs. */
 	struct roce_held *first_held, *last_held;
 
-	/* A ring, with counts that only grow. None before first_owed is still to be sent. */
+	struct roce_pacer pacer; /* of read responses, after a CNP */
+	uint64_t responded_ns;
+
+	/* A ring, indexed by counts that only grow. Those before first_owed have been sent. */
 	uint64_t response_count, first_owed;
 	struct roce_response responses[DAPL_MAX_READS];
 };
+
+/* One ICMP "port unreachable" may be a stray, so a second one has to confirm it. */
+enum roce_peer_port { ROCE_PORT_OPEN, ROCE_PORT_SUSPECT, ROCE_PORT_PROBED, ROCE_PORT_CLOSED };
 
 enum roce_qp_state { ROCE_QP_IDLE, ROCE_QP_OPEN, ROCE_QP_STOPPED };
 
@@ -117,6 +132,7 @@ struct roce_qp {
 
 	/* The application tends to post before it polls again, so an ACK can wait for that post. */
 	bool replies_at_once;
+	uint64_t handshake_ns; /* when our REQ or REP first went */
 	uint64_t unasked_ns;   /* since when it has been in host->unasked */
 	uint32_t request_poll; /* host->polls when a request last arrived */
 
@@ -125,8 +141,11 @@ struct roce_qp {
 	uint64_t heard_ns;     /* when a packet last came, or a keepalive went */
 	uint64_t keepalive_ns; /* the silence after which the next one goes */
 	uint64_t silent_ns;    /* the sum of such silences since a packet came */
-	int path_error;	       /* an errno value from the network, and when it came */
-	uint64_t path_error_ns;
+	enum roce_peer_port peer_port;
+	uint64_t port_probe_ns; /* when a suspect port is to be probed */
+
+	bool owes_cnp;
+	uint64_t cnp_ns; /* when the last one went */
 
 	struct roce_requester requester;
 	struct roce_responder responder;
@@ -135,6 +154,8 @@ struct roce_qp {
 /* What the connection manager has agreed with the peer. */
 struct roce_qp_terms {
 	uint32_t peer_qpn, send_psn, mtu, max_reads, rnr_retries;
+	uint64_t peer_guid;
+	uint8_t traffic_class;
 	bool peer_is_ours;
 };
 
@@ -160,12 +181,19 @@ void roce_qp_stop(struct roce_qp *qp);
 void roce_qp_end(struct roce_qp *qp);
 /* Logs the cause, stops, and reports the connection as broken. */
 DAPL_COLD DAPL_PRINTF(2) void roce_qp_break(struct roce_qp *qp, const char *format, ...);
-/* The network says that packets cannot reach the peer. The connection breaks soon, but not here. */
-void roce_qp_unreachable(struct roce_qp *qp, int error);
+/* The peer's RTU, REP or first packet has come, so requests may go. */
+void roce_qp_ready(struct roce_qp *qp);
+/* ICMP says that nothing has the peer's port. The connection may break later, but not here. */
+void roce_qp_port_unreachable(struct roce_qp *qp);
 /* Whether a packet that an ICMP error quotes could be one of this QP's. */
 bool roce_qp_may_have_sent(const struct roce_qp *qp, uint32_t wire_psn);
 
-void roce_qp_receive(struct roce_qp *qp, struct roce_packet *packet);
+/* congested says that a switch has marked the packet with ECN. */
+void roce_qp_receive(struct roce_qp *qp, struct roce_packet *packet, bool congested);
+/* Has a CNP sent to the peer, unless one went a moment ago. */
+void roce_qp_report_congestion(struct roce_qp *qp);
+/* False if the pacer holds the next burst back. The QP then transmits again when that may go. */
+bool roce_qp_pacer_allows(struct roce_qp *qp, const struct roce_pacer *pacer);
 /* Sends what can be sent. The QP may break. */
 void roce_qp_transmit(struct roce_qp *qp);
 /* Has roce_qp_transmit called at the end of this turn. */
@@ -206,19 +234,25 @@ void roce_requester_transmit(struct roce_qp *qp);
 /* After the flush, so that reading the clock delays no packet. */
 void roce_requester_note_sent(struct roce_qp *qp);
 void roce_requester_receive(struct roce_qp *qp, struct roce_packet *packet);
-/* The deadline has passed. */
-void roce_requester_expire(struct roce_qp *qp);
-/* Completes what the peer's last word covers, in case its ACK or NAK was lost. */
+/* The deadline has passed. Returns how long it has waited in vain for an ACK, or 0. */
+uint64_t roce_requester_expire(struct roce_qp *qp);
+/* The path is congested. */
+void roce_requester_slow_down(struct roce_qp *qp);
+/* Whether small packets seem to pass, while those of the oldest work do not. */
+bool roce_requester_suspects_mtu(const struct roce_qp *qp);
+/* Completes the work that the peer's DREQ covers, in case its ACK or NAK was lost. */
 void roce_requester_conclude(struct roce_qp *qp, const struct roce_qp_outcome *outcome);
 /* Repeats an empty write that was acknowledged long ago. Any responder answers with an ACK. */
 void roce_requester_send_keepalive(struct roce_qp *qp);
 
 /* responder.c */
 void roce_responder_receive(struct roce_qp *qp, struct roce_packet *packet);
-/* False if responses are left over, as one turn sends only so many. */
+/* False if responses are left that could go at once, as one turn sends only so many. */
 bool roce_responder_transmit(struct roce_qp *qp);
 /* Takes the QP out of host->unasked, and has it acknowledge what it has executed. */
 void roce_responder_volunteer_ack(struct roce_qp *qp);
+/* A CNP has come. */
+void roce_responder_slow_down(struct roce_qp *qp);
 /* A receive has been posted. */
 void roce_responder_resume(struct roce_qp *qp);
 void roce_responder_drop_held(struct roce_qp *qp);

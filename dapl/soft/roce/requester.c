@@ -8,16 +8,15 @@
 #define BYTES_PER_ACK_REQUEST (64 << 10)
 #define MOST_UNASKED_PACKETS 16
 /* A responder that stops polling gives an unasked ACK when its lease ends, within 8 ms. */
-#define UNASKED_TIMEOUT_NS (20 * DAPL_NS_PER_MS)
-/* The loss of a packet that asks for no ACK costs that long, so a lossy path gets few of them. */
-#define WARY_PACKETS 20000
-#define MOST_WINDOW_BYTES (512 << 10)
+#define UNASKED_ACK_DELAY_NS (20 * DAPL_NS_PER_MS)
+/* Losing a packet that asks for no ACK costs that long, so after a loss this many messages ask. */
+#define FORCED_ACK_REQUESTS 20000
+#define MOST_BURST_BYTES (512 << 10)
 
-#define FIRST_ROUND_TRIP_NS (2 * DAPL_NS_PER_MS)
-#define SHORTEST_TIMEOUT_NS DAPL_NS_PER_MS
 #define LONGEST_TIMEOUT_NS DAPL_NS_PER_S
 #define LONGEST_RNR_BACKOFF_NS (128 * DAPL_NS_PER_MS)
-#define MOST_DOUBLINGS 16
+/* After this many time-outs in a row at which only small packets passed, the MTU is to blame. */
+#define TIMEOUTS_TO_SUSPECT_MTU 3
 
 static bool is_answered(const struct dapl_work *work)
 {
@@ -42,7 +41,7 @@ static struct roce_psn_range *read_at(struct roce_requester *requester, uint32_t
 /* The peer's receive buffer is taken to be like ours. A packet occupies over twice its size. */
 void roce_requester_init(struct roce_qp *qp, const struct roce_qp_terms *terms)
 {
-	uint64_t room = dapl_min(qp->host->receive_buffer / 4, qp->path->send_buffer / 4);
+	uint32_t burst_bytes = (uint32_t)dapl_min(qp->host->receive_buffer / 4, MOST_BURST_BYTES);
 	uint32_t psn = terms->send_psn;
 
 	qp->requester = (struct roce_requester){
@@ -52,10 +51,10 @@ void roce_requester_init(struct roce_qp *qp, const struct roce_qp_terms *terms)
 		.next_psn = psn,
 		.resend = { psn, psn },
 		.recovery_end = psn,
-		.window = roce_window_open((uint32_t)dapl_min(room, MOST_WINDOW_BYTES), qp->mtu),
-		.round_trip_ns = FIRST_ROUND_TRIP_NS,
+		.window = roce_window_open(burst_bytes, qp->mtu),
 		.rnr_retries = terms->rnr_retries,
-		.max_reads = (uint32_t)dapl_min(terms->max_reads, DAPL_MAX_READS),
+		/* A responder of ours has room for the most, whatever its endpoint asks for. */
+		.max_reads = terms->peer_is_ours ? DAPL_MAX_READS : terms->max_reads,
 	};
 }
 
@@ -118,8 +117,8 @@ static bool ack_can_wait(struct roce_qp *qp, const struct dapl_work *work, uint3
 {
 	struct roce_requester *requester = &qp->requester;
 
-	if (unlikely(requester->wary_packets)) {
-		requester->wary_packets--;
+	if (unlikely(requester->forced_ack_requests)) {
+		requester->forced_ack_requests--;
 		return false;
 	}
 	return qp->peer_is_ours && (work->flags & DAT_COMPLETION_SUPPRESS_FLAG) &&
@@ -128,10 +127,12 @@ static bool ack_can_wait(struct roce_qp *qp, const struct dapl_work *work, uint3
 		       dapl_min(MOST_UNASKED_PACKETS, qp->ep->attr.max_request_dtos / 4);
 }
 
-/* Sends count packets of a send or write, from the one at index. As a rule the last asks for an
- * ACK. */
-static void send_data(struct roce_qp *qp, const struct dapl_work *work, uint32_t first_psn,
-		      uint32_t index, uint32_t count)
+/*
+ * Sends count packets of a send or write, from the one at index. As a rule the last asks for an
+ * ACK. Returns how many went, which is fewer if the path is blocked.
+ */
+static uint32_t send_data(struct roce_qp *qp, const struct dapl_work *work, uint32_t first_psn,
+			  uint32_t index, uint32_t count)
 {
 	struct roce_requester *requester = &qp->requester;
 	uint32_t offset = index * qp->mtu;
@@ -147,6 +148,7 @@ static void send_data(struct roce_qp *qp, const struct dapl_work *work, uint32_t
 
 	for (; count--; packet.psn++, offset += packet.length) {
 		bool last = work->length - offset <= qp->mtu;
+		uint8_t *payload;
 
 		packet.opcode = data_opcode(work, !offset, last);
 		packet.length = last ? work->length - offset : qp->mtu;
@@ -154,17 +156,20 @@ static void send_data(struct roce_qp *qp, const struct dapl_work *work, uint32_t
 				   (work->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG);
 		packet.wants_ack = (!count && !ack_can_wait(qp, work, packet.psn)) ||
 				   ++requester->since_ack_request >= ack_interval;
+		payload = roce_output_begin(qp->path, &packet);
+		if (unlikely(!payload))
+			break;
 		if (packet.wants_ack)
 			requester->since_ack_request = 0;
-		soft_cursor_gather(&source, packet.length,
-				   roce_output_begin(qp->host, qp->path, &packet));
-		roce_output_end(qp->host);
+		soft_cursor_gather(&source, packet.length, payload);
+		roce_output_end(qp->path);
 	}
+	return packet.psn - (first_psn + index);
 }
 
 /* Asks for count packets of a read, from the one at index, or for an atomic operation. */
-static void send_question(struct roce_qp *qp, const struct dapl_work *work, uint32_t first_psn,
-			  uint32_t index, uint32_t count)
+static bool send_read_or_atomic(struct roce_qp *qp, const struct dapl_work *work,
+				uint32_t first_psn, uint32_t index, uint32_t count)
 {
 	uint32_t offset = index * qp->mtu;
 	struct roce_packet packet = {
@@ -185,8 +190,7 @@ static void send_question(struct roce_qp *qp, const struct dapl_work *work, uint
 		packet.swap_or_add = work->atomic.swap;
 		packet.compare = work->atomic.compare_or_add;
 	}
-	roce_output_begin(qp->host, qp->path, &packet);
-	roce_output_end(qp->host);
+	return roce_output_headers(qp->path, &packet);
 }
 
 /* How many PSNs from this one the window allows. A read's responses count as its packets. */
@@ -195,6 +199,19 @@ static uint32_t room_at(const struct roce_requester *requester, uint32_t psn)
 	uint32_t size = requester->probing ? 1 : requester->window.size;
 
 	return size - (uint32_t)dapl_min(psn - requester->unacked_psn, size);
+}
+
+/* The same for the next burst, which has to wait for the pacer. */
+static uint32_t burst_at(struct roce_qp *qp, uint32_t psn)
+{
+	struct roce_requester *requester = &qp->requester;
+	uint32_t room = room_at(requester, psn);
+
+	if (likely(!requester->pacer.packet_ns) || !room)
+		return room;
+	return roce_qp_pacer_allows(qp, &requester->pacer)
+		       ? (uint32_t)dapl_min(room, requester->window.burst / 2)
+		       : 0;
 }
 
 /* Work that cannot go fails only when it is the oldest, so that what precedes it can succeed. */
@@ -231,7 +248,7 @@ static void resend(struct roce_qp *qp)
 	struct dapl_work *work = find_work(qp, range->first, &first_psn);
 
 	requester->timed_ns = 0;
-	while (is_pending(range) && (room = room_at(requester, range->first))) {
+	while (is_pending(range) && (room = burst_at(qp, range->first))) {
 		uint32_t index = range->first - first_psn, count = psn_count(qp, work) - index;
 
 		if (!count) {
@@ -243,12 +260,15 @@ static void resend(struct roce_qp *qp)
 			return;
 		if (is_answered(work)) {
 			count = rest_of_read(requester, range->first);
-			send_question(qp, work, first_psn, index, count);
+			count = send_read_or_atomic(qp, work, first_psn, index, count) ? count : 0;
 		} else {
 			count = (uint32_t)dapl_min(count,
 						   dapl_min(room, range->end - range->first));
-			send_data(qp, work, first_psn, index, count);
+			count = send_data(qp, work, first_psn, index, count);
 		}
+		if (!count)
+			return;
+		roce_pacer_charge(&requester->pacer, count);
 		qp->host->counters[DAPL_PACKETS_RESENT] += is_answered(work) ? 1 : count;
 		range->first += count;
 	}
@@ -259,19 +279,18 @@ static uint32_t send_fresh_part(struct roce_qp *qp, const struct dapl_work *work
 {
 	struct roce_requester *requester = &qp->requester;
 	uint32_t index = requester->next_psn - requester->fresh_psn;
-	uint32_t room = room_at(requester, requester->next_psn), count;
+	uint32_t room = burst_at(qp, requester->next_psn), count;
 
-	if (!is_answered(work)) {
-		count = (uint32_t)dapl_min(left, room);
-		send_data(qp, work, requester->fresh_psn, index, count);
-		return count;
-	}
-	count = (uint32_t)dapl_min(left, requester->window.size / 2);
-	if (count > room || requester->read_count == requester->max_reads)
+	if (!is_answered(work))
+		return send_data(qp, work, requester->fresh_psn, index,
+				 (uint32_t)dapl_min(left, room));
+	count = (uint32_t)dapl_min(left,
+				   dapl_min(requester->window.size, requester->window.burst) / 2);
+	if (count > room || requester->read_count == requester->max_reads ||
+	    !send_read_or_atomic(qp, work, requester->fresh_psn, index, count))
 		return 0;
 	*read_at(requester, requester->read_count++) =
 		(struct roce_psn_range){ requester->next_psn, requester->next_psn + count };
-	send_question(qp, work, requester->fresh_psn, index, count);
 	return count;
 }
 
@@ -307,6 +326,7 @@ void roce_requester_transmit(struct roce_qp *qp)
 		if ((unlikely(work->flags & FENCES) && !sent && requester->read_count) ||
 		    !may_go(qp, work) || (left && !(count = send_fresh_part(qp, work, left))))
 			return;
+		roce_pacer_charge(&requester->pacer, count);
 		requester->next_psn += count;
 		if (count == left) {
 			requester->fresh = work->next_issued;
@@ -317,28 +337,30 @@ void roce_requester_transmit(struct roce_qp *qp)
 	}
 }
 
+/* A peer of ours is told in the address what to send at most, if this side's work is held up. */
 void roce_requester_send_keepalive(struct roce_qp *qp)
 {
+	bool tells_mtu = qp->peer_is_ours && qp->requester.timeouts;
 	const struct roce_packet packet = { .opcode = ROCE_WRITE_ONLY,
 					    .wants_ack = true,
 					    .qpn = qp->peer_qpn,
-					    .psn = qp->requester.unacked_psn - 1 };
+					    .psn = qp->requester.unacked_psn - 1,
+					    .address = tells_mtu ? qp->path->mtu : 0 };
 
-	roce_output_begin(qp->host, qp->path, &packet);
-	roce_output_end(qp->host);
+	roce_output_headers(qp->path, &packet);
 }
 
 /* Time-outs */
 
-/* No wait is so long that a few losses in a row could pass for a dead peer. */
+/* The limit leaves room for 16 tries before the peer counts as dead. */
 static uint64_t timeout_ns(const struct roce_qp *qp)
 {
 	const struct dapl_ia *ia = qp->host->ia;
-	uint64_t first_ns = dapl_max(3 * qp->requester.round_trip_ns, SHORTEST_TIMEOUT_NS);
+	const struct roce_round_trip *round_trip = &qp->requester.round_trip;
 	uint64_t longest_ns = dapl_min(dapl_setting_ns(ia, DAPL_SET_SOFT_PEER_TIMEOUT_MS) / 16,
 				       LONGEST_TIMEOUT_NS);
 
-	return dapl_min(first_ns << dapl_min(qp->requester.timeouts, MOST_DOUBLINGS), longest_ns);
+	return dapl_min(roce_round_trip_timeout_ns(round_trip), longest_ns);
 }
 
 void roce_requester_note_sent(struct roce_qp *qp)
@@ -346,7 +368,7 @@ void roce_requester_note_sent(struct roce_qp *qp)
 	struct roce_requester *requester = &qp->requester;
 	uint32_t outstanding = requester->next_psn - requester->unacked_psn;
 	bool is_unasked = outstanding <= requester->since_ack_request && !requester->read_count &&
-			  !requester->wary_packets;
+			  !requester->forced_ack_requests;
 	uint64_t now;
 
 	if (!outstanding || (requester->deadline_ns && is_unasked == requester->is_unasked &&
@@ -354,9 +376,10 @@ void roce_requester_note_sent(struct roce_qp *qp)
 		return;
 	now = dapl_now_ns();
 	if (!requester->deadline_ns || (requester->is_unasked && !is_unasked))
-		requester->deadline_ns = now + (is_unasked ? UNASKED_TIMEOUT_NS : timeout_ns(qp));
+		requester->deadline_ns =
+			now + timeout_ns(qp) + (is_unasked ? UNASKED_ACK_DELAY_NS : 0);
 	requester->is_unasked = is_unasked;
-	/* The ACK of a packet that was sent twice does not say which one it answers. */
+	/* Karn's rule: the ACK of a packet that was sent twice gives no sample. */
 	if (!requester->timed_ns && !is_unasked &&
 	    !roce_psn_before(requester->unacked_psn, requester->recovery_end) &&
 	    !requester->timeouts && !requester->rnr_naks) {
@@ -365,12 +388,29 @@ void roce_requester_note_sent(struct roce_qp *qp)
 	}
 }
 
+/* A window that the peer's socket could not take at once is spread over half a round trip. */
+static void set_pace(struct roce_requester *requester)
+{
+	const struct roce_window *window = &requester->window;
+
+	requester->pacer.packet_ns = window->size > window->burst
+					     ? requester->round_trip.smoothed_ns / 2 / window->size
+					     : 0;
+}
+
 static void shrink_window_once(struct roce_requester *requester, uint32_t lost)
 {
 	if (roce_psn_before(requester->unacked_psn, requester->recovery_end))
 		return;
 	requester->recovery_end = requester->next_psn;
 	roce_window_shrink(&requester->window, lost);
+	set_pace(requester);
+}
+
+void roce_requester_slow_down(struct roce_qp *qp)
+{
+	if (qp->requester.oldest)
+		shrink_window_once(&qp->requester, UNKNOWN_LOSS);
 }
 
 static void go_back(struct roce_requester *requester)
@@ -378,35 +418,62 @@ static void go_back(struct roce_requester *requester)
 	requester->resend = (struct roce_psn_range){ requester->unacked_psn, requester->next_psn };
 }
 
-void roce_requester_expire(struct roce_qp *qp)
+bool roce_requester_suspects_mtu(const struct roce_qp *qp)
+{
+	return qp->requester.answered_timeouts >= TIMEOUTS_TO_SUSPECT_MTU;
+}
+
+/* A hop that drops long packets need not send ICMP, and a switch never does. */
+static void look_for_narrow_hop(struct roce_qp *qp)
 {
 	struct roce_requester *requester = &qp->requester;
+	uint32_t mtu = (uint32_t)dapl_min(qp->path->mtu, qp->mtu);
+	uint32_t lower_mtu = mtu > ROCE_ETHERNET_MTU ? ROCE_ETHERNET_MTU : mtu / 2;
+
+	if (requester->was_answered && requester->timeout_mtu == mtu &&
+	    requester->stalled_ns >= ROCE_PROBE_AFTER_NS && requester->oldest->length > lower_mtu)
+		requester->answered_timeouts++;
+	else
+		requester->answered_timeouts = 0;
+	requester->timeout_mtu = mtu;
+	requester->was_answered = false;
+	if (qp->peer_is_ours && roce_requester_suspects_mtu(qp))
+		roce_path_narrow(qp->path, lower_mtu);
+}
+
+uint64_t roce_requester_expire(struct roce_qp *qp)
+{
+	struct roce_requester *requester = &qp->requester;
+	uint64_t waited_ns = timeout_ns(qp);
+	bool is_first = !requester->timeouts;
 
 	requester->deadline_ns = 0;
 	if (requester->awaits_receive) {
 		requester->awaits_receive = false;
-		return;
+		return 0;
 	}
 	qp->host->counters[DAPL_PACKETS_TIMEOUTS]++;
-	requester->stalled_ns += timeout_ns(qp);
-	requester->wary_packets = WARY_PACKETS;
+	requester->timeouts++;
+	requester->round_trip.doublings++;
+	requester->forced_ack_requests = FORCED_ACK_REQUESTS;
 	requester->loss_ns = 0;
-	if (requester->stalled_ns >= dapl_setting_ns(qp->host->ia, DAPL_SET_SOFT_PEER_TIMEOUT_MS)) {
-		roce_qp_break(qp, "it has acknowledged nothing for DAPL_SOFT_PEER_TIMEOUT_MS");
-		return;
-	}
+	look_for_narrow_hop(qp);
 	/* The first time-out often means only that the peer's process was not running. */
-	if (requester->timeouts++)
+	if (!is_first)
 		shrink_window_once(requester, UNKNOWN_LOSS);
-	/* The newest packet draws an ACK for everything, or a NAK that says what is missing. */
-	if (qp->peer_is_ours && !requester->read_count && !is_pending(&requester->resend) &&
-	    room_at(requester, requester->next_psn - 1)) {
+	/*
+	 * The newest packet draws an ACK for everything, or a NAK that says what is missing. Only a
+	 * responder of ours repeats a NAK that was lost.
+	 */
+	if ((qp->peer_is_ours || is_first) && !requester->read_count &&
+	    !is_pending(&requester->resend) && room_at(requester, requester->next_psn - 1)) {
 		requester->resend =
 			(struct roce_psn_range){ requester->next_psn - 1, requester->next_psn };
 	} else {
 		go_back(requester);
 		requester->probing = true;
 	}
+	return waited_ns;
 }
 
 /* Receiving */
@@ -424,10 +491,13 @@ static void advance_to(struct roce_qp *qp, uint32_t psn)
 		uint64_t sample_ns =
 			qp->host->now_ns - dapl_min(requester->timed_ns, qp->host->now_ns);
 
-		requester->round_trip_ns = (3 * requester->round_trip_ns + sample_ns) / 4;
+		roce_round_trip_sample(&requester->round_trip, dapl_max(sample_ns, 1));
+		roce_window_fit_path(&requester->window, requester->round_trip.shortest_ns,
+				     qp->mtu);
 		requester->timed_ns = 0;
 	}
-	/* Marks that fell far behind would come to look as if they lay ahead. */
+	set_pace(requester);
+	/* PSNs wrap, so one that was left far behind would compare as being ahead. */
 	if (roce_psn_before(requester->resend.first, psn))
 		requester->resend.first = psn;
 	if (roce_psn_before(requester->resend.end, psn))
@@ -438,6 +508,7 @@ static void advance_to(struct roce_qp *qp, uint32_t psn)
 	requester->stalled_ns = 0;
 	requester->loss_ns = 0;
 	requester->timeouts = 0;
+	requester->answered_timeouts = 0;
 	requester->rnr_naks = 0;
 	requester->awaits_receive = false;
 	requester->probing = false;
@@ -456,7 +527,7 @@ static bool acknowledge(struct roce_qp *qp, uint32_t psn)
 	return covered;
 }
 
-/* The packets that were already on their way go on reporting a loss for about a round trip. */
+/* Packets that were already in flight report the same loss for a round trip, which is ignored. */
 static void repair_loss(struct roce_qp *qp, uint32_t lost)
 {
 	struct roce_requester *requester = &qp->requester;
@@ -464,10 +535,11 @@ static void repair_loss(struct roce_qp *qp, uint32_t lost)
 	bool was_resending = is_pending(&requester->resend);
 
 	if (requester->awaits_receive ||
-	    (requester->loss_ns && now - requester->loss_ns < 2 * requester->round_trip_ns))
+	    (requester->loss_ns &&
+	     now - requester->loss_ns < 2 * requester->round_trip.smoothed_ns))
 		return;
 	requester->loss_ns = now;
-	requester->wary_packets = WARY_PACKETS;
+	requester->forced_ack_requests = FORCED_ACK_REQUESTS;
 	requester->probing = false;
 	shrink_window_once(requester, lost);
 	go_back(requester);
@@ -501,7 +573,7 @@ static bool gives_up_disconnecting(struct roce_qp *qp, uint32_t msn)
 	return true;
 }
 
-/* A peer of ours says when it has a receive, so the longer waits cost it no time. */
+/* A peer of ours holds the packet and sends an ACK once it has a receive, so waits can grow. */
 static void wait_for_receive(struct roce_qp *qp, const struct roce_packet *nak)
 {
 	struct roce_requester *requester = &qp->requester;
@@ -518,10 +590,9 @@ static void wait_for_receive(struct roce_qp *qp, const struct roce_packet *nak)
 		return;
 	}
 	if (qp->peer_is_ours)
-		delay_ns =
-			dapl_max(delay_ns,
-				 dapl_min(delay_ns << dapl_min(requester->rnr_naks, MOST_DOUBLINGS),
-					  LONGEST_RNR_BACKOFF_NS));
+		delay_ns = dapl_max(delay_ns, dapl_min(delay_ns << dapl_min(requester->rnr_naks,
+									    ROCE_MOST_DOUBLINGS),
+						       LONGEST_RNR_BACKOFF_NS));
 	requester->rnr_naks++;
 	requester->awaits_receive = true;
 	requester->probing = true;
@@ -565,7 +636,7 @@ static void receive_acknowledgement(struct roce_qp *qp, const struct roce_packet
 		repair_loss(qp, qp->peer_is_ours && packet->msn ? packet->msn : UNKNOWN_LOSS);
 }
 
-/* It has the PSN that is due, so it is for the oldest work. A repeated read may resume anyhow. */
+/* The response is for the oldest work. Any opcode will do, as rxe resumes a read with Middle. */
 static void place_response(struct roce_qp *qp, struct roce_packet *packet)
 {
 	struct roce_requester *requester = &qp->requester;
@@ -603,6 +674,7 @@ void roce_requester_receive(struct roce_qp *qp, struct roce_packet *packet)
 {
 	struct roce_requester *requester = &qp->requester;
 
+	requester->was_answered = true;
 	packet->psn = roce_psn_extend(packet->psn, requester->unacked_psn);
 	if (!is_outstanding(requester, packet->psn))
 		return;

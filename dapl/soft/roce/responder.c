@@ -5,8 +5,13 @@
 #include "dapl/util/tsan.h"
 
 #define RESPONSE_BYTES_PER_TURN (256 << 10)
-/* No requester of ours has more packets in flight. */
-#define FARTHEST_HELD 2048
+/* After a CNP, read responses go in bursts of this size, with a pause that each CNP doubles. */
+#define PACED_RESPONSE_BYTES (32 << 10)
+#define SHORTEST_RESPONSE_PAUSE_NS (25 * DAPL_NS_PER_US)
+#define LONGEST_RESPONSE_PAUSE_NS (4 * DAPL_NS_PER_MS)
+/* Each burst shortens the pause by this fraction. */
+#define RESPONSE_PAUSE_DECAY 16
+#define RECENT_RESPONSE_NS DAPL_NS_PER_S
 /* Packets that wait for a receive may wait long, so they get only part of the pool. */
 #define FARTHEST_HELD_WHEN_NOT_READY 64
 #define MOST_HELD_WHEN_NOT_READY (ROCE_HELD_PACKETS / 2)
@@ -60,7 +65,7 @@ static bool may_hold(const struct roce_qp *qp, uint32_t psn)
 	if (qp->responder.needs_recv)
 		return qp->peer_is_ours && distance < FARTHEST_HELD_WHEN_NOT_READY &&
 		       qp->host->hold_pool.used < MOST_HELD_WHEN_NOT_READY;
-	return qp->peer_is_ours && distance < FARTHEST_HELD;
+	return qp->peer_is_ours && distance < ROCE_MAX_WINDOW;
 }
 
 /* A packet that is not held is sent again, so failing to hold it costs only time. */
@@ -114,7 +119,7 @@ void roce_responder_volunteer_ack(struct roce_qp *qp)
 	roce_qp_schedule(qp);
 }
 
-/* A peer of ours has not asked for an ACK of a whole message, and counts on one all the same. */
+/* A peer of ours expects every message to be acknowledged soon, even if it did not ask. */
 static void owe_ack_soon(struct roce_qp *qp)
 {
 	if (!qp->host->leased) {
@@ -135,7 +140,8 @@ static enum roce_verdict execute(struct roce_qp *qp, struct roce_packet *packet)
 		responder->answer = ROCE_ANSWER_NOT_READY;
 		soft_await_recv(qp->id->conn);
 	} else if (likely(verdict == ROCE_EXECUTED)) {
-		/* A NAK that has not gone yet is out of date, but what it implied is still owed. */
+		/* A NAK that has not gone yet is out of date, but it would also have acknowledged.
+		 */
 		if (responder->answer != ROCE_NO_ANSWER ||
 		    (packet->wants_ack && (roce_traits(packet) & ROCE_HAS_PAYLOAD)))
 			responder->answer = ROCE_ANSWER_ACK;
@@ -175,7 +181,23 @@ void roce_responder_resume(struct roce_qp *qp)
 		execute_held(qp);
 }
 
-/* Other requesters get one NAK for a gap. Ours can tell a repeated NAK from a new loss. */
+/*
+ * A requester of another make goes back at every NAK, so it gets one for each pass over the gap.
+ * While the socket overflows it gets CNPs instead: see input.c.
+ */
+static void receive_early_from_foreign(struct roce_qp *qp, uint32_t psn)
+{
+	struct roce_responder *responder = &qp->responder;
+	bool has_gone_back = roce_psn_before(psn, responder->last_early_psn);
+
+	if (qp->host->overflow_ns)
+		roce_qp_report_congestion(qp);
+	else if (!gap_is_reported(responder) || has_gone_back)
+		report_gap(responder, responder->expected_psn + 1);
+	responder->last_early_psn = psn;
+}
+
+/* A requester of ours can tell a repeated NAK from a new loss, so it gets one whenever it asks. */
 static void receive_early(struct roce_qp *qp, const struct roce_packet *packet)
 {
 	struct roce_responder *responder = &qp->responder;
@@ -186,8 +208,7 @@ static void receive_early(struct roce_qp *qp, const struct roce_packet *packet)
 		if (repeats)
 			responder->answer = ROCE_ANSWER_NOT_READY;
 	} else if (!qp->peer_is_ours) {
-		if (!gap_is_reported(responder))
-			report_gap(responder, responder->expected_psn + 1);
+		receive_early_from_foreign(qp, packet->psn);
 	} else if (repeats || !gap_is_reported(responder)) {
 		report_gap(responder, responder->first_held ? responder->first_held->packet.psn
 							    : packet->psn + 1);
@@ -198,9 +219,10 @@ void roce_responder_suspect_loss(struct roce_qp *qp)
 {
 	struct roce_responder *responder = &qp->responder;
 
-	if (responder->needs_recv || gap_is_reported(responder))
+	if (responder->needs_recv)
 		return;
 	report_gap(responder, responder->expected_psn + 1);
+	responder->last_early_psn = responder->expected_psn;
 	roce_qp_schedule(qp);
 }
 
@@ -246,6 +268,10 @@ void roce_responder_receive(struct roce_qp *qp, struct roce_packet *packet)
 		receive_early(qp, packet);
 	} else if (roce_traits(packet) & ROCE_HAS_PAYLOAD) {
 		owe_ack(responder);
+		/* A keepalive of ours has the MTU of its sender's path as its address, or 0. */
+		if (qp->peer_is_ours && packet->opcode == ROCE_WRITE_ONLY && !packet->length &&
+		    packet->psn == responder->expected_psn - 1 && packet->address)
+			roce_path_narrow(qp->path, (uint32_t)packet->address);
 	} else {
 		repeat_response(responder, packet);
 	}
@@ -265,13 +291,8 @@ static struct roce_packet answer_packet(const struct roce_qp *qp, uint8_t opcode
 				     .msn = qp->responder.msn };
 }
 
-static void send_headers(struct roce_qp *qp, const struct roce_packet *packet)
-{
-	roce_output_begin(qp->host, qp->path, packet);
-	roce_output_end(qp->host);
-}
-
-static void send_nak(struct roce_qp *qp, uint32_t psn, unsigned int syndrome)
+/* False if the path is blocked. */
+static bool send_nak(struct roce_qp *qp, uint32_t psn, unsigned int syndrome)
 {
 	struct roce_packet packet = answer_packet(qp, ROCE_ACKNOWLEDGE, psn);
 	bool not_ready = (syndrome & ROCE_SYNDROME_KIND) == ROCE_KIND_RNR_NAK;
@@ -284,14 +305,17 @@ static void send_nak(struct roce_qp *qp, uint32_t psn, unsigned int syndrome)
 			qp->host->receives_filled % ROCE_MSN_DISCONNECTING |
 			(qp->ep->state == DAT_EP_STATE_DISCONNECT_PENDING ? ROCE_MSN_DISCONNECTING
 									  : 0);
+	if (!roce_output_headers(qp->path, &packet))
+		return false;
 	qp->host->counters[not_ready ? DAPL_PACKETS_RNR_NAKS_SENT : DAPL_PACKETS_NAKS_SENT]++;
-	send_headers(qp, &packet);
+	return true;
 }
 
-/* A repeated request may be a stray copy of one that is long done, so only the peer can judge. */
+/* A repeated request may be a late duplicate of a finished read, so it breaks nothing here. */
 static DAPL_COLD void abandon_read(struct roce_qp *qp, struct roce_response *response)
 {
-	send_nak(qp, response->next_psn, ROCE_NAK_ACCESS);
+	if (!send_nak(qp, response->next_psn, ROCE_NAK_ACCESS))
+		return;
 	response->next_psn = response->psns.end;
 	if (!response->repeated)
 		roce_qp_break(qp, "memory that it was reading has been freed");
@@ -320,20 +344,22 @@ static void send_read_response(struct roce_qp *qp, struct roce_response *respons
 		if (left <= qp->mtu)
 			packet.opcode = first ? ROCE_READ_RESPONSE_ONLY : ROCE_READ_RESPONSE_LAST;
 		packet.length = (uint32_t)dapl_min(left, qp->mtu);
-		payload = roce_output_begin(qp->host, qp->path, &packet);
+		payload = roce_output_begin(qp->path, &packet);
+		if (unlikely(!payload))
+			return;
 		if (memory) {
 			DAPL_ONE_SIDED(soft_copy((char *)payload, memory, packet.length));
 			memory += packet.length;
 		}
-		roce_output_end(qp->host);
+		roce_output_end(qp->path);
 		left -= packet.length;
 	}
 }
 
-static bool send_responses(struct roce_qp *qp)
+/* False if some are left. */
+static bool send_responses(struct roce_qp *qp, uint32_t *budget)
 {
 	struct roce_responder *responder = &qp->responder;
-	uint32_t budget = RESPONSE_BYTES_PER_TURN / qp->mtu;
 
 	for (; responder->first_owed != responder->response_count; responder->first_owed++) {
 		struct roce_response *response =
@@ -343,12 +369,12 @@ static bool send_responses(struct roce_qp *qp)
 			continue;
 		if (response->atomic) {
 			struct roce_packet packet =
-				answer_packet(qp, ROCE_ATOMIC_ACKNOWLEDGE, response->next_psn++);
+				answer_packet(qp, ROCE_ATOMIC_ACKNOWLEDGE, response->next_psn);
 
 			packet.swap_or_add = response->address;
-			send_headers(qp, &packet);
+			response->next_psn += roce_output_headers(qp->path, &packet);
 		} else {
-			send_read_response(qp, response, &budget);
+			send_read_response(qp, response, budget);
 		}
 		if (response->next_psn != response->psns.end || qp->state != ROCE_QP_OPEN)
 			return false;
@@ -356,27 +382,69 @@ static bool send_responses(struct roce_qp *qp)
 	return true;
 }
 
+/* A requester's window limits only its own packets, so a long read is slowed down here. */
+void roce_responder_slow_down(struct roce_qp *qp)
+{
+	struct roce_pacer *pacer = &qp->responder.pacer;
+	uint32_t burst = PACED_RESPONSE_BYTES / qp->mtu;
+
+	/* If no response has gone lately, the CNP is about this side's requests. */
+	if (qp->host->now_ns > qp->responder.responded_ns + RECENT_RESPONSE_NS)
+		return;
+	pacer->packet_ns =
+		dapl_min(dapl_max(2 * pacer->packet_ns, SHORTEST_RESPONSE_PAUSE_NS / burst),
+			 LONGEST_RESPONSE_PAUSE_NS / burst);
+}
+
+static bool send_paced_responses(struct roce_qp *qp)
+{
+	struct roce_pacer *pacer = &qp->responder.pacer;
+	uint32_t burst = PACED_RESPONSE_BYTES / qp->mtu, budget = burst;
+	bool finished = send_responses(qp, &budget);
+
+	roce_pacer_charge(pacer, burst - budget);
+	pacer->packet_ns -= pacer->packet_ns / RESPONSE_PAUSE_DECAY;
+	if (2 * pacer->packet_ns * burst < SHORTEST_RESPONSE_PAUSE_NS)
+		pacer->packet_ns = 0;
+	return finished;
+}
+
+/* False if the path is blocked. */
+static bool send_answer(struct roce_qp *qp)
+{
+	uint32_t psn = qp->responder.expected_psn;
+	struct roce_packet ack;
+
+	if (qp->responder.answer == ROCE_ANSWER_GAP)
+		return send_nak(qp, psn, ROCE_NAK_SEQUENCE);
+	if (qp->responder.answer == ROCE_ANSWER_NOT_READY)
+		return send_nak(qp, psn,
+				ROCE_KIND_RNR_NAK | qp->host->ia->settings[DAPL_SET_RNR_TIMER]);
+	ack = answer_packet(qp, ROCE_ACKNOWLEDGE, psn - 1);
+	dapl_list_remove(&qp->unasked_link);
+	return roce_output_headers(qp->path, &ack);
+}
+
 /* An ACK or NAK that overtook a response would tell the requester that the response was lost. */
 bool roce_responder_transmit(struct roce_qp *qp)
 {
 	struct roce_responder *responder = &qp->responder;
-	uint32_t psn = responder->expected_psn;
 
-	if (responder->first_owed != responder->response_count && !send_responses(qp))
-		return false;
-	if (unlikely(responder->refusal)) {
-		send_nak(qp, psn, responder->refusal);
-		roce_qp_break(qp, "%s", responder->refusal_cause);
-	} else if (responder->answer == ROCE_ANSWER_ACK) {
-		const struct roce_packet ack = answer_packet(qp, ROCE_ACKNOWLEDGE, psn - 1);
+	if (responder->first_owed != responder->response_count) {
+		uint32_t budget = RESPONSE_BYTES_PER_TURN / qp->mtu;
 
-		send_headers(qp, &ack);
-		dapl_list_remove(&qp->unasked_link);
-	} else if (responder->answer == ROCE_ANSWER_GAP) {
-		send_nak(qp, psn, ROCE_NAK_SEQUENCE);
-	} else if (responder->answer == ROCE_ANSWER_NOT_READY) {
-		send_nak(qp, psn, ROCE_KIND_RNR_NAK | qp->host->ia->settings[DAPL_SET_RNR_TIMER]);
+		if (!roce_qp_pacer_allows(qp, &responder->pacer))
+			return true;
+		responder->responded_ns = qp->host->now_ns;
+		if (!(responder->pacer.packet_ns ? send_paced_responses(qp)
+						 : send_responses(qp, &budget)))
+			return false;
 	}
-	responder->answer = ROCE_NO_ANSWER;
+	if (unlikely(responder->refusal)) {
+		if (send_nak(qp, responder->expected_psn, responder->refusal))
+			roce_qp_break(qp, "%s", responder->refusal_cause);
+	} else if (responder->answer != ROCE_NO_ANSWER && send_answer(qp)) {
+		responder->answer = ROCE_NO_ANSWER;
+	}
 	return true;
 }

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Tells a stopped peer from a dead one. RoCE's ACKs come from the peer's process, so both are
+ * silent.
+ *
+ * Each IA listens on a TCP port, which its GUID names, and closes whatever it accepts. A kernel
+ * completes connections for a stopped process too. So a connection to that port that stays open,
+ * with TCP's keepalives answered, shows that the process exists and is not running. No data is
+ * sent.
+ */
+#include <netinet/tcp.h>
+
+#include "dapl/soft/roce/cm.h"
+#include "dapl/util/os.h"
+
+#define ACCEPTS_PER_TURN 1024
+/* A host that dies while its process is stopped is noticed within half of the peer time-out. */
+#define KEEPALIVES_PER_PEER_TIMEOUT 8
+#define UNANSWERED_KEEPALIVES 3
+
+static void close_arrivals(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
+{
+	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+		int fd = DAPL_OWN_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC));
+
+		if (fd < 0)
+			return;
+		dapl_close_fd(&fd);
+	}
+}
+
+/* The watch is edge-triggered, so that a lack of descriptors does not make the thread spin. */
+int roce_liveness_listen(struct roce_host *host, uint16_t *port)
+{
+	struct dapl_watch *watch = &host->liveness_listener;
+	union dapl_address address;
+	int error = roce_open_socket(host, SOCK_STREAM, &watch->fd, &address);
+
+	if (error)
+		return error;
+	*port = dapl_address_port(&address);
+	watch->ready = close_arrivals;
+	if (listen(watch->fd, SOFT_BACKLOG))
+		return errno;
+	return dapl_watch_set(&host->ia->reactor, watch, EPOLLIN | EPOLLET);
+}
+
+static void on_event(struct dapl_watch *watch, uint32_t events)
+{
+	struct roce_path *path = container_of(watch, struct roce_path, liveness);
+	struct dapl_ia *ia = path->host->ia;
+	bool is_open = events == EPOLLOUT && !dapl_watch_set(&ia->reactor, watch, EPOLLRDHUP);
+
+	if (!is_open)
+		dapl_watch_close(&ia->reactor, watch);
+	dapl_ia_lock(ia);
+	path->peer_is_stopped = is_open;
+	dapl_ia_unlock(ia);
+}
+
+static bool start_connecting(struct roce_path *path)
+{
+	struct dapl_ia *ia = path->host->ia;
+	struct dapl_watch *watch = &path->liveness;
+	int seconds = (int)dapl_max(dapl_setting_ns(ia, DAPL_SET_SOFT_PEER_TIMEOUT_MS) /
+					    KEEPALIVES_PER_PEER_TIMEOUT / DAPL_NS_PER_S,
+				    1);
+	union dapl_address source, peer = path->peer;
+
+	dapl_address_set_port(&peer, roce_liveness_port_of(path->key.process));
+	watch->ready = on_event;
+	return !roce_open_socket(path->host, SOCK_STREAM, &watch->fd, &source) &&
+	       !roce_set_option(watch->fd, SOL_SOCKET, SO_KEEPALIVE, 1) &&
+	       !roce_set_option(watch->fd, SOL_TCP, TCP_KEEPIDLE, seconds) &&
+	       !roce_set_option(watch->fd, SOL_TCP, TCP_KEEPINTVL, seconds) &&
+	       !roce_set_option(watch->fd, SOL_TCP, TCP_KEEPCNT, UNANSWERED_KEEPALIVES) &&
+	       (!connect(watch->fd, &peer.any, dapl_address_size(&peer)) || errno == EINPROGRESS) &&
+	       !dapl_watch_set(&ia->reactor, watch, EPOLLOUT | EPOLLRDHUP);
+}
+
+/* After a failure the peer's silence goes on counting, and its next time-out tries again. */
+static void on_start(struct dapl_timer *timer)
+{
+	struct roce_path *path = container_of(timer, struct roce_path, liveness_start);
+	struct dapl_ia *ia = path->host->ia;
+
+	dapl_ia_unlock(ia);
+	if (path->liveness.fd < 0 && !start_connecting(path))
+		dapl_close_fd(&path->liveness.fd);
+	dapl_ia_lock(ia);
+}
+
+/* Only the control thread may open a descriptor. */
+void roce_liveness_check(struct roce_path *path)
+{
+	if (!path->key.peer_is_ours || path->peer_is_stopped)
+		return;
+	path->liveness_start.expired = on_start;
+	dapl_timer_start(&path->host->ia->reactor, &path->liveness_start, 0);
+}

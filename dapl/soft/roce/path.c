@@ -1,0 +1,231 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The sending sockets, the paths that own them, and the errors that the network reports. */
+#include <linux/errqueue.h>
+#include <netinet/udp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "dapl/soft/roce/qp.h"
+#include "dapl/util/os.h"
+
+/* What Linux allows for headers when it derives a RoCE MTU, so that both ends choose alike. */
+#define HEADER_ALLOWANCE 96
+/* Enough to keep a link busy. More would only fill the interface's queue until that drops. */
+#define SEND_BUFFER (256 << 10)
+#define NARROW_FOR_NS (60 * DAPL_NS_PER_S)
+
+static bool is_ipv4(const struct roce_host *host)
+{
+	return host->port.address.any.sa_family == AF_INET;
+}
+
+int roce_open_socket(const struct roce_host *host, int type, int *fd, union dapl_address *source)
+{
+	socklen_t size = dapl_address_size(&host->port.address);
+
+	*source = host->port.address;
+	dapl_address_set_port(source, 0);
+	*fd = DAPL_OWN_FD(socket(source->any.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+	if (*fd >= 0 && !bind(*fd, &source->any, size) && !getsockname(*fd, &source->any, &size))
+		return 0;
+	/* Running out of ports is a shortage, and must not be reported as a qualifier in use. */
+	return errno == EADDRINUSE ? EMFILE : errno;
+}
+
+/* It stays unconnected and forbids fragmenting, which makes the IPv4 ID known: see icrc.h. */
+int roce_open_sender(const struct roce_host *host, unsigned int traffic_class, int *fd,
+		     union dapl_address *source)
+{
+	bool ipv4 = is_ipv4(host);
+	int level = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
+	int error = roce_open_socket(host, SOCK_DGRAM, fd, source);
+
+	if (!error)
+		error = roce_set_option(*fd, level, ipv4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER,
+					IP_PMTUDISC_DO);
+	if (!error)
+		error = roce_set_option(*fd, level, ipv4 ? IP_RECVERR : IPV6_RECVERR, 1);
+	if (!error)
+		error = roce_set_option(*fd, level, ipv4 ? IP_TOS : IPV6_TCLASS,
+					(int)traffic_class);
+	if (error)
+		dapl_close_fd(fd);
+	else
+		roce_set_option(*fd, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER);
+	return error;
+}
+
+union dapl_address roce_destination(const struct roce_host *host, const union dapl_address *peer)
+{
+	union dapl_address destination = *peer;
+
+	dapl_address_set_port(&destination, ROCE_UDP_PORT);
+	if (!is_ipv4(host) && !destination.v6.sin6_scope_id)
+		destination.v6.sin6_scope_id = host->port.address.v6.sin6_scope_id;
+	return destination;
+}
+
+uint32_t roce_mtu_within(uint32_t link_mtu)
+{
+	uint32_t mtu = ROCE_MAX_MTU;
+
+	while (mtu >= ROCE_MIN_MTU && mtu + HEADER_ALLOWANCE > link_mtu)
+		mtu /= 2;
+	return mtu >= ROCE_MIN_MTU ? mtu : 0;
+}
+
+int roce_route_mtu(const struct roce_host *host, const union dapl_address *peer, uint32_t *mtu)
+{
+	union dapl_address source, destination = roce_destination(host, peer);
+	int fd, link_mtu = 0, error = roce_open_socket(host, SOCK_DGRAM, &fd, &source);
+	socklen_t size = sizeof(link_mtu);
+
+	if (!error && (connect(fd, &destination.any, dapl_address_size(&destination)) ||
+		       getsockopt(fd, is_ipv4(host) ? IPPROTO_IP : IPPROTO_IPV6,
+				  is_ipv4(host) ? IP_MTU : IPV6_MTU, &link_mtu, &size)))
+		error = errno;
+	dapl_close_fd(&fd);
+	*mtu = roce_mtu_within((uint32_t)link_mtu);
+	return error || *mtu ? error : EMSGSIZE;
+}
+
+static int open_path(struct roce_path *path)
+{
+	struct roce_host *host = path->host;
+	union dapl_address source;
+	int error = roce_open_sender(host, path->key.traffic_class, &path->fd, &source);
+
+	if (error)
+		return error;
+	/* A kernel that lacks the option would ignore it in a call, and send one long datagram. */
+	path->can_segment = host->ia->settings[DAPL_SET_ROCE_OFFLOAD] &&
+			    !roce_set_option(path->fd, SOL_UDP, UDP_SEGMENT, 0);
+	path->users = 1;
+	path->mtu = ROCE_MAX_MTU;
+	path->liveness.fd = -1;
+	path->retry.expired = roce_output_retry;
+	roce_flow_init(&path->flow, &source, &path->peer);
+	dapl_list_init(&path->qps);
+	dapl_list_init(&path->waiting);
+	dapl_list_append(&host->paths, &path->link);
+	return 0;
+}
+
+int roce_path_get(struct roce_host *host, const union dapl_address *peer, struct roce_path_key key,
+		  struct roce_path **found)
+{
+	struct roce_path *path;
+	int error;
+
+	dapl_list_for_each (link, &host->paths) {
+		path = container_of(link, struct roce_path, link);
+		if (path->key.process == key.process &&
+		    path->key.traffic_class == key.traffic_class &&
+		    dapl_address_same_host(&path->peer, peer)) {
+			path->users++;
+			*found = path;
+			return 0;
+		}
+	}
+	path = dapl_map_private(sizeof(*path));
+	if (!path)
+		return ENOMEM;
+	path->host = host;
+	path->peer = roce_destination(host, peer);
+	path->key = key;
+	error = open_path(path);
+	if (error)
+		dapl_unmap(path, sizeof(*path));
+	else
+		*found = path;
+	return error;
+}
+
+void roce_path_put(struct roce_path *path)
+{
+	struct dapl_ia *ia;
+
+	if (!path || --path->users)
+		return;
+	ia = path->host->ia;
+	dapl_ia_lock(ia);
+	dapl_group_timer_stop(roce_group_of(path->host), &path->retry);
+	dapl_ia_unlock(ia);
+	dapl_timer_stop(&ia->reactor, &path->liveness_start);
+	dapl_watch_close(&ia->reactor, &path->liveness);
+	dapl_list_remove(&path->link);
+	dapl_close_fd(&path->fd);
+	dapl_unmap(path, sizeof(*path));
+}
+
+void roce_path_narrow(struct roce_path *path, uint32_t mtu)
+{
+	mtu = (uint32_t)dapl_max(mtu, ROCE_MIN_MTU);
+	if (mtu >= path->mtu)
+		return;
+	path->mtu = mtu;
+	path->narrowed_ns = dapl_now_ns();
+	dapl_log(DAPL_LOG_CM, "the path to %s has narrowed to a RoCE MTU of %u",
+		 DAPL_ADDRESS_TEXT(&path->peer), mtu);
+}
+
+void roce_path_try_widening(struct roce_path *path)
+{
+	if (dapl_now_ns() - path->narrowed_ns < NARROW_FOR_NS)
+		return;
+	path->mtu = ROCE_MAX_MTU;
+	path->narrowed_ns = 0;
+}
+
+/* A raw system call is used, as libc's is a cancellation point. */
+bool roce_take_bounce(int fd, struct roce_bounce *bounce)
+{
+	union {
+		struct cmsghdr header;
+		char space[CMSG_SPACE(sizeof(struct sock_extended_err) +
+				      sizeof(union dapl_address))];
+	} control = { 0 };
+	struct iovec iov = { bounce->bytes, sizeof(bounce->bytes) };
+	struct msghdr message = { .msg_name = &bounce->destination,
+				  .msg_namelen = sizeof(bounce->destination),
+				  .msg_iov = &iov,
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = sizeof(control) };
+	long size = syscall(SYS_recvmsg, fd, &message, MSG_ERRQUEUE);
+	struct sock_extended_err details;
+
+	if (size < 0)
+		return false;
+	memcpy(&details, CMSG_DATA(&control.header), sizeof(details));
+	bounce->error = (int)details.ee_errno;
+	bounce->link_mtu = details.ee_info;
+	bounce->size = (size_t)size;
+	return true;
+}
+
+/* An ICMP error counts only if it quotes a QP number and a PSN that a stranger would not know. */
+static void report_closed_port(struct roce_path *path, const uint8_t *bth)
+{
+	dapl_list_for_each (link, &path->qps) {
+		struct roce_qp *qp = container_of(link, struct roce_qp, path_link);
+
+		if (qp->peer_qpn == roce_get(bth + 5, 3) &&
+		    roce_qp_may_have_sent(qp, (uint32_t)roce_get(bth + 9, 3)))
+			roce_qp_port_unreachable(qp);
+	}
+}
+
+bool roce_path_read_bounces(struct roce_path *path)
+{
+	struct roce_bounce bounce;
+	bool any = false;
+
+	for (; roce_take_bounce(path->fd, &bounce); any = true) {
+		if (bounce.error == ECONNREFUSED && bounce.size >= ROCE_BTH_SIZE)
+			report_closed_port(path, bounce.bytes);
+		else if (bounce.error == EMSGSIZE)
+			roce_path_narrow(path, roce_mtu_within(bounce.link_mtu));
+	}
+	return any;
+}

@@ -30,6 +30,7 @@ enum long_option {
 	OPTION_TARGET,
 	OPTION_IDLE,
 	OPTION_MAPPABLE,
+	OPTION_NO_BATCH,
 	OPTION_PERCENTILES,
 	OPTION_SLOW,
 	OPTION_SERIAL,
@@ -68,6 +69,7 @@ static const struct {
 	{ "P", { "target", required_argument, NULL, OPTION_TARGET } },
 	{ "P", { "idle", required_argument, NULL, OPTION_IDLE } },
 	{ "P", { "mappable", no_argument, NULL, OPTION_MAPPABLE } },
+	{ "P", { "no-batch", no_argument, NULL, OPTION_NO_BATCH } },
 	{ "P", { "percentiles", no_argument, NULL, OPTION_PERCENTILES } },
 	{ "C", { "size", required_argument, NULL, OPTION_SIZE } },
 	{ "C", { "slow", required_argument, NULL, OPTION_SLOW } },
@@ -154,6 +156,7 @@ static bool parse_long_option(struct options *options, enum long_option option)
 		options->json |= option == OPTION_JSON;
 		options->work.pingpong |= option == OPTION_PINGPONG;
 		options->mappable |= option == OPTION_MAPPABLE;
+		options->work.no_batch |= option == OPTION_NO_BATCH;
 		options->percentiles |= option == OPTION_PERCENTILES;
 		options->version |= option == OPTION_VERSION;
 		options->serial |= option == OPTION_SERIAL;

@@ -53,6 +53,7 @@ static struct run plan_run(const struct options *options, uint32_t window, uint3
 	work.segments = options->work.segments;
 	work.pingpong = options->work.pingpong;
 	work.watch_memory_only = options->work.watch_memory_only;
+	work.no_batch = options->work.no_batch;
 
 	struct run run = run_of(
 		work,

@@ -43,6 +43,7 @@ void usage_print(void)
 	      "  --target asleep|polling  the same for the server alone\n"
 	      "  --watch both|memory      what a write ping-pong watches (both: memory and EVD)\n"
 	      "  --mappable         use memory from dat_dapl_lmr_alloc\n"
+	      "  --no-batch         a stream's receiver takes one completion at a time\n"
 	      "  --idle COUNT       add idle connections on the same EVD\n"
 	      "  --percentiles      time every iteration\n"
 	      "  --json             print JSON\n"

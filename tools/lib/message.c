@@ -9,7 +9,7 @@
 #include <string.h>
 
 /* "DTL" and the version of the protocol. */
-#define MAGIC UINT32_C(0x44544c01)
+#define MAGIC UINT32_C(0x44544c02)
 
 struct codec {
 	const uint8_t *input; /* when decoding */
@@ -182,6 +182,7 @@ static void code_round(struct codec *codec, struct round *round)
 	work->signal_every = code_range(codec, work->signal_every, 1, WINDOW_MAX, "signal rate");
 	code_flag(codec, &work->pingpong);
 	code_flag(codec, &work->watch_memory_only);
+	code_flag(codec, &work->no_batch);
 	code_flag(codec, &work->check_each);
 	code_flag(codec, &work->both_ways);
 	round->count = code_range(codec, round->count, 1, ROUND_COUNT_MAX, "count");

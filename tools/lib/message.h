@@ -96,6 +96,7 @@ struct work {
 	uint32_t signal_every;
 	bool pingpong;
 	bool watch_memory_only; /* a write ping-pong that does not poll while it waits */
+	bool no_batch;		/* the receiver takes one completion at a time */
 	bool check_each;	/* a ping-pong with new data, checked, in every message */
 	bool both_ways;		/* a write stream from each end at once */
 };

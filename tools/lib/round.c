@@ -183,7 +183,8 @@ static bool sink(struct loop *loop)
 	uint32_t credit_at = loop->uses_credits ? window : UINT32_MAX;
 
 	for (uint32_t received = 1; received <= loop->count; received++) {
-		if (loop->channel->receives_done == loop->channel->receives_taken &&
+		if (!loop->work.no_batch &&
+		    loop->channel->receives_done == loop->channel->receives_taken &&
 		    !channel_reap_several(loop->channel))
 			return false;
 		if (!channel_take(loop->channel) || !channel_refill(loop->channel))

@@ -4,8 +4,12 @@ bench_floor_CFLAGS = $(AM_CFLAGS) $(ISAL_CFLAGS)
 bench_floor_LDADD = $(ISAL_LIBS)
 
 noinst_PROGRAMS += bench/concurrency
-bench_concurrency_SOURCES = bench/concurrency.c
+bench_concurrency_SOURCES = bench/concurrency.c bench/require.h
 bench_concurrency_LDADD = $(TOOL_LIBS)
+
+noinst_PROGRAMS += bench/scaling
+bench_scaling_SOURCES = bench/scaling.c bench/require.h
+bench_scaling_LDADD = $(TOOL_LIBS)
 
 noinst_PROGRAMS += bench/registration
 bench_registration_SOURCES = bench/registration.c

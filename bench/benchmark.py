@@ -88,7 +88,8 @@ def against_build(rows: list[Row], build: Path) -> list[Row]:
     """One row for each measurement of shared memory or iWARP by dapltest, which every build can make."""
     compared = {row.ours: replace(row, rivals=(OtherBuild(row.ours, build),),
                                   goal=1 + TOLERANCE if row.unit.lower_is_better else 1 - TOLERANCE)
-                for row in rows if isinstance(row.ours, Dapltest) and row.ours.ia == "soft"}
+                for row in rows if isinstance(row.ours, Dapltest) and row.ours.ia == "soft"
+                and "--no-batch" not in row.ours.options}
     return list(compared.values())
 
 

@@ -1,27 +1,21 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Whether the threads and peers of one IA hold each other up. Prints one number.
+ * Whether the threads and peers of one IA hold each other up.
  *
- *   concurrency LINK SECONDS threads COUNT   millions of 8-byte sends a second, of all threads
- *   concurrency LINK SECONDS CALL LOAD       the longest that CALL took beside LOAD, in ms
+ *   concurrency LINK SECONDS CALL LOAD   prints the longest that CALL took beside LOAD, in ms
  *
  * LINK is the link that the connections must turn out to use. The tables below name the calls and
  * the loads.
  */
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/lib/connection.h"
-#include "tools/lib/process.h"
+#include "bench/require.h"
 
 #define IA_NAME "soft-lo"
-#define MOST_THREADS 2
 #define WINDOW 64
-#define IDLE_POLLS 32
-#define MESSAGES_BETWEEN_IDLE_POLLS 4096
 #define SMALL_SIZE 8
 #define LARGE_READ_SIZE (UINT32_C(256) << 20)
 #define LARGE_READ_COUNT 4
@@ -30,22 +24,6 @@
 
 static const char *wanted_link;
 static uint64_t duration_ns;
-
-/* Nothing can be measured after a failure, and the server dies with its parent. */
-static void require(bool ok)
-{
-	if (!ok)
-		exit(exit_status(false));
-}
-
-static pthread_t start_thread(void *(*function)(void *), void *argument)
-{
-	pthread_t thread;
-
-	require(!pthread_create(&thread, NULL, function, argument) ||
-		fail("cannot start a thread"));
-	return thread;
-}
 
 static struct hello terms_for(enum wait_mode wait)
 {
@@ -60,12 +38,9 @@ static void connect_to(struct channel *channel, const struct adapter *adapter,
 		       const struct peer *server, enum wait_mode wait)
 {
 	struct hello terms = terms_for(wait);
-	struct link link;
 
-	require(channel_open(channel, adapter, &terms) && channel_connect(channel, server, NULL) &&
-		channel_link(channel, &link) &&
-		(!strcmp(link.name, wanted_link) ||
-		 fail("wanted the link %s, got %s", wanted_link, link.name)));
+	require(channel_open(channel, adapter, &terms) && channel_connect(channel, server, NULL));
+	require_link(channel, wanted_link);
 }
 
 static void accept_from(struct channel *channel, const struct adapter *adapter,
@@ -76,99 +51,6 @@ static void accept_from(struct channel *channel, const struct adapter *adapter,
 
 	require(listener_wait(listener, DEFAULT_TIMEOUT_MS, &request) &&
 		request_accept(request, adapter, &terms, channel));
-}
-
-/* A thread owns both ends of a connection, so that it needs one core and no other process. */
-struct worker {
-	_Alignas(128) struct channel sender;
-	struct channel receiver;
-	struct listener listener;
-	const struct adapter *adapter;
-	pthread_barrier_t *start;
-	uint32_t cpu;
-	double messages_per_second;
-};
-
-static void *accept_receiver(void *argument)
-{
-	struct worker *worker = argument;
-
-	accept_from(&worker->receiver, worker->adapter, &worker->listener, WAIT_POLL);
-	return NULL;
-}
-
-/* The sender is drained first, as its poll is what sends the end of a burst. */
-static void exchange_window(struct worker *worker, DAT_LMR_TRIPLET *payload)
-{
-	require(channel_refill(&worker->receiver));
-	for (int i = 1; i <= WINDOW; i++)
-		require(channel_post(&worker->sender, OP_SEND, 1, payload, NULL, 0, i == WINDOW));
-	require(channel_drain_to(&worker->sender, 0));
-	for (int i = 0; i < WINDOW; i++)
-		require(channel_take(&worker->receiver));
-}
-
-/* A program that polls finds nothing now and then, which tells the library that it does poll. */
-static void poll_in_vain(struct worker *worker)
-{
-	for (int i = 0; i < IDLE_POLLS; i++)
-		require(channel_poll(&worker->sender));
-	for (int i = 0; i < IDLE_POLLS; i++)
-		require(channel_poll(&worker->receiver));
-}
-
-static double exchange_for(struct worker *worker, uint64_t ns)
-{
-	DAT_LMR_TRIPLET payload = region_triplet(&worker->sender.regions[0], 0, SMALL_SIZE);
-	uint64_t start = now_ns(), messages = 0, elapsed;
-
-	do {
-		if (messages % MESSAGES_BETWEEN_IDLE_POLLS == 0)
-			poll_in_vain(worker);
-		exchange_window(worker, &payload);
-		messages += WINDOW;
-	} while ((elapsed = now_ns() - start) < ns);
-	return (double)messages * 1e9 / (double)elapsed;
-}
-
-static void *work(void *argument)
-{
-	struct worker *worker = argument;
-
-	require(process_pin(worker->cpu) && listener_open(&worker->listener, worker->adapter, 0));
-
-	struct peer self = { worker->adapter->address, worker->listener.qualifier };
-	pthread_t acceptor = start_thread(accept_receiver, worker);
-
-	connect_to(&worker->sender, worker->adapter, &self, WAIT_POLL);
-	pthread_join(acceptor, NULL);
-	worker->receiver.inbox_depth = WINDOW;
-	pthread_barrier_wait(worker->start);
-	exchange_for(worker, duration_ns / 4);
-	worker->messages_per_second = exchange_for(worker, duration_ns);
-	return NULL;
-}
-
-static double measure_threads(uint32_t count)
-{
-	static struct worker workers[MOST_THREADS];
-	static struct adapter adapter;
-	pthread_t threads[MOST_THREADS];
-	pthread_barrier_t start;
-	double total = 0;
-
-	require((count >= 1 && count <= MOST_THREADS) || fail("1 or 2 threads are needed"));
-	require(adapter_open(&adapter, IA_NAME, DAT_QOS_BEST_EFFORT));
-	pthread_barrier_init(&start, NULL, count);
-	for (uint32_t i = 0; i < count; i++) {
-		workers[i] = (struct worker){ .adapter = &adapter, .start = &start, .cpu = i };
-		threads[i] = start_thread(work, &workers[i]);
-	}
-	for (uint32_t i = 0; i < count; i++) {
-		pthread_join(threads[i], NULL);
-		total += workers[i].messages_per_second;
-	}
-	return total / 1e6;
 }
 
 /* A connection to the server, with a buffer of one size at each end. */
@@ -370,8 +252,6 @@ static double measure_hold_up(const struct call *call, const struct load *load)
 
 static double measure(const char *what, const char *beside)
 {
-	if (!strcmp(what, "threads"))
-		return measure_threads((uint32_t)strtoul(beside, NULL, 10));
 	for (size_t call = 0; call < COUNT_OF(calls); call++)
 		for (size_t load = 0; load < COUNT_OF(loads); load++)
 			if (!strcmp(what, calls[call].name) && !strcmp(beside, loads[load].name))
@@ -385,7 +265,7 @@ int main(int argc, char *argv[])
 	double seconds = argc == 5 ? strtod(argv[2], NULL) : 0;
 
 	require((seconds > 0 && seconds <= 60) ||
-		fail("usage: concurrency LINK SECONDS {threads COUNT | CALL LOAD}"));
+		fail("usage: concurrency LINK SECONDS CALL LOAD"));
 	wanted_link = argv[1];
 	duration_ns = (uint64_t)(seconds * 1e9);
 	printf("%f\n", measure(argv[3], argv[4]));

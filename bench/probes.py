@@ -161,6 +161,19 @@ class FiPingpong:
 
 
 @dataclass(frozen=True)
+class Budget:
+    """The yardstick of a goal that is an amount, and no ratio."""
+
+    amount: float
+
+    def label(self) -> str:
+        return "a fixed budget"
+
+    def measure(self, _: Setup) -> float:
+        return self.amount
+
+
+@dataclass(frozen=True)
 class Floor:
     name: str
 
@@ -172,7 +185,10 @@ class Floor:
 
 
 @dataclass(frozen=True)
-class Concurrency:
+class Program:
+    """One of the benchmark's own programs, which takes a link and a time, and prints a number."""
+
+    program: str
     route: Route
     arguments: str
     name: str = field(default="ours", compare=False)
@@ -181,5 +197,5 @@ class Concurrency:
         return self.name
 
     def measure(self, setup: Setup) -> float:
-        return float(run([str(setup.build / "bench/concurrency"), self.route.link, str(setup.seconds),
+        return float(run([str(setup.build / "bench" / self.program), self.route.link, str(setup.seconds),
                           *self.arguments.split()], build_settings(setup.build) | dict(self.route.settings)))

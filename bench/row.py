@@ -15,11 +15,12 @@ class Unit(enum.Enum):
     LATENCY = "µs"
     RATE = "M/s"
     BANDWIDTH = "GB/s"
+    MEMORY = "KiB"
     WAIT = "ms"  # judged by its difference from the yardstick, where the others are judged by ratio
 
     @property
     def lower_is_better(self) -> bool:
-        return self in (Unit.LATENCY, Unit.WAIT)
+        return self in (Unit.LATENCY, Unit.MEMORY, Unit.WAIT)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-2-Clause
 """The longest that one call takes while something slow goes on in the same IA."""
 
-from probes import LOOPBACK, SHM, Concurrency
+from probes import LOOPBACK, SHM, Program
 from row import Peers, Row, Unit
 
 
@@ -12,5 +12,5 @@ def rows(_: Peers) -> list[Row]:
         (LOOPBACK, "8 B read beside another peer's 256 MiB reads", "read", "large-reads"),
         (SHM, "10 ms wait beside a CNO agent that runs for 1 s", "long-wait", "agent"),
     ]
-    return [Row(route.name, work, Unit.WAIT, Concurrency(route, f"{call} {load}"),
-                (Concurrency(route, f"{call} alone", "ours alone"),), 10) for route, work, call, load in cases]
+    return [Row(route.name, work, Unit.WAIT, Program("concurrency", route, f"{call} {load}"),
+                (Program("concurrency", route, f"{call} alone", "ours alone"),), 10) for route, work, call, load in cases]

@@ -3,7 +3,7 @@
 
 from dataclasses import dataclass, field
 
-from probes import SHM, build_settings
+from probes import Budget, SHM, build_settings
 from processes import run
 from row import Peers, Row, Setup, Unit
 
@@ -22,19 +22,6 @@ class Registration:
     def measure(self, setup: Setup) -> float:
         return float(run([str(setup.build / "bench/registration"), str(setup.seconds), self.kind,
                           *map(str, (self.connections, self.mappings, self.lmrs))], build_settings(setup.build)))
-
-
-@dataclass(frozen=True)
-class Budget:
-    """The yardstick of a goal that is a time, and no ratio."""
-
-    microseconds: float
-
-    def label(self) -> str:
-        return "a fixed budget"
-
-    def measure(self, setup: Setup) -> float:
-        return self.microseconds
 
 
 def rows(_: Peers) -> list[Row]:

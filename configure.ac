@@ -21,8 +21,12 @@ PKG_INSTALLDIR
 AC_ARG_ENABLE([debug],
 	[AS_HELP_STRING([--enable-debug], [check internal invariants and do not optimise])],
 	[], [enable_debug=no])
-AS_IF([test "$enable_debug" = yes],
-	[CFLAGS="$CFLAGS -O0 -g"],
+AS_IF([test "$enable_debug" = yes], [CFLAGS="$CFLAGS -O0 -g"])
+
+AC_ARG_ENABLE([assertions],
+	[AS_HELP_STRING([--enable-assertions], [check internal invariants, at some cost in speed])],
+	[], [enable_assertions=$enable_debug])
+AS_IF([test "$enable_assertions" != yes],
 	[AC_DEFINE([NDEBUG], [1], [Define to leave out the checks of internal invariants.])])
 
 AC_ARG_ENABLE([werror],
@@ -87,4 +91,5 @@ AC_MSG_NOTICE([
   libfabric (MPI):   $have_libfabric
   encryption:        $have_openssl
   tests (Check):     $have_check
+  assertions:        $enable_assertions
   debug:             $enable_debug])

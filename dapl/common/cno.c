@@ -72,10 +72,29 @@ bool dapl_evd_is_awaited(const struct dapl_evd *evd)
 	return (evd->waiter && evd->waiter->asleep) || (evd->cno && is_watched(evd->cno));
 }
 
-static void arm_if_watched(struct dapl_evd *evd)
+/*
+ * A poll or an arm serves a whole group, so one EVD stands for all of a CNO's. Those that take
+ * completions come first in the list. NULL if it has no EVD.
+ */
+static struct dapl_evd *first_evd(const struct dapl_cno *cno)
 {
-	if (is_watched(evd->cno))
+	return dapl_list_empty(&cno->evds)
+		       ? NULL
+		       : container_of(cno->evds.next, struct dapl_evd, cno_link);
+}
+
+static void arm_cno(void *target)
+{
+	struct dapl_evd *evd = first_evd(target);
+
+	if (evd)
 		dapl_ops.arm(evd);
+}
+
+static void arm_if_watched(struct dapl_cno *cno)
+{
+	if (is_watched(cno))
+		arm_cno(cno);
 }
 
 void dapl_cno_evd_was_read(struct dapl_evd *evd)
@@ -85,7 +104,7 @@ void dapl_cno_evd_was_read(struct dapl_evd *evd)
 	else
 		untrigger(evd);
 	if (!evd->count)
-		arm_if_watched(evd);
+		arm_if_watched(evd->cno);
 }
 
 void dapl_cno_move_evd(struct dapl_evd *evd, struct dapl_cno *cno)
@@ -104,9 +123,13 @@ void dapl_cno_move_evd(struct dapl_evd *evd, struct dapl_cno *cno)
 	}
 	evd->cno = cno;
 	if (cno) {
-		dapl_list_append(&cno->evds, &evd->cno_link);
+		dapl_list_append(dapl_evd_holds_work(evd) ? cno->evds.next : &cno->evds,
+				 &evd->cno_link);
 		dapl_cno_evd_was_read(evd);
+		arm_if_watched(cno);
 	}
+	if (former)
+		arm_if_watched(former);
 }
 
 static void release(struct dapl_cno *cno)
@@ -172,11 +195,6 @@ DAT_RETURN dapl_cno_fd_create(DAT_IA_HANDLE ia_handle, DAT_FD *fd, DAT_CNO_HANDL
 	return dapl_control_end(ia, create(ia, DAT_OS_WAIT_PROXY_AGENT_NULL, fd, handle));
 }
 
-static struct dapl_evd *member(struct dapl_list *link)
-{
-	return container_of(link, struct dapl_evd, cno_link);
-}
-
 DAT_RETURN dapl_cno_modify_agent(DAT_CNO_HANDLE handle, DAT_OS_WAIT_PROXY_AGENT agent)
 {
 	struct dapl_cno *cno = dapl_control_begin(handle, DAPL_CNO);
@@ -193,7 +211,7 @@ DAT_RETURN dapl_cno_modify_agent(DAT_CNO_HANDLE handle, DAT_OS_WAIT_PROXY_AGENT 
 	/* Events that came while no agent was set must not go unnoticed. */
 	if (agent.proxy_agent_func)
 		dapl_list_for_each (link, &cno->evds)
-			dapl_cno_evd_was_read(member(link));
+			dapl_cno_evd_was_read(container_of(link, struct dapl_evd, cno_link));
 	dapl_group_unlock(cno->object.group);
 	return dapl_control_end(cno->object.ia, DAT_SUCCESS);
 }
@@ -279,26 +297,14 @@ DAT_RETURN dapl_cno_free(DAT_CNO_HANDLE handle)
 	return result;
 }
 
-static bool poll_members(void *target)
+static bool poll_cno(void *target)
 {
-	struct dapl_cno *cno = target;
-	bool polled = false;
+	struct dapl_evd *evd = first_evd(target);
 
-	dapl_list_for_each (link, &cno->evds) {
-		if (dapl_evd_holds_work(member(link))) {
-			dapl_ops.poll(member(link));
-			polled = true;
-		}
-	}
-	return polled;
-}
-
-static void arm_members(void *target)
-{
-	struct dapl_cno *cno = target;
-
-	dapl_list_for_each (link, &cno->evds)
-		dapl_ops.arm(member(link));
+	if (!evd || !dapl_evd_holds_work(evd))
+		return false;
+	dapl_ops.poll(evd->object.group);
+	return true;
 }
 
 static void leave_cno(struct dapl_waiter *waiter)
@@ -310,7 +316,7 @@ static void leave_cno(struct dapl_waiter *waiter)
 		wake_a_waiter(cno);
 }
 
-static const struct dapl_wait_ops cno_wait_ops = { poll_members, arm_members, leave_cno };
+static const struct dapl_wait_ops cno_wait_ops = { poll_cno, arm_cno, leave_cno };
 
 static DAT_EVD_HANDLE take_trigger(struct dapl_cno *cno)
 {
@@ -320,7 +326,7 @@ static DAT_EVD_HANDLE take_trigger(struct dapl_cno *cno)
 		return DAT_HANDLE_NULL;
 	evd = container_of(cno->triggered.next, struct dapl_evd, trigger_link);
 	untrigger(evd);
-	arm_if_watched(evd);
+	arm_if_watched(cno);
 	return evd->object.handle;
 }
 

@@ -40,15 +40,30 @@ static void return_notice(struct dapl_notice **notice)
 	*notice = NULL;
 }
 
-static void return_notices(struct dapl_conn *conn)
+/* Data lock. Adds the lock of the endpoint's connection EVD, if that is another. */
+static void lock_notices(const struct dapl_ep *ep)
+{
+	if (dapl_notice_group(ep) != ep->object.group)
+		dapl_ia_lock_within(ep->object.group);
+}
+
+static void unlock_notices(const struct dapl_ep *ep)
+{
+	if (dapl_notice_group(ep) != ep->object.group)
+		dapl_ia_unlock_within(ep->object.group);
+}
+
+static void return_notices(struct dapl_conn *conn, const struct dapl_ep *ep)
 {
 	if (conn->async_notice) {
 		dapl_ia_lock_within(conn->object.group);
 		return_notice(&conn->async_notice);
 		dapl_ia_unlock_within(conn->object.group);
 	}
+	lock_notices(ep);
 	return_notice(&conn->end_notice);
 	return_notice(&conn->outcome_notice);
+	unlock_notices(ep);
 }
 
 static bool reserve(struct dapl_notice **notice, struct dapl_group *group, struct dapl_pool *pool)
@@ -71,11 +86,11 @@ static bool reserve_notices(struct dapl_conn *conn, struct dapl_ep *ep)
 {
 	struct dapl_ia *ia = ep->object.ia;
 
-	if (!reserve(&conn->outcome_notice, ep->object.group, ep->notices))
+	if (!reserve(&conn->outcome_notice, dapl_notice_group(ep), ep->notices))
 		return false;
 	if (ep->datagram)
 		return true;
-	return reserve(&conn->end_notice, ep->object.group, ep->notices) &&
+	return reserve(&conn->end_notice, dapl_notice_group(ep), ep->notices) &&
 	       (!ep->srq || reserve(&conn->async_notice, &ia->locks->root, ia->async_notices));
 }
 
@@ -103,7 +118,7 @@ DAT_RETURN dapl_conn_attach(struct dapl_conn *conn, struct dapl_ep *ep)
 		dapl_ep_set_peer(ep, &conn->peer);
 		*(conn->active ? &ep->remote_qual : &ep->local_qual) = conn->qual;
 	} else {
-		return_notices(conn);
+		return_notices(conn, ep);
 	}
 	dapl_group_unlock(group);
 	return ready ? DAT_SUCCESS : DAPL_NO_MEMORY;
@@ -118,7 +133,7 @@ static void retire_path_handle(struct dapl_conn *conn)
 
 static void leave_ep(struct dapl_conn *conn)
 {
-	return_notices(conn);
+	return_notices(conn, conn->ep);
 	retire_path_handle(conn);
 	dapl_timer_stop(&conn->object.ia->reactor, &conn->timer);
 	dapl_list_remove(&conn->link);
@@ -275,6 +290,37 @@ static void add_datagram_details(const struct dapl_conn *conn, DAT_EVENT *event)
 	memcpy(event->event_extension_data, &details, sizeof(details));
 }
 
+static bool rejects_another_ep(const struct dapl_node *node, const struct dapl_ep *ep)
+{
+	const struct dapl_notice *notice = (const struct dapl_notice *)node;
+
+	return !node->pool->holds_work &&
+	       notice->event.event_number == DAT_CONNECTION_EVENT_PEER_REJECTED &&
+	       notice->event.event_data.connect_event_data.ep_handle != ep->object.handle;
+}
+
+/*
+ * The event goes ahead of other endpoints' rejections at the end of the queue. MVAPICH2's accepting
+ * thread discards whatever precedes it, and so would lose a rejection that another thread awaits.
+ */
+static void push_accepted(struct dapl_ep *ep, struct dapl_node *accepted)
+{
+	struct dapl_queue *events = &ep->connect_evd->events;
+	struct dapl_node *last = events->tail, **place = &events->head;
+	bool overtakes = events->head && rejects_another_ep(last, ep);
+
+	dapl_evd_push(ep->connect_evd, accepted, true);
+	if (!overtakes)
+		return;
+	for (struct dapl_node *node = events->head; node != last; node = node->next) {
+		if (!rejects_another_ep(node, ep))
+			place = &node->next;
+	}
+	dapl_queue_remove(events, accepted);
+	accepted->next = *place;
+	*place = accepted;
+}
+
 static void post_event(struct dapl_conn *conn, struct dapl_notice **reserved,
 		       DAT_EVENT_NUMBER number, const void *private_data, size_t size)
 {
@@ -294,39 +340,12 @@ static void post_event(struct dapl_conn *conn, struct dapl_notice **reserved,
 		add_datagram_details(conn, &notice->event);
 	dapl_log(DAPL_LOG_CM, "EP %p: %s, peer %s", ep->object.handle,
 		 dat_dapl_event_name(notice->event.event_number), DAPL_ADDRESS_TEXT(&conn->peer));
-	dapl_evd_push(ep->connect_evd, &notice->node, true);
-}
-
-static bool rejects_another_ep(const struct dapl_node *node, const struct dapl_ep *ep)
-{
-	const struct dapl_notice *notice = (const struct dapl_notice *)node;
-
-	return !node->pool->holds_work &&
-	       notice->event.event_number == DAT_CONNECTION_EVENT_PEER_REJECTED &&
-	       notice->event.event_data.connect_event_data.ep_handle != ep->object.handle;
-}
-
-/*
- * The event goes ahead of other endpoints' rejections at the end of the queue. MVAPICH2's accepting
- * thread discards whatever precedes it, and so would lose a rejection that another thread awaits.
- */
-static void post_accepted(struct dapl_conn *conn)
-{
-	struct dapl_queue *events = &conn->ep->connect_evd->events;
-	struct dapl_node *accepted = &conn->outcome_notice->node, *last = events->tail;
-	struct dapl_node **place = &events->head;
-	bool overtakes = events->head && rejects_another_ep(last, conn->ep);
-
-	post_event(conn, &conn->outcome_notice, DAT_CONNECTION_EVENT_ESTABLISHED, NULL, 0);
-	if (!overtakes)
-		return;
-	for (struct dapl_node *node = events->head; node != last; node = node->next) {
-		if (!rejects_another_ep(node, conn->ep))
-			place = &node->next;
-	}
-	dapl_queue_remove(events, accepted);
-	accepted->next = *place;
-	*place = accepted;
+	lock_notices(ep);
+	if (notice->event.event_number == DAT_CONNECTION_EVENT_ESTABLISHED && !conn->active)
+		push_accepted(ep, &notice->node);
+	else
+		dapl_evd_push(ep->connect_evd, &notice->node, true);
+	unlock_notices(ep);
 }
 
 void dapl_conn_established(struct dapl_conn *conn, const void *private_data, size_t size)
@@ -351,7 +370,7 @@ void dapl_conn_established(struct dapl_conn *conn, const void *private_data, siz
 		post_event(conn, &conn->outcome_notice, DAT_CONNECTION_EVENT_ESTABLISHED,
 			   conn->private_data, conn->private_data_size);
 	else
-		post_accepted(conn);
+		post_event(conn, &conn->outcome_notice, DAT_CONNECTION_EVENT_ESTABLISHED, NULL, 0);
 	if (ep->has_watermark)
 		dapl_ep_check_watermarks(ep);
 }

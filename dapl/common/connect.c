@@ -236,7 +236,9 @@ static bool begin_disconnect(struct dapl_ep *ep, bool graceful, DAT_RETURN *resu
 			return true;
 		dapl_ep_set_state(ep, DAT_EP_STATE_DISCONNECT_PENDING);
 		ep->conn->state = DAPL_CONN_DRAINING;
-		if (!ep->requests.head)
+		if (ep->requests.head)
+			dapl_ops.drain(ep->conn);
+		else
 			dapl_conn_drained(ep->conn);
 		return false;
 	default:

@@ -12,6 +12,8 @@
  * slices.
  */
 #define EMPTY_POLLS_PER_YIELD 256
+/* After this many empty polls in a row, a thread that is waiting for the lock gets it at once. */
+#define EMPTY_POLLS_TO_HAND_OVER 16
 
 static const struct op_report {
 	int operation;
@@ -111,7 +113,7 @@ static bool poll_evd(void *target)
 
 	if (!dapl_evd_holds_work(evd))
 		return false;
-	dapl_ops.poll(evd);
+	dapl_ops.poll(evd->object.group);
 	return true;
 }
 
@@ -131,7 +133,11 @@ DAPL_INLINE DAT_RETURN end_dequeue(struct dapl_evd *evd, DAT_COUNT taken)
 	}
 	if (unlikely(evd->cno))
 		dapl_cno_evd_was_read(evd);
-	dapl_group_unlock(group);
+	if (!taken && unlikely(dapl_lock_is_wanted(&group->lock)) &&
+	    group->empty_polls >= EMPTY_POLLS_TO_HAND_OVER)
+		dapl_lock_hand_over(&group->lock);
+	else
+		dapl_group_unlock(group);
 	if (unlikely(idle))
 		sched_yield();
 	return taken ? DAT_SUCCESS : DAT_QUEUE_EMPTY;

@@ -190,6 +190,8 @@ static void use_evds(struct dapl_ep *ep, int change)
 	use_evd(ep->recv_evd, ep->attr.recv_completion_flags, change);
 	use_evd(ep->request_evd, ep->attr.request_completion_flags, change);
 	use_evd(ep->connect_evd, DAT_COMPLETION_DEFAULT_FLAG, change);
+	if (ep->connect_evd)
+		ep->connect_evd->connect_users += (unsigned int)change;
 }
 
 /* Both locks. Receives that are posted already move to the new pool. */
@@ -211,15 +213,14 @@ static DAT_RETURN move_recvs(struct dapl_ep *ep, const struct setup *setup, stru
 	return DAT_SUCCESS;
 }
 
-/* Merges the groups of all that the endpoint will share with others. NULL if there is nothing. */
+/* Merges the groups that the endpoint's transfers will link. NULL if there are none. */
 static struct dapl_group *unite(const struct setup *setup, const struct dapl_srq *srq)
 {
 	struct dapl_group *group = dapl_zone_group(setup->pz);
 
 	group = dapl_group_merge(group, dapl_group_of(srq));
 	group = dapl_group_merge(group, dapl_group_of(setup->recv_evd));
-	group = dapl_group_merge(group, dapl_group_of(setup->request_evd));
-	return dapl_group_merge(group, dapl_group_of(setup->connect_evd));
+	return dapl_group_merge(group, dapl_group_of(setup->request_evd));
 }
 
 /* Both locks. */
@@ -278,12 +279,16 @@ static DAT_RETURN apply(struct dapl_ep *ep, const struct setup *setup)
 				 ep->srq ? 0 : (uint32_t)attr->max_recv_dtos, true);
 	struct dapl_pool *notices =
 		dapl_pool_create(sizeof(struct dapl_notice) + DAPL_MAX_PRIVATE_DATA, 0, false);
-	struct dapl_group *to = unite(setup, ep->srq), *from = ep->object.group;
+	struct dapl_group *to = unite(setup, ep->srq), *from, *former_notice_group;
 	struct dapl_pool *former_notices = ep->notices;
 	struct dapl_pz *former_pz = ep->pz;
 	DAT_RETURN result;
 
-	to = to ? to : from;
+	to = to ? to : ep->object.group;
+	if (setup->connect_evd)
+		dapl_group_reach_evd(to, setup->connect_evd);
+	from = ep->object.group;
+	former_notice_group = dapl_notice_group(ep);
 	dapl_group_lock_both(from, to);
 	result = requests && recvs && notices ? move_recvs(ep, setup, recvs) : DAPL_NO_MEMORY;
 	if (!result) {
@@ -293,8 +298,10 @@ static DAT_RETURN apply(struct dapl_ep *ep, const struct setup *setup)
 	}
 	replace_pool(ep, &ep->request_pool, requests, !result);
 	replace_pool(ep, &ep->recv_pool, recvs, !result);
-	replace_pool(ep, &ep->notices, notices, !result);
+	if (!result)
+		ep->notices = notices;
 	dapl_group_unlock_both(from, to);
+	dapl_pool_orphan(former_notice_group, result ? notices : former_notices);
 	if (!result)
 		retain_private_data(ep, former_notices);
 	if (ep->pz)
@@ -313,8 +320,8 @@ static void release(struct dapl_ep *ep)
 	use_evds(ep, -1);
 	dapl_pool_disown(ia, ep->request_pool);
 	dapl_pool_disown(ia, ep->recv_pool);
-	dapl_pool_disown(ia, ep->notices);
 	dapl_group_unlock(ep->object.group);
+	dapl_pool_orphan(dapl_notice_group(ep), ep->notices);
 	dapl_pool_release(ep->former_notices);
 	dapl_ia_lock(ia);
 	dapl_record_give(&ia->records, ep->record);

@@ -173,6 +173,26 @@ static void redirect_handle(DAT_HANDLE handle, struct dapl_group *to)
 		((struct dapl_slot *)handle)->group = to;
 }
 
+static void move_timer(struct dapl_timer *timer, struct dapl_group *from, struct dapl_group *to)
+{
+	uint64_t deadline_ns = timer->deadline_ns;
+
+	dapl_timer_heap_remove(&from->timers, timer);
+	dapl_timer_heap_add(&to->timers, timer, deadline_ns);
+	set_alarm(to);
+}
+
+static void move_waiter(struct dapl_waiter *waiter, struct dapl_group *to)
+{
+	if (dapl_timer_is_running(&waiter->timeout))
+		move_timer(&waiter->timeout, waiter->group, to);
+	if (waiter->asleep) {
+		waiter->group->has_sleeper = false;
+		to->has_sleeper = true;
+	}
+	waiter->group = to;
+}
+
 /* A thread that is waiting for the old lock finds the new one through the handle or its waiter. */
 static void move_member(struct dapl_object *object, struct dapl_group *to)
 {
@@ -182,10 +202,10 @@ static void move_member(struct dapl_object *object, struct dapl_group *to)
 	if (object->kind == DAPL_CR) {
 		redirect_handle(((struct dapl_conn *)object)->path_handle, to);
 	} else if (object->kind == DAPL_EVD && ((struct dapl_evd *)object)->waiter) {
-		((struct dapl_evd *)object)->waiter->group = to;
+		move_waiter(((struct dapl_evd *)object)->waiter, to);
 	} else if (object->kind == DAPL_CNO) {
 		dapl_list_for_each (link, &((struct dapl_cno *)object)->waiters)
-			container_of(link, struct dapl_waiter, link)->group = to;
+			move_waiter(container_of(link, struct dapl_waiter, link), to);
 	}
 }
 
@@ -201,15 +221,8 @@ void dapl_group_move(struct dapl_object *object, struct dapl_group *to)
 
 static void move_timers(struct dapl_group *from, struct dapl_group *to)
 {
-	struct dapl_timer *timer;
-
-	while ((timer = from->timers.earliest)) {
-		uint64_t deadline_ns = timer->deadline_ns;
-
-		dapl_timer_heap_remove(&from->timers, timer);
-		dapl_timer_heap_add(&to->timers, timer, deadline_ns);
-	}
-	set_alarm(to);
+	while (from->timers.earliest)
+		move_timer(from->timers.earliest, from, to);
 }
 
 /* The smaller group's members move, except that the root group keeps what it has. */
@@ -236,4 +249,24 @@ struct dapl_group *dapl_group_merge(struct dapl_group *a, struct dapl_group *b)
 	dapl_ops.merge_groups(from, to);
 	dapl_group_unlock_both(from, to);
 	return to;
+}
+
+/*
+ * The EVD joins the group of its first endpoint, so that threads which each have their own do not
+ * meet on the IA's lock. One that is tied to others, by a CNO or by completions, takes them along.
+ */
+void dapl_group_reach_evd(struct dapl_group *group, struct dapl_evd *evd)
+{
+	struct dapl_group *from = evd->object.group, *root = &group->locks->root;
+	struct dapl_group *to = evd->connect_users ? root : group;
+
+	if (from == group || from == root)
+		return;
+	if (from->member_count > 1 && (evd->cno || dapl_evd_holds_work(evd))) {
+		dapl_group_merge(from, root);
+		return;
+	}
+	dapl_group_lock_both(from, to);
+	dapl_group_move(&evd->object, to);
+	dapl_group_unlock_both(from, to);
 }

@@ -3,8 +3,9 @@
  * The locks of an IA.
  *
  * Endpoints, EVDs, SRQs and CNOs that are linked by sharing form a group, and each group has a
- * data lock of its own. So threads that share no queue share no lock. Groups merge when an object
- * links them, and never split.
+ * data lock of its own. So threads that share no queue of transfers share no lock. Groups merge
+ * when an object links them, and never split. A connection EVD links nothing: if it serves several
+ * groups it is in the root group, whose lock each of them can add to its own.
  *
  * The IA's own lock is the data lock of its root group. It guards what belongs to the IA as a
  * whole: the lists of objects, the tables of keys, zones and LMRs, and the asynchronous EVD. With a
@@ -74,7 +75,6 @@ DAPL_INLINE void dapl_group_lock(struct dapl_group *group)
 
 DAPL_INLINE void dapl_group_unlock(struct dapl_group *group)
 {
-	dapl_assert_locked(&group->lock);
 	dapl_unlock(&group->lock);
 }
 

@@ -132,8 +132,6 @@ void dapl_conn_reaper_expired(struct dapl_timer *reaper);
 
 /* The caller of these functions holds the connection's data lock. */
 void dapl_conn_abort_after(struct dapl_conn *conn, DAT_EVENT_NUMBER event, uint64_t delay_ns);
-/* A graceful disconnect has no request left to wait for. */
-void dapl_conn_drained(struct dapl_conn *conn);
 /* A connection that has no endpoint goes to the reaper. */
 void dapl_conn_discard(struct dapl_conn *conn);
 void dapl_conn_free_path_handle(struct dapl_conn *conn);

@@ -26,6 +26,15 @@ void dapl_group_lock_both(struct dapl_group *from, struct dapl_group *to);
 void dapl_group_move(struct dapl_object *object, struct dapl_group *to);
 void dapl_group_unlock_both(struct dapl_group *from, struct dapl_group *to);
 
+/* Lets the group's endpoints post connection events to the EVD, without sharing their data lock. */
+void dapl_group_reach_evd(struct dapl_group *group, struct dapl_evd *evd);
+
+/* The group whose lock guards the endpoint's notices: its own, or the root group. Either lock. */
+static inline struct dapl_group *dapl_notice_group(const struct dapl_ep *ep)
+{
+	return ep->connect_evd ? ep->connect_evd->object.group : ep->object.group;
+}
+
 /* Leaves nothing of a closed IA in its locks. No lock; the IA's threads have ended. */
 void dapl_locks_vacate(struct dapl_locks *locks);
 

@@ -21,11 +21,14 @@ struct dapl_evd {
 	struct dapl_pool *notices;     /* software, request and asynchronous events */
 	uint64_t counters[DCNT_EVD_ALL_COUNTERS];
 
+	/* Control lock. */
+	unsigned int users;
+	unsigned int connect_users; /* the endpoints whose connection EVD it is */
+
 	/* Both locks. */
 	struct dapl_cno *cno;
 	struct dapl_list cno_link; /* in cno->evds */
-	unsigned int users;
-	unsigned int quiet_users; /* streams whose events need not notify */
+	unsigned int quiet_users;  /* streams whose events need not notify */
 };
 
 struct dapl_cno {

@@ -137,7 +137,7 @@ DAPL_INLINE DAT_RETURN dapl_work_prepare(struct dapl_group *group, struct dapl_p
 static inline void dapl_ep_poll(struct dapl_ep *ep)
 {
 	if (!dapl_list_empty(&ep->conns))
-		dapl_ops.poll(ep->request_evd ? ep->request_evd : ep->connect_evd);
+		dapl_ops.poll(ep->object.group);
 }
 
 DAPL_INLINE DAT_RETURN dapl_request_prepare(struct dapl_ep *ep, const struct dapl_post *post,

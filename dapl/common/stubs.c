@@ -40,7 +40,7 @@ static DAT_EVENT_NUMBER shutdown_expired(struct dapl_conn *conn DAPL_UNUSED)
 	return DAT_CONNECTION_EVENT_DISCONNECTED;
 }
 
-static void free_address(struct dapl_conn *conn DAPL_UNUSED)
+static void ignore_conn(struct dapl_conn *conn DAPL_UNUSED)
 {
 }
 
@@ -62,7 +62,8 @@ static void fill_in_stubs(void)
 	STUB(stop_copies, stop_copies);
 	STUB(port_of, dapl_qual_to_port);
 	STUB(shutdown_expired, shutdown_expired);
-	STUB(free_address, free_address);
+	STUB(drain, ignore_conn);
+	STUB(free_address, ignore_conn);
 	STUB(merge_groups, merge_groups);
 #undef STUB
 }

@@ -92,8 +92,12 @@ struct dapl_transport {
 	/* Control. Answers a request; size is 0 if the refusal is not the consumer's. */
 	void (*reject)(struct dapl_conn *conn, const void *private_data, size_t size);
 	/*
-	 * Control. No request is outstanding: tell the peer, and call dapl_conn_ended on its reply.
+	 * Data, optional. A graceful disconnect waits for posted requests. The transport may give
+	 * up on them with dapl_conn_drained.
 	 */
+	void (*drain)(struct dapl_conn *conn);
+	/* Control. No request is waited for any more: tell the peer, and call dapl_conn_ended on
+	 * its reply. */
 	void (*shutdown)(struct dapl_conn *conn);
 	/*
 	 * Data, optional. The reply has not come within the time-out. Returns the event with which
@@ -120,10 +124,11 @@ struct dapl_transport {
 	/* Data. A receive waits in dapl_srq_take, or in dapl_recv_take of any of its endpoints. */
 	void (*post_srq_recv)(struct dapl_srq *srq);
 
-	/* Data. Reports, without waiting, what has completed for this EVD at least. */
-	void (*poll)(struct dapl_evd *evd);
+	/* Data. Reports, without waiting, what has completed for the group's endpoints. */
+	void (*poll)(struct dapl_group *group);
 	/*
-	 * Data. Nobody is going to poll: the EVD's next completion must be reported all the same.
+	 * Data. Nobody is going to poll: for as long as this EVD is awaited, completions for any
+	 * EVD of its group must be reported all the same.
 	 */
 	void (*arm)(struct dapl_evd *evd);
 
@@ -171,6 +176,9 @@ void dapl_conn_established(struct dapl_conn *conn, const void *private_data, siz
  * A second call is ignored. conn->ep is NULL afterwards, and conn_destroy follows later.
  */
 void dapl_conn_ended(struct dapl_conn *conn, DAT_EVENT_NUMBER why);
+
+/* Data. A graceful disconnect has no request left to wait for, so shutdown follows. */
+void dapl_conn_drained(struct dapl_conn *conn);
 
 /* Data. As dapl_conn_ended, for a connect that the other side refused with these bytes. */
 void dapl_conn_rejected(struct dapl_conn *conn, const void *private_data, size_t size);

@@ -102,7 +102,7 @@ static void poll_a_while(struct dapl_waiter *waiter, int polls)
 		else if (!waiter->done)
 			dapl_cpu_relax();
 		if (unlikely(dapl_lock_is_wanted(&group->lock))) {
-			unlock(waiter);
+			dapl_lock_hand_over(&group->lock);
 			relock(waiter);
 			polls = 0;
 		}

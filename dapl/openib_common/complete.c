@@ -181,7 +181,7 @@ void verbs_drain(struct verbs_ia *via)
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
-void verbs_poll(struct dapl_evd *evd)
+void verbs_poll(struct dapl_group *group)
 {
-	verbs_drain(verbs_ia_of(dapl_evd_object(evd)));
+	verbs_drain(group->locks->ia->impl);
 }

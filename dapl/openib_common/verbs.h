@@ -197,7 +197,7 @@ void verbs_issue_backlog(struct verbs_qp *qp);
 void verbs_issue_recvs(struct verbs_qp *qp);
 
 /* complete.c. Data. */
-void verbs_poll(struct dapl_evd *evd);
+void verbs_poll(struct dapl_group *group);
 DAPL_COLD void verbs_request_failed(struct verbs_qp *qp, struct dapl_work *work,
 				    DAT_DTO_COMPLETION_STATUS status);
 /* Reports everything that has completed. */

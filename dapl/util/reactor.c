@@ -188,8 +188,8 @@ void dapl_reactor_turn(struct dapl_reactor *reactor)
 
 		watch->ready(watch, events[i].events);
 		if (dapl_lock_is_wanted(&reactor->turn)) {
-			unlock_reactor(reactor);
-			lock_reactor(reactor);
+			dapl_lock_hand_over(&reactor->turn);
+			dapl_lock(&reactor->turn);
 		}
 	}
 	unlock_reactor(reactor);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Objects that come to share a lock, or leave one, while other threads use them. */
 #include <errno.h>
+#include <signal.h>
 #include <sys/mman.h>
 
 #include "harness/harness.h"
@@ -362,6 +363,153 @@ TEST(a_key_of_another_zones_rmr_is_foreign)
 	post_write(&pair.active, local_all(&source), remote_all(&window), 2);
 	expect_refusal(&pair.active, &pair.passive, 2);
 	expect_untouched(window.data, window.size);
+}
+
+static struct {
+	DAT_EP_STATE *page;
+	atomic_bool has_begun, may_end;
+} stall;
+
+static void stall_in_fault(int signal)
+{
+	(void)signal;
+	stall.has_begun = true;
+	while (!stall.may_end)
+		sleep_us(100);
+	mprotect(stall.page, sizeof(*stall.page), PROT_READ | PROT_WRITE);
+}
+
+/* The call stores its result under the endpoint's lock, and so takes the fault with that lock. */
+static void *stall_with_lock(void *ep)
+{
+	expect_ok(dat_ep_get_status(ep, stall.page, NULL, NULL));
+	return NULL;
+}
+
+static struct endpoint endpoint_with_connect_evd(struct node *node, DAT_EVD_HANDLE evd)
+{
+	struct endpoint endpoint = endpoint_prepare(node);
+	DAT_EP_ATTR attr = default_ep_attr(node);
+
+	endpoint.connect_evd = evd;
+	expect_ok(try_create_ep(&endpoint, &attr));
+	return endpoint;
+}
+
+enum connect_evd { PLAIN, ON_A_CNO, FOR_ANY_STREAM, CONNECT_EVDS };
+
+static DAT_EVD_HANDLE connect_evd_create(const struct node *node, enum connect_evd kind)
+{
+	DAT_EVD_HANDLE evd = evd_create(node, EVD_LENGTH,
+					DAT_EVD_CONNECTION_FLAG |
+						(kind == FOR_ANY_STREAM ? DAT_EVD_DTO_FLAG : 0));
+
+	if (kind == ON_A_CNO)
+		cno_over(node, evd, evd_create(node, 4, DAT_EVD_CR_FLAG));
+	return evd;
+}
+
+TEST_EACH(endpoints_that_share_a_connection_evd_share_no_lock, CONNECT_EVDS)
+{
+	struct node *node = node_open();
+	DAT_EVD_HANDLE evd = connect_evd_create(node, variant);
+	const struct sigaction action = { .sa_handler = stall_in_fault };
+	struct endpoint endpoints[3];
+	pthread_t thread;
+
+	require_software_provider(node);
+	require_that(!uses_roce(node), "a link with a lock for each group");
+	for (int i = 0; i < COUNT_OF(endpoints); i++)
+		endpoints[i] = endpoint_with_connect_evd(node, evd);
+	stall.page = (DAT_EP_STATE *)(void *)memory_create(sizeof(*stall.page));
+	expect_equal(mprotect(stall.page, sizeof(*stall.page), PROT_NONE), 0);
+	expect_equal(sigaction(SIGSEGV, &action, NULL), 0);
+	expect_equal(pthread_create(&thread, NULL, stall_with_lock, endpoints[1].ep), 0);
+	await(stall.has_begun);
+	post_recv(&endpoints[0], NO_DATA, 1);
+	expect_no_event(endpoints[2].recv_evd);
+	expect_no_event(evd);
+	stall.may_end = true;
+	expect_equal(pthread_join(thread, NULL), 0);
+}
+
+static void *disconnect_abruptly(void *ep)
+{
+	expect_ok(dat_ep_disconnect(ep, DAT_CLOSE_ABRUPT_FLAG));
+	return NULL;
+}
+
+TEST_EACH(a_shared_connection_evd_hears_from_every_endpoint, CONNECT_EVDS)
+{
+	struct node *near = node_open(), *far = node_open();
+	DAT_EVD_HANDLE evd = connect_evd_create(far, variant);
+	pthread_t threads[PAIRS];
+	struct pair pairs[PAIRS];
+	unsigned int ended = 0;
+
+	for (int i = 0; i < PAIRS; i++) {
+		pairs[i] =
+			(struct pair){ endpoint_create(near), endpoint_with_connect_evd(far, evd) };
+		endpoints_connect(&pairs[i].active, &pairs[i].passive);
+		expect_working(&pairs[i].active, &pairs[i].passive);
+	}
+	for (int i = 0; i < PAIRS; i++)
+		expect_equal(
+			pthread_create(&threads[i], NULL, disconnect_abruptly, pairs[i].active.ep),
+			0);
+	for (int events = 0; events < PAIRS; events++) {
+		DAT_EVENT event = events % 2 ? poll_event(evd) : next_event(evd);
+
+		for (int i = 0; i < PAIRS; i++)
+			if (event.event_data.connect_event_data.ep_handle == pairs[i].passive.ep)
+				ended |= 1U << i;
+		expect_ok(dat_ep_free(event.event_data.connect_event_data.ep_handle));
+	}
+	expect_equal(ended, (1U << PAIRS) - 1);
+	for (int i = 0; i < PAIRS; i++)
+		expect_equal(pthread_join(threads[i], NULL), 0);
+}
+
+static void *wait_briefly(void *evd)
+{
+	DAT_EVENT event;
+
+	expect_result(dat_evd_wait(evd, 50000, 1, &event, NULL), DAT_TIMEOUT_EXPIRED);
+	return NULL;
+}
+
+/* Without futex_waitv the time-out is a timer of the EVD's group, and has to move with the EVD. */
+TEST(a_wait_times_out_after_its_connection_evd_has_come_to_be_shared)
+{
+	struct node *node = node_open();
+	DAT_EVD_HANDLE evd = connect_evd_create(node, PLAIN);
+	pthread_t thread;
+
+	refuse_call(FUTEX_WAITV_CALL, ENOSYS);
+	expect_equal(pthread_create(&thread, NULL, wait_briefly, evd), 0);
+	sleep_us(10000);
+	for (int i = 0; i < 2; i++)
+		expect_ok(dat_ep_free(endpoint_with_connect_evd(node, evd).ep));
+	endpoint_with_connect_evd(node, evd);
+	endpoint_with_connect_evd(node, evd);
+	expect_equal(pthread_join(thread, NULL), 0);
+}
+
+/* One EVD stands for all those of a CNO, so its leaving must not leave the others unserved. */
+TEST(a_cno_still_wakes_after_its_other_evds_have_gone)
+{
+	struct pair pair = pair_connect();
+	struct node *node = pair.passive.node;
+	DAT_EVD_HANDLE other = evd_create(node, 4, DAT_EVD_DTO_FLAG);
+	DAT_CNO_HANDLE cno = cno_over(node, pair.passive.recv_evd, other);
+	struct waiter waiter;
+
+	post_recv(&pair.passive, NO_DATA, 1);
+	waiter_start_on_cno(&waiter, cno);
+	expect_ok(dat_evd_free(other));
+	post_send(&pair.active, NO_DATA, 2);
+	expect_ok(waiter_join(&waiter));
+	expect(waiter.evd == pair.passive.recv_evd);
 }
 
 TEST(a_wait_times_out_on_a_kernel_without_futex_waitv)

@@ -296,7 +296,11 @@ static void post_recv(struct dapl_ep *ep)
 }
 
 /* Everything is reported by the post that causes it, so there is nothing to poll or to arm. */
-static void make_no_progress(struct dapl_evd *evd DAPL_UNUSED)
+static void poll_nothing(struct dapl_group *group DAPL_UNUSED)
+{
+}
+
+static void arm_nothing(struct dapl_evd *evd DAPL_UNUSED)
 {
 }
 
@@ -319,6 +323,6 @@ const struct dapl_transport dapl_transport = {
 	.conn_destroy = destroy_conn,
 	.post_request = post_request,
 	.post_recv = post_recv,
-	.poll = make_no_progress,
-	.arm = make_no_progress,
+	.poll = poll_nothing,
+	.arm = arm_nothing,
 };

@@ -132,6 +132,18 @@ static void stop_holding(struct soft_conn *conn)
 		dapl_group_timer_stop(lane->group, &lane->burst_backstop);
 }
 
+void soft_defer_transmit(struct soft_conn *conn)
+{
+	struct soft_lane *lane = conn->lane;
+
+	if (dapl_list_empty(&lane->bursting)) {
+		start_backstop(lane);
+		first_lane(lane->group)->others_are_armed = false;
+	}
+	if (dapl_list_empty(&conn->burst.link))
+		dapl_list_append(&lane->bursting, &conn->burst.link);
+}
+
 bool soft_hold_burst(struct soft_conn *conn, bool may_hold)
 {
 	struct soft_burst *burst = &conn->burst;
@@ -146,12 +158,7 @@ bool soft_hold_burst(struct soft_conn *conn, bool may_hold)
 			stop_holding(conn);
 		return false;
 	}
-	if (dapl_list_empty(&lane->bursting)) {
-		start_backstop(lane);
-		first_lane(lane->group)->others_are_armed = false;
-	}
-	if (dapl_list_empty(&burst->link))
-		dapl_list_append(&lane->bursting, &burst->link);
+	soft_defer_transmit(conn);
 	return true;
 }
 
@@ -201,11 +208,11 @@ static DAPL_NOINLINE void poll_another_lane(struct soft_lane *first)
 	poll_lane(first->polled_last);
 }
 
-void soft_poll(struct dapl_evd *evd)
+void soft_poll(struct dapl_group *group)
 {
-	struct soft_lane *lane = dapl_evd_object(evd)->group->impl;
+	struct soft_lane *lane = first_lane(group);
 
-	dapl_assert_group_locked(dapl_evd_object(evd)->group);
+	dapl_assert_group_locked(group);
 	if (unlikely(!lane))
 		return;
 	if (unlikely(!dapl_list_empty(&lane->ring)))
@@ -221,7 +228,7 @@ static void arm_lane(struct soft_lane *lane)
 		end_lease(lane);
 }
 
-/* A wait on a CNO arms each of its EVDs, and only the first of those calls visits every lane. */
+/* The other lanes are visited only if one of them has been used since the last call. */
 void soft_arm(struct dapl_evd *evd)
 {
 	struct soft_lane *first = first_lane(dapl_evd_object(evd)->group);

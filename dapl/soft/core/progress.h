@@ -51,7 +51,7 @@ int soft_join_lane(struct soft_conn *conn);
 void soft_leave_lane(struct soft_conn *conn);
 
 /* The transport's operations. */
-void soft_poll(struct dapl_evd *evd);
+void soft_poll(struct dapl_group *group);
 void soft_arm(struct dapl_evd *evd);
 void soft_merge_groups(struct dapl_group *from, struct dapl_group *to);
 
@@ -65,6 +65,12 @@ DAPL_INLINE void soft_note_post(struct soft_lane *lane, const struct dapl_work *
 	if (unlikely(!lane->leased) && (work->op == DAPL_OP_WRITE || lane->wary_until_ns))
 		lane->streak = 0;
 }
+
+/*
+ * Has the link's transmit called at the next poll or arm, or by a timer. A later post for which
+ * soft_hold_burst returns false cancels that, as it transmits anyway.
+ */
+void soft_defer_transmit(struct soft_conn *conn);
 
 /*
  * For a link whose posts gain from sharing a system call. Counts a post, and returns true if it is

@@ -41,6 +41,7 @@ dat_libdatconf_la_CFLAGS = $(LIBRARY_CFLAGS)
 dat_libdatconf_la_LIBADD = -ldl
 dat_libdatconf_la_SOURCES = \
 	dapl/util/address.c \
+	dapl/util/default_address.c \
 	dapl/util/log.c \
 	dapl/util/settings.c \
 	dat/catalog.c \

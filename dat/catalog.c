@@ -8,9 +8,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#define AUTO_NAME "auto"
 #define SOFT_NAME "soft"
 #define SOFT_PREFIX SOFT_NAME "-"
 #define ROCE_PREFIX "roce-"
+#define SOFT_LIBRARY "libdaplsoft.so.2"
 
 struct loading {
 	struct dat_catalog *catalog;
@@ -263,7 +265,19 @@ static bool serves(struct dat_candidates *walk, const struct dat_conf_entry *ent
 	return false;
 }
 
-static bool make_built_in(struct dat_candidates *walk)
+#define BUILT_IN(ia_name, provider, params)                                                   \
+	{                                                                                     \
+		.name = (ia_name), .major = 2, .thread_safe = true, .is_default = true,       \
+		.library = (provider), .provider_version = "dapl.2.0", .ia_params = (params), \
+		.platform_params = ""                                                         \
+	}
+
+static const struct dat_conf_entry auto_entries[] = {
+	BUILT_IN(AUTO_NAME, "libdaplofa.so.2", "any 0"),
+	BUILT_IN(AUTO_NAME, SOFT_LIBRARY, "default 0"),
+};
+
+static const struct dat_conf_entry *make_soft_entry(struct dat_candidates *walk)
 {
 	const char *name = walk->request->ia_name;
 	const char *netdev = "default";
@@ -274,38 +288,42 @@ static bool make_built_in(struct dat_candidates *walk)
 	else if (strncmp(name, SOFT_PREFIX, strlen(SOFT_PREFIX)) == 0)
 		netdev = name + strlen(SOFT_PREFIX);
 	else if (strcmp(name, SOFT_NAME) != 0)
-		return false;
+		return NULL;
 	if (!*netdev || strpbrk(netdev, " \t\n"))
-		return false;
+		return NULL;
 
 	snprintf(walk->built_in_params, sizeof(walk->built_in_params), "%s 0%s", netdev,
 		 roce ? " roce" : "");
-	walk->built_in = (struct dat_conf_entry){
-		.name = name,
-		.major = 2,
-		.thread_safe = true,
-		.is_default = true,
-		.library = "libdaplsoft.so.2",
-		.provider_version = "dapl.2.0",
-		.ia_params = walk->built_in_params,
-		.platform_params = "",
-	};
-	return true;
+	walk->built_in = (struct dat_conf_entry)BUILT_IN(name, SOFT_LIBRARY, walk->built_in_params);
+	return &walk->built_in;
+}
+
+static const struct dat_conf_entry *next_built_in(struct dat_candidates *walk)
+{
+	size_t position = walk->found;
+
+	if (strcmp(walk->request->ia_name, AUTO_NAME) != 0)
+		return position == 0 ? make_soft_entry(walk) : NULL;
+	return position < sizeof(auto_entries) / sizeof(auto_entries[0]) ? &auto_entries[position]
+									 : NULL;
 }
 
 const struct dat_conf_entry *dat_candidates_next(struct dat_candidates *walk)
 {
-	while (walk->next < walk->catalog->count) {
-		const struct dat_conf_entry *entry = &walk->catalog->entries[walk->next++];
+	const struct dat_conf_entry *entry;
 
+	while (walk->next < walk->catalog->count) {
+		entry = &walk->catalog->entries[walk->next++];
 		if (strcmp(entry->name, walk->request->ia_name) == 0 && serves(walk, entry)) {
 			walk->found++;
+			walk->is_in_file = true;
 			return entry;
 		}
 	}
 	/* A line that redefines a built-in name must not fall back to it. */
-	if (walk->found > 0 || !make_built_in(walk) || !serves(walk, &walk->built_in))
+	entry = walk->is_in_file ? NULL : next_built_in(walk);
+	if (!entry || !serves(walk, entry))
 		return NULL;
 	walk->found++;
-	return &walk->built_in;
+	return entry;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The IA names that exist: those of dat.conf, and the built-in ones of the software provider. */
+/* The IA names that exist: those of dat.conf, and the built-in ones. */
 #ifndef DAT_CATALOG_H
 #define DAT_CATALOG_H
 
@@ -49,6 +49,7 @@ struct dat_candidates {
 	const DAT_PROVIDER_INFO *request;
 	size_t next;
 	size_t found;
+	bool is_in_file;
 	/* The last entry of this name that was passed over, and why. */
 	const struct dat_conf_entry *mismatched;
 	DAT_RETURN_SUBTYPE mismatch;

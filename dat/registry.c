@@ -382,7 +382,7 @@ static void note_cause(char causes[DAPL_LOG_LINE_MAX], const struct dat_conf_ent
 		snprintf(cause + length, sizeof(cause) - length,
 			 "; the field %s holds a no-break space", suspect);
 	if (entry->span.first_line == 0)
-		snprintf(causes + used, DAPL_LOG_LINE_MAX - used, "%s", cause);
+		snprintf(causes + used, DAPL_LOG_LINE_MAX - used, "%s%s", used ? "; " : "", cause);
 	else
 		snprintf(causes + used, DAPL_LOG_LINE_MAX - used, "%s%s (%s:%u)", used ? "; " : "",
 			 cause, catalog.path, entry->span.first_line);
@@ -396,7 +396,7 @@ static DAT_RETURN explain_no_candidate(const struct dat_candidates *walk,
 	if (!entry) {
 		snprintf(
 			causes, DAPL_LOG_LINE_MAX,
-			"no such name in %s; \"soft\", \"soft-<interface>\" and \"roce-<interface>\" need no entry",
+			"no such name in %s; \"auto\", \"soft\", \"soft-<interface>\" and \"roce-<interface>\" need no entry",
 			catalog.path ? catalog.path : "dat.conf, which was not found");
 		return NOT_FOUND;
 	}

@@ -5,7 +5,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <ifaddrs.h>
-#include <limits.h>
+#include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <stdio.h>
@@ -13,23 +13,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "dapl/util/default_address.h"
 #include "dapl/util/log.h"
 
 #define DEBIAN_HOST_ADDRESS 0x7f000101 /* 127.0.1.1 */
-#define ROUTE_COLUMNS 10
 /* IFF_LOWER_UP, which <net/if.h> lacks. IFF_RUNNING follows it only after up to a second. */
 #define FLAG_CARRIER 0x10000
-
-/* Where the kernel's route files keep what tells a default route. */
-struct route_file {
-	const char *path;
-	int netdev, prefix, metric, metric_base;
-};
-
-static const struct route_file route_files[] = {
-	{ "/proc/self/net/route", .netdev = 0, .prefix = 7, .metric = 6, .metric_base = 10 },
-	{ "/proc/self/net/ipv6_route", .netdev = 9, .prefix = 1, .metric = 5, .metric_base = 16 },
-};
+/* IFLA_ALT_IFNAME and ALTIFNAMSIZ, which the headers of kernels before 5.5 lack. */
+#define LINK_ATTRIBUTE_ALTNAME 53
+#define ALTNAME_SIZE 128
 
 static bool is_v6(const union dapl_address *address)
 {
@@ -119,8 +111,8 @@ static bool usable_address(const struct ifaddrs *entry, union dapl_address *addr
 	return (entry->ifa_flags & IFF_UP) && dapl_address_copy(address, entry->ifa_addr);
 }
 
-static bool address_of_netdev(const struct ifaddrs *entries, const char *netdev,
-			      union dapl_address *best)
+bool dapl_address_of_netdev(const struct ifaddrs *entries, const char *netdev,
+			    union dapl_address *best)
 {
 	union dapl_address address;
 	bool found = false;
@@ -133,35 +125,6 @@ static bool address_of_netdev(const struct ifaddrs *entries, const char *netdev,
 		found = true;
 	}
 	return found;
-}
-
-static bool address_of_default_route(const struct ifaddrs *entries, const struct route_file *routes,
-				     union dapl_address *address)
-{
-	FILE *file = fopen(routes->path, "re");
-	unsigned long best_metric = ULONG_MAX;
-	char line[256];
-
-	if (!file)
-		return false;
-	while (fgets(line, sizeof(line), file)) {
-		const char *column[ROUTE_COLUMNS];
-		char *rest = line;
-		unsigned long metric;
-		int count = 0;
-
-		while (count < ROUTE_COLUMNS && (column[count] = strtok_r(NULL, " \t\n", &rest)))
-			count++;
-		if (count < ROUTE_COLUMNS ||
-		    column[routes->prefix][strspn(column[routes->prefix], "0")])
-			continue;
-		metric = strtoul(column[routes->metric], NULL, routes->metric_base);
-		if (metric < best_metric &&
-		    address_of_netdev(entries, column[routes->netdev], address))
-			best_metric = metric;
-	}
-	(void)fclose(file);
-	return best_metric != ULONG_MAX;
 }
 
 /* Loopback answers for its whole subnet; other interfaces for their own address only. */
@@ -206,7 +169,7 @@ static const char *address_of_host(const struct ifaddrs *entries, const char *ho
 	return found ? NULL : "no interface of this host that is up has that address";
 }
 
-static bool has_carrier(const struct ifaddrs *entry)
+bool dapl_netdev_has_carrier(const struct ifaddrs *entry)
 {
 	return entry->ifa_flags & (FLAG_CARRIER | IFF_LOOPBACK);
 }
@@ -249,32 +212,71 @@ static const char *address_in_subnet(const struct ifaddrs *entries, const char *
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
 		if (!usable_address(entry, &address) || !is_in_subnet(&address, &subnet, bits))
 			continue;
-		if (!found || has_carrier(entry))
+		if (!found || dapl_netdev_has_carrier(entry))
 			*best = address;
 		found = true;
-		if (has_carrier(entry))
+		if (dapl_netdev_has_carrier(entry))
 			break;
 	}
 	return found ? NULL : "no interface of this host that is up has an address in that subnet";
+}
+
+/* if_nametoindex finds an altname only if it is as short as a name. Returns 0 if there is none. */
+static unsigned int index_of_altname(const char *name)
+{
+	struct {
+		struct nlmsghdr header;
+		struct ifinfomsg link;
+		struct rtattr attribute;
+		char name[ALTNAME_SIZE];
+	} message = { .header = { .nlmsg_len = sizeof(message),
+				  .nlmsg_type = RTM_GETLINK,
+				  .nlmsg_flags = NLM_F_REQUEST },
+		      .attribute = { RTA_LENGTH(ALTNAME_SIZE), LINK_ATTRIBUTE_ALTNAME } };
+	bool found;
+	int fd;
+
+	if (snprintf(message.name, ALTNAME_SIZE, "%s", name) >= ALTNAME_SIZE)
+		return 0;
+	fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+	if (fd < 0)
+		return 0;
+	/* The kernel answers within the send. The index is in the start of the answer. */
+	found = send(fd, &message, sizeof(message), 0) > 0 &&
+		recv(fd, &message, sizeof(message), MSG_DONTWAIT) > 0 &&
+		message.header.nlmsg_type == RTM_NEWLINK;
+	close(fd);
+	return found ? (unsigned int)message.link.ifi_index : 0;
+}
+
+/* The kernel would take a label such as "eth0:1" for its interface. */
+static bool find_primary_name(const char *name, char netdev[IF_NAMESIZE])
+{
+	unsigned int index =
+		strlen(name) < IF_NAMESIZE ? if_nametoindex(name) : index_of_altname(name);
+
+	return index && !strchr(name, ':') && if_indextoname(index, netdev);
 }
 
 /* Returns NULL, or the cause of failure. */
 static const char *resolve(const struct ifaddrs *entries, const char *name,
 			   union dapl_address *address)
 {
+	char netdev[IF_NAMESIZE];
+
 	if (strchr(name, '/'))
 		return address_in_subnet(entries, name, address);
-	if (address_of_netdev(entries, name, address))
+	if (dapl_address_of_netdev(entries, name, address))
 		return NULL;
-	if (if_nametoindex(name))
-		return "the interface is down or has no IP address";
+	if (find_primary_name(name, netdev))
+		return dapl_address_of_netdev(entries, netdev, address)
+			       ? NULL
+			       : "the interface is down or has no IP address";
 	if (strcmp(name, "default") != 0)
 		return address_of_host(entries, name, address);
-	for (size_t i = 0; i < ARRAY_SIZE(route_files); i++)
-		if (address_of_default_route(entries, &route_files[i], address))
-			return NULL;
-	return address_of_netdev(entries, "lo", address) ? NULL
-							 : "no default route, and loopback is down";
+	return dapl_default_address(entries, address) != DAPL_DEFAULT_NONE
+		       ? NULL
+		       : "no interface has an address and a carrier, and loopback is down";
 }
 
 int dapl_address_resolve_local(const char *name, union dapl_address *address, char *cause,
@@ -308,7 +310,7 @@ bool dapl_address_lacks_carrier(const union dapl_address *address)
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
 		if (usable_address(entry, &other) && dapl_address_same_host(&other, address)) {
 			found = true;
-			carrier |= has_carrier(entry);
+			carrier |= dapl_netdev_has_carrier(entry);
 		}
 	}
 	freeifaddrs(entries);

@@ -3,6 +3,7 @@
 #ifndef DAPL_UTIL_ADDRESS_H
 #define DAPL_UTIL_ADDRESS_H
 
+#include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -68,13 +69,18 @@ size_t dapl_address_aliases(const union dapl_address *peer, const union dapl_add
 int dapl_address_preference(const union dapl_address *address);
 
 /*
- * Finds the address of this host that name stands for: an interface that is up (IPv4 first), an
- * address, a subnet such as "10.1.0.0/16", a host name, or "default" for the interface of the
- * default route, else loopback. Returns 0, or writes the cause and returns an errno value:
+ * Finds the address of this host that name stands for: an interface that is up (IPv4 first), also
+ * by an altname; an address; a subnet such as "10.1.0.0/16"; a host name; or "default"
+ * (default_address.h). Returns 0, or writes the cause and returns an errno value:
  * EADDRNOTAVAIL if there is none.
  */
 int dapl_address_resolve_local(const char *name, union dapl_address *address, char *cause,
 			       size_t cause_size);
+
+/* These take the result of getifaddrs. The first is false if the interface is down or has none. */
+bool dapl_address_of_netdev(const struct ifaddrs *entries, const char *netdev,
+			    union dapl_address *best);
+bool dapl_netdev_has_carrier(const struct ifaddrs *entry);
 
 /* True if the address is on interfaces of this host, and none of them has a carrier. */
 bool dapl_address_lacks_carrier(const union dapl_address *address);

@@ -7,6 +7,7 @@ test_dattool_crashing_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 dattool_tests = \
 	test/dattool/adapters.sh \
 	test/dattool/config.sh \
+	test/dattool/default.sh \
 	test/dattool/doctor.sh \
 	test/dattool/multipath.sh \
 	test/dattool/exec.sh \

@@ -76,7 +76,7 @@ routes() {
 	gives_json 0 "[.local, .gateway, .netdev, .source, .ias] == [$2]" dattool route "$1" --json
 }
 
-check 'route to a neighbour' routes 192.0.2.9 'false, null, "east", "192.0.2.1", ["pick", "soft-east", "roce-east"]'
+check 'route to a neighbour' routes 192.0.2.9 'false, null, "east", "192.0.2.1", ["pick", "auto", "soft-east", "roce-east"]'
 check 'route through a gateway' routes 203.0.113.5 \
 	'false, "198.51.100.254", "west", "198.51.100.1", ["soft-west", "roce-west"]'
 check 'route to a local address' routes 198.51.100.1 'true, null, "west", "198.51.100.1", ["soft-west", "roce-west"]'

@@ -32,6 +32,7 @@ gives() {
 v20=("$lib/libdat2.so.2" local 2 0)
 check 'the providers beside the registry come first' gives 'any 0' "${v20[@]}" auto
 check 'a stock name' gives 'ib0 0' "${v20[@]}" ofa-v2-ib0
+DAT_OVERRIDE=/dev/null check 'auto needs no line' gives 'any 0' "${v20[@]}" auto
 check 'soft' gives 'default 0' "${v20[@]}" soft
 check 'soft-<interface>' gives 'eth7 0' "${v20[@]}" soft-eth7
 for name in soft- 'soft-a b' softer; do
@@ -53,6 +54,7 @@ done
 
 echo 'not a library' >"$lib/libdaplofa.so.2"
 check 'auto falls back to software' gives 'default 0' "${v20[@]}" auto
+DAT_OVERRIDE=/dev/null check 'with no line too' gives 'default 0' "${v20[@]}" auto
 for name in ofa-v2-{mlx4_0-1,mlx5_0-1u,qib1-2s,hfi1_1-1s} scm ucm mcm; do
 	check "$name needs only the socket CM" gives '[a-z]* [12]' "${v20[@]}" "$name"
 done

@@ -227,6 +227,7 @@ bool run_doctor(const struct request *request)
 	if (!name)
 		name = find_open(ias, DEFAULT_IA_NAME) ? DEFAULT_IA_NAME : "soft";
 	if (find_open(ias, name)) {
+		check_default_interface(findings, find_open(ias, name));
 		check_multipath(findings, text_of(find_open(ias, name), "netdev"));
 		check_transfers(findings, name);
 		check_fabric_provider(findings, name);

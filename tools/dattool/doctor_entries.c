@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* doctor's verdict on the entries that do not open. */
+/* doctor's verdict on the entries that do not open, and on the default interface. */
+#include <stdio.h>
 #include <string.h>
 
 #include "dapl/util/cluster_key.h"
+#include "dapl/util/default_address.h"
 #include "tools/dattool/findings.h"
 #include "tools/dattool/host.h"
 #include "tools/dattool/output.h"
@@ -100,13 +102,20 @@ static void report_no_carrier(json_t *findings, const json_t *ia, enum severity 
 			text_of(ia, "netdev")));
 }
 
+static bool takes_default_interface(const json_t *ia)
+{
+	char word[sizeof("default?")] = "";
+
+	return sscanf(text_of(ia, "ia_params"), "%8s", word) == 1 && !strcmp(word, "default");
+}
+
 /* Hosts have idle interfaces, so of the built-in names only the one that programs get matters. */
 static enum severity severity_of_no_carrier(const json_t *ia)
 {
 	if (!flag_of(ia, "chosen"))
 		return SEVERITY_WARNING;
-	return number_of(ia, "line") || !strcmp(text_of(ia, "name"), "soft") ? SEVERITY_ERROR
-									     : SEVERITY_NOTE;
+	return number_of(ia, "line") || takes_default_interface(ia) ? SEVERITY_ERROR
+								    : SEVERITY_NOTE;
 }
 
 static bool has_cause(const json_t *ias, size_t before, const char *cause)
@@ -202,4 +211,40 @@ void check_entries(json_t *findings, const json_t *ias, const json_t *ports, con
 			text_format("no IA is named \"%s\"", name),
 			json_string(
 				"Take a name from 'dattool list', or add this one with 'dattool config add'."));
+}
+
+void check_default_interface(json_t *findings, const json_t *ia)
+{
+	static const struct {
+		enum severity severity;
+		const char *why, *remedy;
+	} verdicts[DAPL_DEFAULT_NONE] = {
+		[DAPL_DEFAULT_ROUTE] = { SEVERITY_OK, "which has the default route", NULL },
+		[DAPL_DEFAULT_HOST_NAME] = { SEVERITY_OK,
+					     "the address of the host's name, as there is no default route",
+					     NULL },
+		[DAPL_DEFAULT_ONLY_INTERFACE] = { SEVERITY_OK,
+						  "the only interface with an address and a carrier",
+						  NULL },
+		[DAPL_DEFAULT_GUESS] = { SEVERITY_WARNING,
+					 "which is a guess: there is no default route, and the host's name has no interface's address",
+					 "If other hosts cannot reach it, open soft-<interface> or soft-<subnet>, or give the host's name the right address in /etc/hosts." },
+		[DAPL_DEFAULT_LOOPBACK] = { SEVERITY_NOTE,
+					    "as no other interface has an address and a carrier",
+					    "Other hosts cannot reach it. For jobs between hosts, bring an interface up." },
+	};
+	enum dapl_default_reason reason;
+	union dapl_address address;
+	struct ifaddrs *entries;
+
+	if (!takes_default_interface(ia) || getifaddrs(&entries) != 0)
+		return;
+	reason = dapl_default_address(entries, &address);
+	freeifaddrs(entries);
+	if (reason != DAPL_DEFAULT_NONE)
+		add_finding(findings, "interface", verdicts[reason].severity,
+			    text_format("%s takes %s at %s, %s", text_of(ia, "name"),
+					text_of(ia, "netdev"), text_of(ia, "address"),
+					verdicts[reason].why),
+			    verdicts[reason].remedy ? json_string(verdicts[reason].remedy) : NULL);
 }

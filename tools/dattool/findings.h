@@ -23,6 +23,8 @@ bool check_key(json_t *findings);
 
 /* Judges a survey. If the user asked for a name, it must open; else `name` is NULL. */
 void check_entries(json_t *findings, const json_t *ias, const json_t *ports, const char *name);
+/* If an open IA of a survey names no interface: which one it took, and why. */
+void check_default_interface(json_t *findings, const json_t *ia);
 
 /* With DAPL_SOFT_MULTIPATH=1: whether the kernel offers peers more than the IA's interface. */
 void check_multipath(json_t *findings, const char *ia_netdev);

@@ -8,6 +8,7 @@
 #include "tools/dattool/host.h"
 #include "tools/dattool/output.h"
 #include "tools/dattool/probe.h"
+#include "tools/lib/adapter.h"
 
 #define FAULTS_KEPT 100
 
@@ -152,8 +153,7 @@ static void add_built_in(json_t *ias, const struct dat_catalog *catalog, const c
 	if (snprintf(request.ia_name, sizeof(request.ia_name), "%s%s", prefix, rest) >=
 	    (int)sizeof(request.ia_name))
 		return;
-	entry = dat_candidates_next(&walk);
-	if (entry && entry->span.first_line == 0)
+	while ((entry = dat_candidates_next(&walk)) && entry->span.first_line == 0)
 		add_entry(ias, NULL, entry);
 }
 
@@ -165,7 +165,9 @@ json_t *survey(const struct dat_catalog *catalog, const char *name)
 	for (size_t i = 0; i < catalog->count; i++)
 		if (!name || !strcmp(name, catalog->entries[i].name))
 			add_entry(ias, catalog->path, &catalog->entries[i]);
-	add_built_in(ias, catalog, name ? name : "soft", "");
+	add_built_in(ias, catalog, name ? name : DEFAULT_IA_NAME, "");
+	if (!name)
+		add_built_in(ias, catalog, "soft", "");
 	netdevs = name ? json_array() : usable_netdevs();
 	json_array_foreach (netdevs, index, netdev)
 		add_built_in(ias, catalog, "soft-", json_string_value(netdev));

@@ -3,6 +3,7 @@
  * An MPI program that checks every byte that it moves.
  *
  *   check            runs each part once
+ *   check one-sided  also puts and gets while the target makes no call, which not every MPI can
  *   check until FILE repeats them until the file exists, and prints a line for each round
  *   check kill       has rank 1 kill itself in the middle of a transfer
  */
@@ -16,11 +17,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "test/mpi/expect.h"
+
 #define LARGEST (3 << 20)
 #define FLOOD 3000
 #define INCREMENTS 50
-#define WAIT_LIMIT_S 120
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Either side of each size at which the provider or a link changes its ways. */
 static const int sizes[] = { 0,	   1,	 8,    16,    17,    208,    209,     977,    4096,
@@ -28,17 +29,6 @@ static const int sizes[] = { 0,	   1,	 8,    16,    17,    208,    209,     977,
 
 static int rank, ranks, left, right;
 static unsigned char *outgoing, *incoming;
-
-#define expect(condition) expect_at(condition, #condition, __LINE__)
-
-static void expect_at(bool holds, const char *condition, int line)
-{
-	if (holds)
-		return;
-	fprintf(stderr, "rank %d, line %d: not true: %s\n", rank, line, condition);
-	MPI_Abort(MPI_COMM_WORLD, 1);
-	abort();
-}
 
 static unsigned char byte_at(size_t offset, int seed)
 {
@@ -248,7 +238,6 @@ static void run_all(void)
 	to_self_and_cancelled();
 	puts_and_gets();
 	atomics();
-	target_makes_no_call();
 }
 
 static void run_until(const char *file)
@@ -294,6 +283,8 @@ int main(int argc, char *argv[])
 		lose_a_rank();
 	else
 		run_all();
+	if (argc == 2 && !strcmp(argv[1], "one-sided"))
+		target_makes_no_call();
 	MPI_Barrier(MPI_COMM_WORLD);
 	if (rank == 0)
 		printf("all data checked on %d ranks\n", ranks);

@@ -26,6 +26,8 @@ tools_dattool_dattool_SOURCES = \
 	tools/dattool/key.h \
 	tools/dattool/list.c \
 	tools/dattool/main.c \
+	tools/dattool/mpi.c \
+	tools/dattool/mpi.h \
 	tools/dattool/output.c \
 	tools/dattool/output.h \
 	tools/dattool/probe.c \

@@ -69,6 +69,8 @@ bool prepend_to_variable(const char *name, const char *item, char separator)
 
 	if (!former || !*former || !strcmp(former, item))
 		return set_variable(name, item);
+	if (!strncmp(former, item, strlen(item)) && former[strlen(item)] == separator)
+		return true;
 	value = allocate(size);
 	snprintf(value, size, "%s%c%s", item, separator, former);
 	ok = set_variable(name, value);
@@ -80,7 +82,8 @@ bool prepend_to_variable(const char *name, const char *item, char separator)
 bool select_fabric_provider(const char *directory, const char *ia)
 {
 	return prepend_to_variable("FI_PROVIDER_PATH", directory, ':') &&
-	       set_variable("FI_PROVIDER", "dat") && (!ia || set_variable("FI_DAT_IA", ia));
+	       set_variable("FI_PROVIDER", FABRIC_PROVIDER_NAME) &&
+	       (!ia || set_variable("FI_DAT_IA", ia));
 }
 
 struct trial {

@@ -34,6 +34,7 @@ static const char usage[] =
 	"                        find what is wrong, and say what to do\n"
 	"  exec [-P IA] [--] COMMAND...\n"
 	"                        run an MPI launcher, with its job on DAT\n"
+	"  exec [-P IA] --print  print the variables that do that, for a job script\n"
 	"\n"
 	"  -j, --json            print JSON\n"
 	"  -h, --help            print this\n"

@@ -264,17 +264,31 @@ void print_members(const char *heading, const json_t *object)
 	}
 }
 
+/* Takes over the line. */
+static void write_line(FILE *stream, json_t *line)
+{
+	write_value(stream, line);
+	fputc('\n', stream);
+	json_decref(line);
+}
+
 void print_line(const char *format, ...)
 {
 	va_list arguments;
-	json_t *line;
 
 	va_start(arguments, format);
-	line = text_vformat(format, arguments);
+	write_line(stdout, text_vformat(format, arguments));
 	va_end(arguments);
-	write_value(stdout, line);
-	putchar('\n');
-	json_decref(line);
+}
+
+void print_notice(const char *format, ...)
+{
+	va_list arguments;
+
+	fputs("dattool: ", stderr);
+	va_start(arguments, format);
+	write_line(stderr, text_vformat(format, arguments));
+	va_end(arguments);
 }
 
 void print_result(json_t *document, bool json, void (*as_text)(const json_t *document))

@@ -43,6 +43,8 @@ void print_table(const char *heading, const struct column columns[], const json_
 /* One line for each member that is no object. */
 void print_members(const char *heading, const json_t *object);
 PRINTF_LIKE void print_line(const char *format, ...);
+/* A line on standard error. */
+PRINTF_LIKE void print_notice(const char *format, ...);
 
 /* Prints a document, as JSON or through `as_text`, and frees it. */
 void print_result(json_t *document, bool json, void (*as_text)(const json_t *document));

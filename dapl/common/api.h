@@ -90,12 +90,12 @@
 	X(srq_set_lw)
 /* clang-format on */
 
-/* Each takes its prototype from its place in the table. */
+/* Declares a call with the type that DAT_PROVIDER gives its function pointer. */
 #define DAPL_DECLARE_CALL(name) __typeof__(*((DAT_PROVIDER *)NULL)->name##_func) dapl_##name;
 DAPL_CALLS(DAPL_DECLARE_CALL)
 #undef DAPL_DECLARE_CALL
 
-/* The table behind every handle but an open IA's, which has a copy that bears its name. */
+/* The provider table that handles point at. An open IA has a copy with its own device name. */
 extern const DAT_PROVIDER dapl_provider;
 
 #endif

@@ -61,7 +61,7 @@ void dapl_cno_signal(struct dapl_evd *evd)
 		dapl_agent_call_soon(cno, evd->object.handle);
 }
 
-/* With a descriptor or an agent, the consumer sleeps where we cannot see it. */
+/* Whether a thread may be waiting for it. With a descriptor or an agent, that must be assumed. */
 static bool is_watched(const struct dapl_cno *cno)
 {
 	return cno->fd >= 0 || cno->agent.proxy_agent_func || !dapl_list_empty(&cno->waiters);

@@ -179,7 +179,8 @@ static struct dapl_conn *take_ended(struct dapl_ia *ia)
 }
 
 /*
- * A path that an address handle still names loses only its impl. Freeing the handle brings it back.
+ * A datagram path whose address handle still exists is kept, without its impl. Freeing the handle
+ * puts it on the list again.
  */
 void dapl_conn_reap(struct dapl_ia *ia)
 {
@@ -217,7 +218,7 @@ void dapl_conn_reaper_expired(struct dapl_timer *reaper)
 	dapl_ia_lock(ia);
 }
 
-/* The peer's address handle rests on the path too, so it is for the transport to end that. */
+/* The peer's address handle uses the same path, so the transport decides when an open one ends. */
 void dapl_conn_free_path_handle(struct dapl_conn *conn)
 {
 	retire_path_handle(conn);
@@ -389,7 +390,7 @@ static void end_datagram_path(struct dapl_conn *conn, bool was_open, DAT_EVENT_N
 		dapl_ep_set_state(ep, DAT_EP_STATE_UNCONNECTED);
 }
 
-/* The event comes before the flushed work, or some consumers take that for a failure. */
+/* The event goes first: some consumers treat a flushed completion before it as a failure. */
 static void end_reliable(struct dapl_conn *conn, bool was_open, DAT_EVENT_NUMBER event,
 			 const void *private_data, size_t size)
 {

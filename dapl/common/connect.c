@@ -174,7 +174,7 @@ static DAT_RETURN copy_peer(struct attempt *attempt, struct dapl_ia *ia, DAT_EP_
 	if (!original)
 		return dapl_bad_handle(DAPL_EP);
 	dapl_group_lock(original->object.group);
-	/* Only the side that connected knows of a listener. */
+	/* Only an endpoint that connected actively has a listener's address to connect to again. */
 	if (original->state != DAT_EP_STATE_CONNECTED || !original->was_active)
 		result = dapl_ep_state_error(original);
 	attempt->peer = original->peer;
@@ -200,7 +200,7 @@ DAT_RETURN dapl_ep_dup_connect(DAT_EP_HANDLE handle, DAT_EP_HANDLE original, DAT
 	return dapl_control_end(ep->object.ia, result ? result : connect_ep(ep, &attempt));
 }
 
-/* All its paths end together, with one event. */
+/* Ends all of a datagram endpoint's paths, and reports a single event for them. */
 static DAT_RETURN disconnect_datagram(struct dapl_ep *ep)
 {
 	struct dapl_notice *notice =

@@ -36,7 +36,7 @@ static const struct op_report {
 static_assert(sizeof(DAT_IB_EXTENSION_EVENT_DATA) <= sizeof(((DAT_EVENT *)0)->event_extension_data),
 	      "extension data fits in an event");
 
-/* Whether report_work says all there is to say. */
+/* Whether the event needs nothing beyond what report_work fills in. */
 DAPL_INLINE bool is_plain_work(const struct dapl_node *node)
 {
 	const unsigned int plain = 1U << DAPL_OP_SEND | 1U << DAPL_OP_SEND_INVALIDATE |
@@ -70,7 +70,7 @@ static void add_details(const struct dapl_work *work, DAT_EVENT *event)
 
 DAPL_INLINE void report_work(const struct dapl_work *work, DAT_EVENT *event)
 {
-	/* A bind's completion begins as a transfer's does. */
+	/* An RMR bind's event data starts with the same members, so this serves for it too. */
 	event->event_number = DAT_DTO_COMPLETION_EVENT;
 	event->event_data.dto_completion_event_data = (DAT_DTO_COMPLETION_EVENT_DATA){
 		.ep_handle = work->owner,
@@ -174,7 +174,7 @@ static DAPL_NOINLINE DAT_RETURN lock_and_dequeue(DAT_EVD_HANDLE handle, DAT_EVEN
 	return evd ? dequeue_one(evd, event) : dapl_bad_handle(DAPL_EVD);
 }
 
-/* A plain completion that is waiting already takes no call, and so no saving of registers. */
+/* The common case, a queued plain completion, is inlined so that it makes no function call. */
 DAT_RETURN dapl_evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT *event)
 {
 	struct dapl_evd *evd = dapl_data_try(handle, DAPL_EVD);
@@ -257,7 +257,7 @@ static DAT_RETURN wait_for_event(struct dapl_evd *evd, DAT_TIMEOUT timeout, DAT_
 			return result;
 		}
 		evd->waiter = NULL;
-		/* With no time-out the call is a poll, which also takes what does not notify. */
+		/* A time-out of 0 makes this a poll, which also takes unsignalled completions. */
 		if (DAT_GET_TYPE(result) == DAT_TIMEOUT_EXPIRED && evd->count >= threshold &&
 		    !timeout)
 			result = DAT_SUCCESS;

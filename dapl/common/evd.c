@@ -8,7 +8,7 @@
 #include "dapl/common/wait.h"
 
 #define KNOWN_FLAGS (DAT_EVD_SOFTWARE_FLAG | DAT_EVD_DEFAULT_FLAG | DAT_IB_EVD_EXTENSION_FLAG)
-/* Asynchronous events arise on the data path, so their room is there from the start. */
+/* Asynchronous events arise on the data path, which cannot allocate, so this many are reserved. */
 #define LEAST_ASYNC_NOTICES 256
 
 static uint32_t notices_for(DAT_COUNT length, DAT_EVD_FLAGS flags)
@@ -342,7 +342,7 @@ void dapl_async_event_about(const struct dapl_object *object, DAT_EVENT_NUMBER n
 	dapl_ia_unlock_within(object->group);
 }
 
-/* The event is kept all the same. One report serves until the consumer has emptied the EVD. */
+/* The event is not lost. The overflow is reported once, until the consumer has emptied the EVD. */
 void dapl_evd_overflow(struct dapl_evd *evd, struct dapl_node *node, bool notify)
 {
 	dapl_evd_append(evd, node, notify);

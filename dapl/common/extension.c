@@ -131,12 +131,17 @@ static DAT_RETURN endpoint_op(struct dapl_ep *ep, DAT_EXTENDED_OP op, va_list ar
 	case DAT_IB_UD_AH_FREE_OP:
 		return free_address_handle(ep, arguments);
 	default:
-		/* A path keeps no connection manager's state apart from itself. */
+		/*
+		 * There is no separate CM object to free: the address handle owns the whole path.
+		 */
 		return ep->datagram ? DAT_SUCCESS : DAPL_NOT_SUPPORTED;
 	}
 }
 
-/* Our registry does this itself. The reference's passes it on, with the IA's name for a handle. */
+/*
+ * Queries an IA that is not open. Our registry answers that itself, but the reference registry
+ * passes it to the provider, with the IA's name in place of a handle.
+ */
 static DAT_RETURN open_query(DAT_NAME_PTR name, va_list arguments)
 {
 	DAT_IA_HANDLE *handle = va_arg(arguments, DAT_IA_HANDLE *);

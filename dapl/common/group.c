@@ -12,7 +12,10 @@ static struct dapl_reactor *progress_of(const struct dapl_group *group)
 	return &group->locks->ia->progress;
 }
 
-/* The alarm is never put off, as one idle wake-up is cheaper than a shared lock for every stop. */
+/*
+ * The alarm only ever moves earlier. Moving it later would take the reactor's lock each time that a
+ * timer stops, which costs more than one needless wake-up.
+ */
 static void set_alarm(struct dapl_group *group)
 {
 	const struct dapl_timer *earliest = group->timers.earliest;
@@ -145,7 +148,7 @@ void dapl_group_leave(struct dapl_object *object)
 	retire_if_empty(object->group);
 }
 
-/* The turn lock keeps the progress thread, which finds groups through their members, away. */
+/* The progress thread finds a group through its members, so the turn lock stops it meanwhile. */
 void dapl_group_lock_both(struct dapl_group *from, struct dapl_group *to)
 {
 	bool from_is_root = from == &from->locks->root;
@@ -209,7 +212,7 @@ static void move_member(struct dapl_object *object, struct dapl_group *to)
 	}
 }
 
-/* Posted work may name LMRs that only its former group would hear of being freed. */
+/* Freeing an LMR would notify only the former group, so posted work looks its LMRs up again. */
 void dapl_group_move(struct dapl_object *object, struct dapl_group *to)
 {
 	if (object->group == to)

@@ -128,7 +128,10 @@ bool dapl_handles_init(void)
 				    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 		if (memory != MAP_FAILED) {
-			/* Inside the lock, so that no other thread's open gets ahead of it. */
+			/*
+			 * The registry is told under the lock, so no thread can use a handle before
+			 * it knows.
+			 */
 			if (dats_add_handle_arena)
 				dats_add_handle_arena(memory, ARENA_SIZE);
 			dapl_slots = memory;

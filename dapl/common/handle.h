@@ -145,7 +145,10 @@ DAPL_INLINE void *dapl_data_begin(DAT_HANDLE handle, enum dapl_kind kind)
 	}
 }
 
-/* The same without a call, so also NULL if the lock is busy. Follow NULL with dapl_data_begin. */
+/*
+ * As dapl_data_begin, but NULL also if the lock is busy, so that it makes no function call. After
+ * NULL, use dapl_data_begin.
+ */
 DAPL_INLINE void *dapl_data_try(DAT_HANDLE handle, enum dapl_kind kind)
 {
 	struct dapl_group *group = dapl_group_of_handle(handle);

@@ -29,7 +29,9 @@ DAT_RETURN dapl_return_of_errno(int error)
 	case ENOSPC:
 		return DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_DEVICE);
 	case EADDRINUSE:
-		/* Bare, as from the reference: consumers compare it without DAT_GET_TYPE. */
+		/*
+		 * No error class, as in the reference: consumers compare it without DAT_GET_TYPE.
+		 */
 		return DAT_CONN_QUAL_IN_USE;
 	case EACCES:
 	case EPERM:
@@ -299,7 +301,10 @@ DAT_RETURN dapl_ia_open(DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD_HANDL
 	return result;
 }
 
-/* Unanswered requests, the endpoints made for them and the asynchronous EVD are the provider's. */
+/*
+ * Objects that the provider made do not count: unanswered requests, the endpoints made for them,
+ * and the asynchronous EVD.
+ */
 static bool has_consumer_objects(const struct dapl_ia *ia)
 {
 	DAT_COUNT count = -ia->made_async_evd;
@@ -318,7 +323,7 @@ static DAT_RETURN begin_closing(struct dapl_ia *ia, DAT_CLOSE_FLAGS flags)
 	if (flags != DAT_CLOSE_ABRUPT_FLAG && flags != DAT_CLOSE_GRACEFUL_FLAG)
 		return dapl_bad_argument(2);
 	dapl_ia_lock(ia);
-	/* A CNO's agent cannot wait for the end of its own thread. */
+	/* A close waits for the agents' thread to end, so an agent must not call it. */
 	if (dapl_agents_is_this_thread(ia) ||
 	    (flags == DAT_CLOSE_GRACEFUL_FLAG && has_consumer_objects(ia))) {
 		result = DAPL_BAD_STATE(DAT_INVALID_STATE_IA_IN_USE);

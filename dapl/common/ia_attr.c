@@ -111,7 +111,7 @@ static void query_provider(struct dapl_ia *ia, DAT_PROVIDER_ATTR *out)
 	DAT_PROVIDER_ATTR attr = {
 		.provider_version_major = DAPL_VERSION_MAJOR,
 		.provider_version_minor = DAPL_VERSION_MINOR,
-		/* As registered, or the reference registry cannot match the close to the open. */
+		/* The reference registry finds the provider to close by this version. */
 		.dapl_version_major = info->dapl_version_major,
 		.dapl_version_minor = info->dapl_version_minor,
 		.is_thread_safe = info->is_thread_safe,

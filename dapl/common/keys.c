@@ -33,7 +33,10 @@ static void evict_from(struct dapl_group *group, const struct dapl_lmr *lmr)
 	dapl_group_unlock(group);
 }
 
-/* A user may since have been merged into another group, which then rechecked all its work. */
+/*
+ * A listed group may since have been merged into another. That one needs no visit unless it is
+ * listed too, as the merge made it look up its LMRs again.
+ */
 void dapl_lmr_evict(const struct dapl_lmr *lmr)
 {
 	struct dapl_locks *locks = lmr->object.ia->locks;
@@ -70,7 +73,7 @@ struct dapl_lmr *dapl_group_fetch_lmr(struct dapl_group *group, DAT_LMR_CONTEXT 
 	if (lmr) {
 		note_user(lmr, group);
 		group->lmrs[dapl_key_slot(context)] = lmr;
-		/* Work must not look older than the LMRs that it is posted with. */
+		/* Work records the group's epoch, which must be no earlier than its LMRs'. */
 		group->lmr_epoch = dapl_max(group->lmr_epoch, lmr->epoch);
 	}
 	dapl_ia_unlock_within(group);
@@ -82,9 +85,7 @@ bool dapl_work_recheck_memory(struct dapl_group *group, struct dapl_work *work)
 	for (unsigned int i = 0; i < work->segment_count; i++) {
 		const struct dapl_lmr *lmr = dapl_group_find_lmr(group, work->segments[i].key);
 
-		/*
-		 * Contexts repeat in the end, but an LMR that reuses one is younger than the post.
-		 */
+		/* A context is reused in the end. An LMR made after the post is not the work's. */
 		if (!lmr || lmr->epoch > work->lmr_epoch)
 			return false;
 	}
@@ -151,7 +152,8 @@ struct dapl_region *dapl_region_find(struct dapl_ia *ia, uint32_t key)
 const struct dapl_region *dapl_group_fetch_region(struct dapl_group *group, uint32_t key)
 {
 	/*
-	 * Stands for an RMR of another group, and so of another zone, which may change at any time.
+	 * Returned for an RMR of another group, whose lock we do not hold. It is in another zone
+	 * too, so a region with no zone gives the same answer: a foreign key.
 	 */
 	static const struct dapl_region foreign;
 	struct dapl_region *region;

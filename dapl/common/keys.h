@@ -33,12 +33,12 @@ static inline struct dapl_lmr *dapl_lmr_find(struct dapl_ia *ia, DAT_LMR_CONTEXT
 /* Data lock. Has all posted work of the group look up its LMRs again before it uses them. */
 void dapl_group_recheck_work(struct dapl_group *group);
 
-/* No lock. Follows the closing of the LMR's region, and returns once no group uses either. */
+/* No lock. Call it after closing the LMR's region. Removes both from every group's cache. */
 void dapl_lmr_evict(const struct dapl_lmr *lmr);
 
 /* The IA's lock. Opens a filled-in region to peers, under a key from the transport. */
 DAT_RETURN dapl_region_open(struct dapl_ia *ia, struct dapl_region *region);
-/* The IA's lock. A group that has the region in its cache can use it until it forgets it. */
+/* The IA's lock. A group that has cached the region can use it until it is evicted there. */
 void dapl_region_close(struct dapl_ia *ia, struct dapl_region *region);
 /* Data lock. */
 void dapl_group_forget_region(struct dapl_group *group, const struct dapl_region *region);

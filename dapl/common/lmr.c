@@ -322,7 +322,7 @@ void dapl_lmr_destroy_all(struct dapl_ia *ia)
 	sem_destroy(&unpinned);
 }
 
-/* Memory is coherent with every transport, so there is only the check to make. */
+/* Memory is coherent with every transport, so a sync only validates its arguments. */
 static DAT_RETURN sync_segments(DAT_IA_HANDLE ia_handle, const DAT_LMR_TRIPLET *triplets,
 				DAT_VLEN count)
 {

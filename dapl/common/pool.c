@@ -121,7 +121,10 @@ void dapl_pool_retain(struct dapl_pool *pool)
 	pool->retained = true;
 }
 
-/* A retained pool is released twice, by its keeper and as garbage, in either order. */
+/*
+ * A retained pool is released twice, by its endpoint and by the garbage collection. The second
+ * release frees it.
+ */
 void dapl_pool_release(struct dapl_pool *pool)
 {
 	if (pool && pool->retained)

@@ -113,7 +113,7 @@ DAPL_INLINE DAT_RETURN post_recv(struct dapl_ep *ep, struct dapl_post *post)
 	struct dapl_work *work;
 	DAT_RETURN result;
 
-	/* An endpoint with a conn has a zone, and one with an SRQ has an empty pool. */
+	/* A connected endpoint has a zone. With an SRQ its pool is empty, so a quick post fails. */
 	if (post->quick && unlikely(!ep->conn || ep->has_watermark))
 		return DAPL_NOT_SUPPORTED;
 	if (!post->quick && ep->srq)

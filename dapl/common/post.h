@@ -33,8 +33,8 @@ struct dapl_post {
 	DAT_COUNT max_segments;
 	uint32_t max_length;
 	/*
-	 * A constant. A quick post fails wherever it is out of the ordinary, so that its
-	 * arguments stay in their registers. The caller then repeats it, not quick.
+	 * A compile-time constant. A quick post handles only the common case, with no function
+	 * call, and fails on anything else. The caller then repeats it with quick false.
 	 */
 	bool quick;
 };
@@ -45,7 +45,7 @@ DAPL_INLINE bool dapl_op_writes_local_memory(enum dapl_op op)
 	       op >= DAPL_OP_RECV;
 }
 
-/* Reading needs no right: consumers send from memory that has only local write. */
+/* Local read access is not checked: consumers send from memory with only local write access. */
 DAPL_INLINE bool dapl_lmr_serves(const struct dapl_lmr *lmr, const struct dapl_pz *pz, bool written)
 {
 	return lmr && lmr->pz == pz &&
@@ -114,7 +114,7 @@ DAPL_INLINE DAT_RETURN dapl_work_prepare(struct dapl_group *group, struct dapl_p
 	struct dapl_work *work;
 	DAT_RETURN result;
 
-	/* Every queue takes the one segment that a quick post has. */
+	/* A quick post has one segment, which is within every queue's limit. */
 	if (!post->quick && unlikely((uint32_t)post->iov.count > (uint32_t)post->max_segments))
 		return dapl_bad_argument(2);
 	if (unlikely(post->iov.count && !post->iov.triplets))
@@ -145,12 +145,12 @@ DAPL_INLINE DAT_RETURN dapl_request_prepare(struct dapl_ep *ep, const struct dap
 {
 	DAT_RETURN result;
 
-	/* Requests that yield no event may be complete, with nobody having a reason to poll. */
+	/* The queue is full: reap the unsignalled completions. */
 	if (!post->quick && unlikely(ep->request_pool->used >= ep->request_pool->limit))
 		dapl_ep_poll(ep);
 	if (unlikely(ep->state != DAT_EP_STATE_CONNECTED && ep->state != DAT_EP_STATE_DISCONNECTED))
 		return dapl_ep_state_error(ep);
-	/* Only a reliable endpoint that is not disconnected has a conn. */
+	/* ep->conn is set only on a reliable endpoint that has not been disconnected. */
 	if (post->quick ? unlikely(!ep->conn)
 			: unlikely(ep->datagram != (post->op == DAPL_OP_SEND_DATAGRAM)))
 		return DAPL_NOT_SUPPORTED;

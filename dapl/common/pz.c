@@ -77,7 +77,7 @@ DAT_RETURN dapl_pz_free(DAT_PZ_HANDLE handle)
 	if (!pz)
 		return dapl_bad_handle(DAPL_PZ);
 	ia = pz->object.ia;
-	/* In one step, because dat_lmr_create needs only the data lock. */
+	/* Check and removal share one hold of the lock, as dat_lmr_create takes no control lock. */
 	dapl_ia_lock(ia);
 	in_use = pz->users > 0;
 	if (!in_use)

@@ -70,9 +70,9 @@ struct dapl_record {
 };
 
 /*
- * What no endpoint's record shows any longer, because the endpoint was freed or its counters were
- * reset. Changed by atomic additions, between one to moves_begun and one to moves_ended. So a
- * reader knows that its sum is exact if moves_begun afterwards equals moves_ended before.
+ * The counts of endpoints that have been freed or had their counters reset. A writer increments
+ * moves_begun, adds atomically, and increments moves_ended. A reader's sum is exact if moves_begun
+ * afterwards equals moves_ended before.
  */
 struct dapl_record_totals {
 	_Atomic uint64_t moves_begun, moves_ended;

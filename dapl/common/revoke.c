@@ -27,7 +27,10 @@ static enum outcome stop_copies(struct dapl_object *object, uint64_t *start_ns)
 	return OUT_OF_TIME;
 }
 
-/* No descriptor reports the end of a copy. The raw call is no cancellation point. */
+/*
+ * Nothing signals the end of a peer's copy, so this sleeps between checks. It makes the system call
+ * directly, because nanosleep is a cancellation point.
+ */
 static void pause_briefly(uint64_t start_ns)
 {
 	uint64_t pause_ns = dapl_max((dapl_now_ns() - start_ns) / 4, SHORTEST_PAUSE_NS);

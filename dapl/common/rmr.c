@@ -175,7 +175,7 @@ static DAT_RETURN rebind(struct dapl_rmr *rmr, const struct dapl_ep *ep,
 	struct dapl_lmr *lmr = binding->lmr;
 	DAT_RETURN result;
 
-	/* Another thread is freeing the LMR, and has only to evict it from our group. */
+	/* An LMR with no handle is being freed, and is only still in this group's cache. */
 	if (lmr && !lmr->object.handle)
 		return dapl_bad_argument(3);
 	unbind(rmr);
@@ -252,7 +252,7 @@ DAT_RETURN dapl_rmr_bind(DAT_RMR_HANDLE handle, DAT_LMR_HANDLE lmr, const DAT_LM
 		return dapl_data_end(rmr->object.group, dapl_bad_handle(DAPL_EP));
 	if (!triplet)
 		return dapl_data_end(rmr->object.group, dapl_bad_argument(3));
-	/* An endpoint of another group is of another zone too. */
+	/* A zone with RMRs has all its endpoints in one group, so any other is in another zone. */
 	ep = dapl_group_lookup(rmr->object.group, ep_handle, DAPL_EP);
 	binding.triplet = *triplet;
 	result = check_binding(rmr, lmr, &binding);

@@ -35,7 +35,7 @@ static DAT_RETURN create(struct dapl_pz *pz, const DAT_SRQ_ATTR *attr, DAT_SRQ_H
 	}
 	srq->pz = pz;
 	srq->max_segments = attr->max_recv_iov ? attr->max_recv_iov : 1;
-	/* A new queue is empty, so its mark is first tested when a message takes a receive. */
+	/* A new SRQ is empty, so the watermark is first checked when a message takes a receive. */
 	srq->low_watermark = attr->low_watermark;
 	srq->watermark_armed = true;
 	srq->pool = dapl_pool_create(dapl_work_size(srq->max_segments),

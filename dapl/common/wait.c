@@ -86,8 +86,9 @@ static bool yield(struct dapl_waiter *waiter, uint64_t now)
 }
 
 /*
- * A poll that has moved data may have taken long, so it ends the round and the clock is read.
- * Polls with no pause between them would keep taking a cache line from the peer that writes it.
+ * Polls up to this many times. One that has moved much data is the last, so that the caller checks
+ * its time-out. The pause between polls keeps them from taking a cache line away from the peer that
+ * is writing it.
  */
 static void poll_a_while(struct dapl_waiter *waiter, int polls)
 {

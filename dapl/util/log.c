@@ -37,7 +37,7 @@ const char *dapl_errno_text(int error)
 
 	return text ? text : "Unknown error";
 #elif defined(__GLIBC__)
-	/* Before 2.32 glibc shows its table. Its strerror translates, and so may allocate. */
+	/* glibc before 2.32 exports its table. strerror translates, and so may allocate. */
 	return error >= 0 && error < _sys_nerr && _sys_errlist[error] ? _sys_errlist[error]
 								      : "Unknown error";
 #else

@@ -16,7 +16,7 @@
 #include "dapl/util/lock.h"
 #include "dapl/util/tsan.h"
 
-/* The kernel's default ceiling. A child keeps higher descriptors until it calls exec. */
+/* The default of fs.nr_open. A forked child keeps higher descriptors until it calls exec. */
 #define MAX_FDS (1 << 20)
 #define DEFAULT_OVERFLOW_UID 65534
 

@@ -47,7 +47,7 @@ void dapl_timer_start(struct dapl_reactor *reactor, struct dapl_timer *timer, ui
 	dapl_timer_start_at(reactor, timer, dapl_now_ns() + delay_ns);
 }
 
-/* The clock is left running: one idle wake-up is cheaper than a system call for every stop. */
+/* The timerfd stays set: one needless wake-up is cheaper than a system call for every stop. */
 void dapl_timer_stop(struct dapl_reactor *reactor, struct dapl_timer *timer)
 {
 	dapl_lock(&reactor->timer_lock);

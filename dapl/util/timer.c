@@ -68,7 +68,7 @@ void dapl_timer_heap_remove(struct dapl_timer_heap *heap, struct dapl_timer *tim
 	if (timer->sibling)
 		timer->sibling->before = timer->before;
 	heap->earliest = meld(heap->earliest, meld_siblings(timer->child));
-	/* A reactor reads expired with no lock, so that member is not written again. */
+	/* Member by member, because a reactor may be reading timer->expired with no lock. */
 	timer->deadline_ns = 0;
 	timer->child = timer->sibling = timer->before = NULL;
 }

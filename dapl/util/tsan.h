@@ -8,7 +8,10 @@ void AnnotateIgnoreWritesBegin(const char *file, int line);
 void AnnotateIgnoreWritesEnd(const char *file, int line);
 void __sanitizer_syscall_pre_impl_close(long fd);
 
-/* For a raw system call, or the next use of the number would look like a race with the last. */
+/*
+ * Tells TSan of a close by a raw system call, or it would report a race when the descriptor's
+ * number is reused.
+ */
 #define DAPL_NOTE_CLOSE(fd) __sanitizer_syscall_pre_impl_close(fd)
 /* Despite the name, these cover reads too. */
 #define DAPL_UNCHECKED_BEGIN() AnnotateIgnoreWritesBegin(__FILE__, __LINE__)
@@ -20,8 +23,9 @@ void __sanitizer_syscall_pre_impl_close(long fd);
 #endif
 
 /*
- * A peer's write, read or atomic operation on the application's memory. As with an adapter's DMA,
- * the application may be watching, and what orders it passes through the peer, out of sight.
+ * Hides a peer's write, read or atomic operation from TSan. As with an adapter's DMA, the
+ * application may be polling that memory, and the synchronisation passes through the peer, where
+ * TSan cannot see it.
  */
 #define DAPL_ONE_SIDED(statement)       \
 	do {                            \

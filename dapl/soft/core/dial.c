@@ -127,7 +127,7 @@ static int dial_network(struct soft_conn *conn)
 	return dial_link(conn, network_link(conn));
 }
 
-/* Each address that the caller may have meant is tried before there is a pause. */
+/* Tries each alias of the peer's address in turn, and pauses only after the last. */
 static void retry_refused(struct soft_conn *conn)
 {
 	struct soft_dial *dial = conn->dial;
@@ -246,7 +246,8 @@ static int attempt(struct soft_conn *conn)
 }
 
 /*
- * A crowded listener drops a connection whose request is slow to come. It has seen nothing of it.
+ * A listener with too many handshakes drops those that are slow to send their request. Its consumer
+ * has seen nothing of such a connection, so it is safe to try again.
  */
 static bool retry_evicted(struct soft_conn *conn)
 {

@@ -1,7 +1,10 @@
 noinst_PROGRAMS += bench/floor
 bench_floor_SOURCES = bench/floor.c
-bench_floor_CFLAGS = $(AM_CFLAGS) $(ISAL_CFLAGS)
-bench_floor_LDADD = $(ISAL_LIBS)
+bench_floor_CFLAGS = $(AM_CFLAGS) $(ISAL_CFLAGS) $(OPENSSL_CFLAGS)
+bench_floor_LDADD = $(ISAL_LIBS) $(OPENSSL_LIBS)
+if HAVE_OPENSSL
+bench_floor_CFLAGS += -DHAVE_OPENSSL
+endif
 
 noinst_PROGRAMS += bench/concurrency
 bench_concurrency_SOURCES = bench/concurrency.c bench/require.h
@@ -27,6 +30,7 @@ EXTRA_DIST += \
 	bench/processes.py \
 	bench/report.py \
 	bench/row.py \
+	bench/rows_encryption.py \
 	bench/rows_holdup.py \
 	bench/rows_loopback.py \
 	bench/rows_mpi.py \

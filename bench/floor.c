@@ -3,8 +3,8 @@
  * What this machine can do at best between two processes: the floor under any software RDMA.
  *
  * Prints "name value unit" lines for the measurements named, or for all. Latencies are one-way.
- * After "--across NAMESPACE NEAR FAR", the UDP ones run between this network namespace, at the IPv4
- * address NEAR, and the one of that file, at FAR.
+ * After "--across NAMESPACE NEAR FAR", the UDP and AES ones run between this network namespace, at
+ * the IPv4 address NEAR, and the one of that file, at FAR.
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -25,6 +25,10 @@
 #include <unistd.h>
 
 #include "dapl/util/base.h"
+
+#ifdef HAVE_OPENSSL
+#include <openssl/evp.h>
+#endif
 
 enum { MIB = 1 << 20, CHUNK = 32 << 10, SLOTS = 8 };
 
@@ -253,14 +257,12 @@ static int udp_option(int fd, int level, int name, int value)
 	return value;
 }
 
-static void open_udp(const char *namespace, const char *near, const char *far)
+static void open_udp(const char *near, const char *far)
 {
 	struct sockaddr_in at = { .sin_family = AF_INET };
 	socklen_t size = sizeof at;
 	int route;
 
-	if (me && namespace)
-		check(!setns(open(namespace, O_RDONLY), CLONE_NEWNET), namespace);
 	udp.fd = socket(AF_INET, SOCK_DGRAM, 0);
 	check(inet_pton(AF_INET, me ? far : near, &at.sin_addr) == 1 &&
 		      !bind(udp.fd, (void *)&at, size) && !getsockname(udp.fd, (void *)&at, &size),
@@ -274,6 +276,74 @@ static void open_udp(const char *namespace, const char *near, const char *far)
 	udp_option(udp.fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
 	udp_option(udp.fd, SOL_UDP, UDP_GRO, 1);
 }
+
+#ifdef HAVE_OPENSSL
+/* The cipher of TLS over a bare socket, in records of its size, with no copy but the kernel's. */
+enum { AES_RECORD = 16 << 10, AES_TAG = 16, AES_RECORDS_PER_CALL = 8 };
+
+static struct {
+	int fd;
+	EVP_CIPHER_CTX *cipher;
+	uint64_t nonce[2];
+	_Alignas(64) unsigned char batch[AES_RECORDS_PER_CALL][AES_RECORD + AES_TAG];
+} aes;
+
+/* The first process encrypts the data, and the second decrypts and checks the record. */
+static void aes_convert(unsigned char *data, unsigned char *record)
+{
+	unsigned char *tag = record + AES_RECORD;
+	int size;
+
+	aes.nonce[0]++;
+	check(EVP_CipherInit_ex(aes.cipher, NULL, NULL, NULL, (unsigned char *)aes.nonce, !me) &&
+		      EVP_CipherUpdate(aes.cipher, me ? data : record, &size, me ? record : data,
+				       AES_RECORD) &&
+		      (!me ||
+		       EVP_CIPHER_CTX_ctrl(aes.cipher, EVP_CTRL_AEAD_SET_TAG, AES_TAG, tag)) &&
+		      EVP_CipherFinal_ex(aes.cipher, tag, &size) &&
+		      (me || EVP_CIPHER_CTX_ctrl(aes.cipher, EVP_CTRL_AEAD_GET_TAG, AES_TAG, tag)),
+	      "AES-GCM");
+}
+
+static void aes_stream(uint64_t i DAPL_UNUSED)
+{
+	for (unsigned char *data = (unsigned char *)buffer; data < (unsigned char *)buffer + MIB;) {
+		for (size_t got = 0; me && got < sizeof aes.batch;) {
+			ssize_t size = recv(aes.fd, (char *)aes.batch + got, sizeof aes.batch - got,
+					    MSG_DONTWAIT);
+
+			check(size != 0, "tcp");
+			got += size > 0 ? (size_t)size : 0;
+		}
+		for (int k = 0; k < AES_RECORDS_PER_CALL; k++, data += AES_RECORD)
+			aes_convert(data, aes.batch[k]);
+		check(me || send(aes.fd, aes.batch, sizeof aes.batch, 0) == sizeof aes.batch,
+		      "tcp");
+	}
+}
+
+static void open_aes(const char *near)
+{
+	static const unsigned char key[16];
+	struct sockaddr_in at = { .sin_family = AF_INET };
+	socklen_t size = sizeof at;
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	if (me)
+		check(recv(sock, &at, size, MSG_WAITALL) > 0 && !connect(fd, (void *)&at, size),
+		      near);
+	else
+		check(inet_pton(AF_INET, near, &at.sin_addr) == 1 && !bind(fd, (void *)&at, size) &&
+			      !listen(fd, 1) && !getsockname(fd, (void *)&at, &size) &&
+			      send(sock, &at, size, 0) > 0,
+		      near);
+	aes.fd = me ? fd : accept(fd, NULL, NULL);
+	setsockopt(aes.fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	aes.cipher = EVP_CIPHER_CTX_new();
+	check(aes.cipher && EVP_CipherInit_ex(aes.cipher, EVP_aes_128_gcm(), NULL, key, NULL, !me),
+	      "AES-GCM");
+}
+#endif
 
 static bool is_wanted(const char *name)
 {
@@ -325,6 +395,7 @@ static void fork_and_connect(void)
 int main(int argc, char **argv)
 {
 	bool across = argc > 4 && !strcmp(argv[1], "--across");
+	const char *near = across ? argv[3] : "127.0.0.1", *far = across ? argv[4] : "127.0.0.1";
 
 	wanted = argv + (across ? 5 : argc > 0);
 	setvbuf(stdout, NULL, _IOLBF, 0);
@@ -348,9 +419,16 @@ int main(int argc, char **argv)
 	measure("ring_two_copies", ring_two_copies, 2000, 0);
 	measure("tcp_stream", tcp_stream, 1000, 0);
 
+	if (me && across)
+		check(!setns(open(argv[2], O_RDONLY), CLONE_NEWNET), argv[2]);
+#ifdef HAVE_OPENSSL
+	if (is_wanted("aes_stream")) {
+		open_aes(near);
+		measure("aes_stream", aes_stream, 600, 0);
+	}
+#endif
 	if (is_wanted("udp_poll") || is_wanted("udp_stream")) {
-		open_udp(across ? argv[2] : NULL, across ? argv[3] : "127.0.0.1",
-			 across ? argv[4] : "127.0.0.1");
+		open_udp(near, far);
 		measure("udp_poll", udp_poll, 40000, 1);
 		udp_option(udp.fd, SOL_UDP, UDP_SEGMENT, UDP_HEADER + (int)udp.mtu + UDP_CRC);
 		measure("udp_stream", udp_stream, 600, 0);

@@ -46,7 +46,7 @@ size_t tls_unsent(const struct tls_session *session DAPL_UNUSED)
 	__builtin_trap();
 }
 
-bool tls_end_output(struct tls_session *session DAPL_UNUSED)
+bool tls_end_output(struct tls_session *session DAPL_UNUSED, bool is_clean DAPL_UNUSED)
 {
 	__builtin_trap();
 }

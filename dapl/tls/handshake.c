@@ -14,6 +14,8 @@
 
 #define CIPHER_SUITE "TLS_AES_128_GCM_SHA256"
 #define TLS_ALERT_RECORD 0x15
+/* What a stranger can make us read. Our own handshake is under 2 KiB with any key exchange. */
+#define MOST_HANDSHAKE_INPUT (8 << 10)
 
 /* The same for every key, so that the wire shows nothing of which one is in use. */
 static const unsigned char identity[] = "dapl cluster key 1";
@@ -72,6 +74,7 @@ static bool configure(SSL_CTX *ssl, struct tls_context *context)
 	SSL_CTX_clear_options(ssl, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT |
 					   SSL_OP_ENABLE_KTLS);
 	SSL_CTX_set_options(ssl, SSL_OP_NO_TICKET);
+	SSL_CTX_set_verify(ssl, SSL_VERIFY_NONE, NULL);
 	SSL_CTX_set_mode(ssl, SSL_MODE_AUTO_RETRY);
 	SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
 	SSL_CTX_set_psk_use_session_callback(ssl, offer_key);
@@ -84,26 +87,25 @@ static bool configure(SSL_CTX *ssl, struct tls_context *context)
 	       SSL_CTX_set_max_early_data(ssl, 0) && SSL_CTX_set_block_padding(ssl, 0);
 }
 
-/* Leaves the thread's queue of errors empty, as the program may use OpenSSL too. */
-static const char *take_reason(void)
+static const char *reason_of(unsigned long error)
 {
-	const char *reason = ERR_reason_error_string(ERR_peek_error());
+	const char *reason = ERR_reason_error_string(error);
 
-	ERR_clear_error();
 	return reason ? reason : "no reason given";
 }
 
-/* Returns why not, or NULL. */
+/* Returns why not, or NULL. The thread is the program's, and keeps its own errors of OpenSSL. */
 static const char *set_up(struct tls_context *context)
 {
 	const char *reason = NULL;
 
 	if (!tls_library_enter())
 		return "it did not start, or has been shut down";
-	ERR_clear_error();
+	ERR_set_mark();
 	context->ssl = SSL_CTX_new(TLS_method());
 	if (!context->ssl || !configure(context->ssl, context))
-		reason = take_reason();
+		reason = reason_of(ERR_peek_last_error());
+	ERR_pop_to_mark();
 	tls_library_leave();
 	return reason;
 }
@@ -111,8 +113,7 @@ static const char *set_up(struct tls_context *context)
 int tls_context_open(const char *key_path, struct tls_context **opened, char *cause,
 		     size_t cause_size)
 {
-	/* Not in the heap, which a forked child inherits. */
-	struct tls_context *context = dapl_map_private(sizeof(*context));
+	struct tls_context *context = calloc(1, sizeof(*context));
 	const char *reason;
 	int error;
 
@@ -143,7 +144,7 @@ void tls_context_close(struct tls_context *context)
 		tls_library_leave();
 	}
 	explicit_bzero(&context->key, sizeof(context->key));
-	dapl_unmap(context, sizeof(*context));
+	free(context);
 }
 
 static bool start_ssl(struct tls_session *session, struct tls_context *context, bool is_initiator)
@@ -221,21 +222,26 @@ static int step(struct tls_session *session, const char **reason)
 	if (session->starved && !ERR_peek_error())
 		return EAGAIN;
 	error = keys_differ(session) ? EKEYREJECTED : EPROTO;
-	*reason = take_reason();
+	*reason = reason_of(ERR_peek_error());
+	ERR_clear_error();
 	return error;
 }
 
 int tls_handshake(struct tls_session *session, const char **reason)
 {
 	const uint8_t *input = session->buffers->input;
-	int error = tls_fill_input(session), send_error;
+	int error = tls_fill_input(session, MOST_HANDSHAKE_INPUT - session->handshake_input);
+	int send_error;
 
 	if (error && error != EAGAIN)
 		return error;
-	if (!error && !session->speaks_tls) {
-		if (input[0] != TLS_HANDSHAKE_RECORD && input[0] != TLS_ALERT_RECORD)
-			return ENOKEY;
-		session->speaks_tls = true;
+	if (!error && !session->handshake_input && input[0] != TLS_HANDSHAKE_RECORD &&
+	    input[0] != TLS_ALERT_RECORD)
+		return ENOKEY;
+	session->handshake_input += error ? 0 : session->input_end;
+	if (session->handshake_input == MOST_HANDSHAKE_INPUT) {
+		*reason = "its handshake is longer than 8 KiB";
+		return EPROTO;
 	}
 	if (!tls_library_enter())
 		return ESHUTDOWN;

@@ -35,9 +35,9 @@ struct tls_session {
 	bool holds_plaintext; /* OpenSSL has the rest of a record */
 	bool starved;	      /* OpenSSL has asked for more input than there is */
 	bool drained;
-	bool speaks_tls;  /* the peer's first byte was that of a record */
-	int peer_alert;	  /* the last one, or -1 */
-	bool input_ended; /* by close_notify, or by a failure */
+	uint32_t handshake_input; /* bytes */
+	int peer_alert;		  /* the last one, or -1 */
+	bool input_ended;	  /* by close_notify, or by a failure */
 	bool end_is_unreported;
 
 	bool failed; /* OpenSSL must not be asked to read or write again */
@@ -58,7 +58,7 @@ BIO *tls_library_new_bio(struct tls_session *session);
 int tls_bio_read(BIO *bio, char *bytes, size_t size, size_t *done);
 int tls_bio_write(BIO *bio, const char *bytes, size_t size, size_t *done);
 /* Refills the empty input buffer. Returns 0 or an errno value. */
-int tls_fill_input(struct tls_session *session);
+int tls_fill_input(struct tls_session *session, size_t most);
 /* Empties the output buffer. Returns 0 or an errno value. */
 int tls_flush_output(struct tls_session *session, int flags);
 

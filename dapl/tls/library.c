@@ -1,8 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Using OpenSSL in another's process: its allocator, fork and exit. */
+#include <dlfcn.h>
 #include <pthread.h>
+#include <time.h>
 
 #include "dapl/tls/internal.h"
+#include "dapl/util/log.h"
+
+#define EXIT_PATIENCE_S 1
 
 /* glibc's allocator, even in a program that has replaced malloc. */
 void *__libc_malloc(size_t size);
@@ -10,12 +15,12 @@ void *__libc_realloc(void *memory, size_t size);
 void __libc_free(void *memory);
 
 static struct {
-	pthread_once_t once;
 	/* Held across fork, so that a child inherits none of OpenSSL's locks from our threads. */
 	pthread_mutex_t lock;
+	bool malloc_is_replaced, has_started;
 	atomic_bool is_usable; /* changed under the lock */
 	BIO_METHOD *bio_method;
-} library = { .once = PTHREAD_ONCE_INIT, .lock = PTHREAD_MUTEX_INITIALIZER };
+} library = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static void *allocate(size_t size, const char *file DAPL_UNUSED, int line DAPL_UNUSED)
 {
@@ -41,9 +46,13 @@ static void bypass_replaced_malloc(void)
 {
 	CRYPTO_malloc_fn present;
 
+	if (!library.malloc_is_replaced)
+		return;
 	CRYPTO_get_mem_functions(&present, NULL, NULL);
-	if (present == CRYPTO_malloc)
-		CRYPTO_set_mem_functions(allocate, reallocate, release);
+	if (present != CRYPTO_malloc || !CRYPTO_set_mem_functions(allocate, reallocate, release))
+		dapl_log(
+			DAPL_LOG_UTIL,
+			"OpenSSL was in use before the first IA opened, so transfers call the program's allocator");
 }
 
 static void lock_library(void)
@@ -56,12 +65,28 @@ void tls_library_leave(void)
 	pthread_mutex_unlock(&library.lock);
 }
 
-/* Sessions that are open go on, as records need none of the state that OpenSSL frees next. */
+__attribute__((constructor)) static void prepare_library(void)
+{
+	library.malloc_is_replaced =
+		dlsym(RTLD_DEFAULT, "malloc") != dlsym(RTLD_DEFAULT, "__libc_malloc");
+	pthread_atfork(lock_library, tls_library_leave, tls_library_leave);
+}
+
+/*
+ * Sessions that are open go on, as records need none of the state that OpenSSL frees next. The wait
+ * is limited, as a signal handler may call exit in the thread that has the lock.
+ */
 static void before_cleanup(void)
 {
-	lock_library();
+	struct timespec limit;
+	bool is_locked;
+
+	clock_gettime(CLOCK_REALTIME, &limit);
+	limit.tv_sec += EXIT_PATIENCE_S;
+	is_locked = !pthread_mutex_timedlock(&library.lock, &limit);
 	library.is_usable = false;
-	tls_library_leave();
+	if (is_locked)
+		tls_library_leave();
 }
 
 static long control_bio(BIO *bio DAPL_UNUSED, int command, long number DAPL_UNUSED,
@@ -76,23 +101,22 @@ static long control_bio(BIO *bio DAPL_UNUSED, int command, long number DAPL_UNUS
  */
 static void start_library(void)
 {
-	if (pthread_atfork(lock_library, tls_library_leave, tls_library_leave))
-		return;
-	lock_library();
+	library.has_started = true;
 	bypass_replaced_malloc();
-	if (OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL) && OPENSSL_atexit(before_cleanup))
-		library.bio_method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "DAPL");
+	if (!OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL) || !OPENSSL_atexit(before_cleanup))
+		return;
+	library.bio_method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "DAPL");
 	library.is_usable = library.bio_method &&
 			    BIO_meth_set_read_ex(library.bio_method, tls_bio_read) &&
 			    BIO_meth_set_write_ex(library.bio_method, tls_bio_write) &&
 			    BIO_meth_set_ctrl(library.bio_method, control_bio);
-	tls_library_leave();
 }
 
 bool tls_library_enter(void)
 {
-	pthread_once(&library.once, start_library);
 	lock_library();
+	if (!library.has_started)
+		start_library();
 	if (library.is_usable)
 		return true;
 	tls_library_leave();

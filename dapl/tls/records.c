@@ -141,11 +141,12 @@ long tls_send(struct tls_session *session, const struct iovec *iov, size_t count
 	return -1;
 }
 
-bool tls_end_output(struct tls_session *session)
+bool tls_end_output(struct tls_session *session, bool is_clean)
 {
 	int error;
 
-	if (!session->output_ended && !session->failed && SSL_shutdown(session->ssl) < 0)
+	if (is_clean && !session->output_ended && !session->failed &&
+	    SSL_shutdown(session->ssl) < 0)
 		fail(session);
 	session->output_ended = true;
 	error = tls_flush_output(session, MSG_MORE);
@@ -172,14 +173,15 @@ int tls_bio_read(BIO *bio, char *bytes, size_t size, size_t *done)
 	return 1;
 }
 
-int tls_fill_input(struct tls_session *session)
+int tls_fill_input(struct tls_session *session, size_t most)
 {
-	long size = syscall(SYS_recvfrom, session->fd, session->buffers->input, TLS_BATCH_SIZE, 0,
-			    NULL, NULL);
+	long size =
+		syscall(SYS_recvfrom, session->fd, session->buffers->input, most, 0, NULL, NULL);
 
-	session->drained = size < TLS_BATCH_SIZE;
+	session->drained = size < (long)most;
+	/* Multipath TCP gives EPIPE for a reset after a FIN, and neither is authenticated. */
 	if (size <= 0)
-		return size ? errno : ECONNRESET;
+		return size && errno != EPIPE ? errno : ECONNRESET;
 	session->input_start = 0;
 	session->input_end = (uint32_t)size;
 	return 0;
@@ -235,7 +237,7 @@ long tls_receive(struct tls_session *session, const struct iovec *iov, size_t co
 
 	session->drained = false;
 	if (!holds_data(session) && likely(!session->input_ended))
-		error = tls_fill_input(session);
+		error = tls_fill_input(session, TLS_BATCH_SIZE);
 	size = error ? 0 : decrypt_held(session, &target);
 	if (size)
 		return (long)size;

@@ -46,8 +46,11 @@ int tls_handshake(struct tls_session *session, const char **reason);
  */
 long tls_send(struct tls_session *session, const struct iovec *iov, size_t count, int flags);
 size_t tls_unsent(const struct tls_session *session);
-/* Tells the peer that the stream is complete. False if it has to be called again, with room. */
-bool tls_end_output(struct tls_session *session);
+/*
+ * Ends the stream. The peer sees a clean end only with is_clean, which must be false once this side
+ * has lost input. False if it has to be called again, with room.
+ */
+bool tls_end_output(struct tls_session *session, bool is_clean);
 
 /*
  * As recvmsg, with at most one system call, and with none while it holds input. Only the peer's

@@ -27,7 +27,8 @@ const char *dapl_cluster_key_path(void)
 
 bool dapl_cluster_key_is_in(const char *path)
 {
-	return strstr(path, DAPL_CLUSTER_KEY_FORMAT) != NULL;
+	return strstr(path, DAPL_CLUSTER_KEY_FORMAT) ||
+	       (strspn(path, HEX_DIGITS) == KEY_DIGITS && access(path, F_OK));
 }
 
 static bool skip(const char **text, const char *prefix)
@@ -76,10 +77,15 @@ static int read_open_file(int fd, struct dapl_cluster_key *key, const char **fau
 		*fault = "it is not a regular file";
 		return EINVAL;
 	}
-	if (status.st_mode & (S_IROTH | S_IWOTH)) {
+	if (status.st_mode & (S_IROTH | S_IWOTH | S_IWGRP)) {
 		*fault = status.st_mode & S_IROTH
 				 ? "every user can read it; run 'chmod 600' on it"
-				 : "every user can write it; run 'chmod 600' on it";
+				 : "other users can write it; run 'chmod 600' on it";
+		return EPERM;
+	}
+	/* Root owns the secrets that Kubernetes and Docker mount. */
+	if (status.st_uid && status.st_uid != geteuid()) {
+		*fault = "it belongs to another user";
 		return EPERM;
 	}
 	size = read(fd, text, LARGEST_FILE);

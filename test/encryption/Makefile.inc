@@ -6,7 +6,7 @@ TESTS += test/encryption/tools.sh
 if HAVE_CHECK
 # These join the tests of the wire, with a copy of the TLS layer that changes its keys often.
 test_wire_suite_CFLAGS += $(OPENSSL_CFLAGS) -DTLS_RECORDS_PER_KEY=50
-test_wire_suite_LDADD += $(OPENSSL_LIBS)
+test_wire_suite_LDADD += $(OPENSSL_LIBS) -ldl
 test_wire_suite_SOURCES += \
 	dapl/tls/handshake.c \
 	dapl/tls/library.c \

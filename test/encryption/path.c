@@ -29,7 +29,7 @@ static size_t capture(struct relay *relay, enum side from)
 	ssize_t size = recv(relay->sockets[from].fd, relay->captured[from] + relay->sizes[from],
 			    CAPTURE_SIZE - relay->sizes[from], MSG_DONTWAIT);
 
-	expect(size > 0 || errno == EAGAIN);
+	expect(size >= 0 || errno == EAGAIN);
 	relay->sizes[from] += size > 0 ? (size_t)size : 0;
 	return size > 0 ? (size_t)size : 0;
 }
@@ -202,6 +202,20 @@ TEST_EACH(a_handshake_that_stops_is_dropped_and_delays_nobody, 2)
 	relay_close(&relay);
 }
 
+/* The ClientHello claims to have 128 KiB, which OpenSSL alone would wait for. */
+TEST(a_long_handshake_is_refused)
+{
+	static const uint8_t start[8 * KIB] = { 0x16, 3, 1, 0x40, 0, 1, 2, 0, 0 };
+	struct listener listener = listener_create(node_with_key(KEY_A));
+	struct iwarp_peer stranger = iwarp_dial(&listener);
+
+	log_capture();
+	iwarp_put_bytes(&stranger, start, sizeof(start));
+	await(has_ended(stranger.fd));
+	expect_equal(log_count("longer than 8 KiB"), 1);
+	iwarp_close(&stranger);
+}
+
 /* A connection on which one message has arrived, and the record of the next is held back. */
 struct ambush {
 	struct relay relay;
@@ -280,6 +294,25 @@ TEST_EACH(a_stream_that_is_cut_off_is_broken, SIDES)
 		pass_on(&trap, trap.record, sizes[cut]);
 		expect_broken_after(&trap, sizes[cut] == trap.size);
 	}
+}
+
+/* The other direction is left alone, so the sender hears whatever its peer has to say. */
+TEST_EACH(the_sender_of_a_stream_that_was_cut_off_gets_no_clean_end_either, SIDES)
+{
+	struct ambush trap = ambush(node_with_key(KEY_A), variant);
+	struct relay *relay = &trap.relay;
+	uint8_t bytes[4096];
+	ssize_t size;
+
+	log_capture();
+	expect_ok(dat_ep_disconnect(relay->ends[variant].ep, DAT_CLOSE_GRACEFUL_FLAG));
+	shutdown(relay->sockets[!variant].fd, SHUT_WR);
+	expect_connection_event(&relay->ends[!variant], DAT_CONNECTION_EVENT_BROKEN);
+	while ((size = recv(relay->sockets[!variant].fd, bytes, sizeof(bytes), 0)) > 0)
+		iwarp_put_bytes(&relay->sockets[variant], bytes, (size_t)size);
+	shutdown(relay->sockets[variant].fd, SHUT_WR);
+	expect_connection_event(&relay->ends[variant], DAT_CONNECTION_EVENT_BROKEN);
+	relay_close(relay);
 }
 
 TEST_EACH(a_repeated_record_is_not_delivered_twice, SIDES)

@@ -107,3 +107,17 @@ TEST_EACH(a_connection_works_in_the_last_exit_handler, 2)
 	}
 	peer_finish(&peer);
 }
+
+TEST(a_key_of_another_user_is_refused)
+{
+	DAT_EVD_HANDLE evd = DAT_HANDLE_NULL;
+	int file = name_key(KEY_A);
+	bool is_given_away = !fchown(file, geteuid() + 1, (gid_t)-1);
+	DAT_IA_HANDLE ia;
+
+	require_that(is_given_away, "the right to change a file's owner");
+	log_capture();
+	expect_result(dat_ia_open(test_ia_name(), 1, &evd, &ia), DAT_PRIVILEGES_VIOLATION);
+	expect_equal(log_count("it belongs to another user"), 1);
+	forget_key(file);
+}

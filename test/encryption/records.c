@@ -69,7 +69,7 @@ static void count_key_updates(int writing, int version DAPL_UNUSED, int type, co
 			 *(const uint8_t *)message == SSL3_MT_KEY_UPDATE;
 }
 
-/* The receiver reads only when an event loop would: on epoll's word, or on the layer's. */
+/* The receiver reads only when an event loop would. The last variant runs as during an exit. */
 TEST_EACH(a_stream_arrives_whole_in_any_pieces_and_across_changes_of_key, 8)
 {
 	struct tunnel tunnel = tunnel_open(4096 << variant);
@@ -83,6 +83,8 @@ TEST_EACH(a_stream_arrives_whole_in_any_pieces_and_across_changes_of_key, 8)
 	pattern_fill(source, STREAM_SIZE, seed);
 	SSL_set_msg_callback(tunnel.receiver->ssl, count_key_updates);
 	SSL_set_msg_callback_arg(tunnel.receiver->ssl, &key_updates);
+	if (variant == 7)
+		OPENSSL_cleanup();
 	while (size) {
 		bool has_input =
 			tls_holds_input(tunnel.receiver) || becomes_readable(tunnel.fds[1], 0);
@@ -102,7 +104,7 @@ TEST_EACH(a_stream_arrives_whole_in_any_pieces_and_across_changes_of_key, 8)
 			expect(taken > 0 || (errno == EAGAIN && tls_unsent(tunnel.sender)));
 			sent += taken > 0 ? (size_t)taken : 0;
 		} else {
-			has_ended = tls_end_output(tunnel.sender);
+			has_ended = tls_end_output(tunnel.sender, true);
 		}
 		if (rand_r(&seed) % 16 == 0) {
 			tls_trim(tunnel.sender);
@@ -111,6 +113,24 @@ TEST_EACH(a_stream_arrives_whole_in_any_pieces_and_across_changes_of_key, 8)
 	}
 	expect_equal(received, STREAM_SIZE);
 	expect_pattern(target, STREAM_SIZE, (unsigned int)variant);
-	expect(key_updates >= (int)(STREAM_SIZE / TLS_RECORD_SIZE / TLS_RECORDS_PER_KEY));
+	expect(variant == 7 || key_updates >= (int)(STREAM_SIZE / TLS_RECORD_SIZE / TLS_RECORDS_PER_KEY));
+	tunnel_close(&tunnel);
+}
+
+/* Deriving the next key needs state that OpenSSL has freed by then. */
+TEST(a_change_of_key_after_openssl_has_cleaned_up_is_no_crash)
+{
+	struct tunnel tunnel = tunnel_open(128 * KIB);
+	uint8_t bytes[TLS_RECORDS_PER_KEY + 1] = { 0 };
+	long size;
+
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		expect_equal(tls_send(tunnel.sender, &(struct iovec){ bytes, 1 }, 1, 0), 1);
+	log_capture();
+	OPENSSL_cleanup();
+	size = tls_receive(tunnel.receiver, &(struct iovec){ bytes, sizeof(bytes) }, 1);
+	expect(size >= TLS_RECORDS_PER_KEY - 1);
+	expect_equal(tls_receive(tunnel.receiver, &(struct iovec){ bytes, 1 }, 1), -1);
+	expect_equal(errno, size == sizeof(bytes) ? EAGAIN : EBADMSG);
 	tunnel_close(&tunnel);
 }

@@ -39,13 +39,14 @@ refuses_text() {
 
 mkfifo fifo
 install -m 604 key readable
-install -m 602 key writable
+install -m 620 key writable
 check 'a missing file' refuses absent 'cluster key absent .*No such file'
 check 'an empty variable' refuses '' 'DAPL_KEY_FILE is empty'
 check 'the key in place of its name' refuses "$line" 'holds a key'
+check 'or its digits' refuses "$digits" 'holds a key'
 check 'a pipe' refuses fifo 'not a regular file'
 check 'a file that all can read' refuses readable 'every user can read it'
-check 'or write' refuses writable 'every user can write it'
+check 'one that a group can write' refuses writable 'other users can write it'
 check 'an empty file' refuses_text '' 'not a file from'
 check 'a later format' refuses_text "${line/v1/v2}" 'not version 1'
 check 'a short key' refuses_text "${line%?}\n" 'not 64 hex'

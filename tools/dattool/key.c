@@ -124,7 +124,7 @@ bool check_key(json_t *findings)
 				"No IA opens until it is mended. 'dattool key create FILE' makes a key; copy that file to every host, with mode 600."));
 		return false;
 	}
-	if (!stat(path, &status) && status.st_mode & (S_IRGRP | S_IWGRP))
+	if (!stat(path, &status) && status.st_mode & S_IRGRP)
 		add_finding(findings, "cluster key", SEVERITY_NOTE,
 			    text_format("%s is a key, which group %u shares", path, status.st_gid),
 			    json_string("Unless that is meant, run 'chmod 600' on it."));

@@ -146,6 +146,7 @@ static void reach_peer(json_t *result, const void *context)
 	/* The provider's errors say at which stage a connect failed. */
 	if (!mask || !strcmp(mask, "0"))
 		unsetenv("DAPL_DBG_TYPE");
+	setenv("DAPL_DBG_LEVEL", "0x2", false);
 	dup2(log, STDERR_FILENO);
 
 	bool ok = adapter_open(&adapter, trial->ia_name, DAT_QOS_BEST_EFFORT) &&

@@ -42,7 +42,7 @@ DAPL_INLINE size_t tcp_socket_unsent(const struct tcp_conn *tcp)
 static inline bool tcp_socket_end_output(struct tcp_conn *tcp)
 {
 	if (tcp->tls)
-		return tls_end_output(tcp->tls);
+		return tls_end_output(tcp->tls, !tcp->failure);
 	shutdown(tcp->socket.fd, SHUT_WR);
 	return true;
 }

@@ -41,6 +41,28 @@ check 'a line of dat.conf selects RoCE' gives_json 0 \
 check 'another third word is refused' finds 1 error adapter rocky '' dattool doctor misspelt
 : >"$conf"
 
+# Followed by a type and a command, for which an RDMA device has such a GID for the cable's address.
+# shellcheck disable=SC2016 # for the inner shell
+with_adapter=(unshare --mount sh -ec 'mount -t tmpfs none /sys/class
+	port=/sys/class/infiniband/mlx5_0/ports/1
+	mkdir -p $port/gids $port/gid_attrs/types
+	echo 0000:0000:0000:0000:0000:ffff:c000:0201 >$port/gids/3
+	echo "$0" >$port/gid_attrs/types/3
+	exec "$@"')
+
+check 'an address that an adapter serves is refused' gives 1 'mlx5_0 takes .*192.0.2.1:4791.*verbs provider' \
+	"${with_adapter[@]}" 'RoCE v2' dtest -L -P roce-cable
+check 'doctor says so' finds 1 error adapter 'mlx5_0 takes.*verbs provider' . \
+	"${with_adapter[@]}" 'RoCE v2' dattool doctor roce-cable
+check 'another address is not' gives 0 '' "${with_adapter[@]}" 'RoCE v2' dattool show roce-lo
+check 'nor one with RoCE v1 alone' gives 0 '' "${with_adapter[@]}" 'IB/RoCE v1' dattool show roce-cable
+
+nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; };
+	add rule ip wall in udp dport 4791 reject'
+check 'doctor finds a port that opens and carries nothing' finds 0 note 'RoCE port' 'transfer .* fails' firewall \
+	dattool doctor
+nft delete table ip wall
+
 check 'losses are counted' start_lossy_pair
 check 'res names the link' gives_json 0 '[.ias[].endpoints[].link] == ["roce"]' dattool res --json \
 	--pid "${pids[client]}"

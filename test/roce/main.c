@@ -16,5 +16,8 @@ int main(void)
 	setenv("DAPL_TEST_IA", "roce-lo", 1);
 	setenv("DAPL_TEST_LINK", "roce", 1);
 	setenv("DAPL_SOFT_SHM", "0", 1);
+	/* "make check-roce" asks for those that take seconds. */
+	if (!getenv("CK_INCLUDE_TAGS"))
+		setenv("CK_EXCLUDE_TAGS", "slow", 0);
 	return harness_run();
 }

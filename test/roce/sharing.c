@@ -4,13 +4,13 @@
 #include "wire_peer.h"
 
 #include <stdio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 TEST_GROUP("sharing", "");
 static const struct test_group crowds = { "crowds", "large" };
+static const struct test_group big_hosts = { "big_hosts", "large slow" };
 
-#define RANKS 512
+#define MOST_RANKS 512
 #define USUAL_DESCRIPTOR_LIMIT 1024
 #define SENDERS 16
 #define OTHER_USER 65533
@@ -41,20 +41,12 @@ static void expect_nothing_left(void)
 /* Returns what the open logs. */
 static const char *expect_open_to_fail(void)
 {
-	static char text[1024];
-	int log = memfd_create("log", MFD_CLOEXEC), former = dup(STDERR_FILENO);
 	DAT_EVD_HANDLE evd = DAT_HANDLE_NULL;
 	DAT_IA_HANDLE ia;
-	DAT_RETURN result;
 
-	expect(log >= 0 && former >= 0);
-	dup2(log, STDERR_FILENO);
-	result = dat_ia_open(test_ia_name(), 8, &evd, &ia);
-	dup2(former, STDERR_FILENO);
-	expect(result != DAT_SUCCESS && pread(log, text, sizeof(text) - 1, 0) > 0);
-	close(log);
-	close(former);
-	return text;
+	capture_log();
+	expect(dat_ia_open(test_ia_name(), 8, &evd, &ia) != DAT_SUCCESS);
+	return captured_log();
 }
 
 static void expect_both_ways(const struct pair *pair)
@@ -193,7 +185,7 @@ static _Noreturn void write_to_hub(const struct peer *hub, size_t size, unsigned
 /* They open at the same time, and all write at the same time. */
 static void gather_from(int count, size_t size, int rounds)
 {
-	static struct peer ranks[RANKS];
+	static struct peer ranks[MOST_RANKS];
 
 	setenv("DAPL_WAIT_SPIN_US", "0", 1);
 	for (int i = 0; i < count; i++)
@@ -229,9 +221,14 @@ static void gather_from(int count, size_t size, int rounds)
 
 TEST_IN(crowds, many_ranks_share_the_port, 1)
 {
+	gather_from(100, 16 * KIB, 2);
+}
+
+TEST_IN(big_hosts, all_the_ranks_of_a_big_host_share_the_port, 1)
+{
 	/* The hub has a channel and a socket for each rank. */
-	need_descriptors(3 * RANKS);
-	gather_from(RANKS, 16 * KIB, 2);
+	need_descriptors(3 * MOST_RANKS);
+	gather_from(MOST_RANKS, 16 * KIB, 2);
 }
 
 TEST_IN(crowds, many_senders_into_a_small_buffer_all_finish, 2)

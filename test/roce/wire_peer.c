@@ -5,6 +5,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "dapl/soft/roce/icrc.h"
@@ -31,6 +32,7 @@ void wire_open(struct wire_peer *peer, const char *address)
 	expect_equal(bind(peer->fd, &peer->address.any, sizeof(peer->address.v4)), 0);
 	expect_equal(setsockopt(peer->fd, SOL_SOCKET, SO_RCVBUF, &(int){ 4 << 20 }, sizeof(int)),
 		     0);
+	expect_equal(setsockopt(peer->fd, IPPROTO_IP, IP_RECVTOS, &(int){ 1 }, sizeof(int)), 0);
 }
 
 void wire_close(struct wire_peer *peer)
@@ -68,7 +70,8 @@ void wire_send(const struct wire_peer *peer, struct roce_packet packet)
 	uint8_t bytes[2 * ROCE_MAX_PACKET];
 
 	packet.qpn = packet.qpn ? packet.qpn : peer->library_qpn;
-	packet.psn += first_psn(peer, &packet, true);
+	if (packet.opcode != ROCE_CNP)
+		packet.psn += first_psn(peer, &packet, true);
 	wire_send_bytes(peer, bytes, wire_encode(peer, &packet, bytes));
 }
 
@@ -99,7 +102,17 @@ static struct roce_packet next_packet(struct wire_peer *peer, uint64_t start)
 {
 	struct pollfd input = { .fd = peer->fd, .events = POLLIN };
 	union dapl_address source = { 0 };
-	socklen_t source_size = sizeof(source);
+	union {
+		struct cmsghdr header;
+		char space[CMSG_SPACE(1)];
+	} control = { 0 };
+	struct msghdr message = { .msg_name = &source,
+				  .msg_namelen = sizeof(source),
+				  .msg_iov = &(struct iovec){ peer->input, sizeof(peer->input) },
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = sizeof(control) };
+	uint8_t congestion_bits;
 	struct roce_packet packet = { 0 };
 	struct roce_flow flow;
 	ssize_t size;
@@ -107,10 +120,13 @@ static struct roce_packet next_packet(struct wire_peer *peer, uint64_t start)
 	if (now_us() - start > patience() ||
 	    TEMP_FAILURE_RETRY(poll(&input, 1, (int)(patience() / 1000))) != 1)
 		fail_test("the packet did not come");
-	size = recvfrom(peer->fd, peer->input, sizeof(peer->input), 0, &source.any, &source_size);
+	size = recvmsg(peer->fd, &message, 0);
+	peer->traffic_class = *CMSG_DATA(&control.header);
 	expect(size > 0 && roce_packet_decode(&packet, peer->input, (size_t)size));
 	roce_flow_init(&flow, &source, &peer->address);
+	congestion_bits = peer->input[4];
 	expect(roce_icrc_check(&flow, peer->input, (uint32_t)size, 0));
+	peer->input[4] = congestion_bits;
 	packet.psn = roce_psn_extend(packet.psn - first_psn(peer, &packet, false), 0);
 	return packet;
 }
@@ -150,6 +166,17 @@ void wire_expect_answer(struct wire_peer *peer, unsigned int syndrome, int psn)
 	expect_equal((int32_t)answer.psn, psn);
 }
 
+static void answer_probe(const struct wire_peer *peer, const struct roce_mad *probe)
+{
+	const struct roce_mad answer = { .kind = ROCE_DREP,
+					 .transaction = probe->transaction,
+					 .remote_id = probe->local_id };
+	uint8_t bytes[ROCE_MAD_SIZE];
+
+	roce_mad_encode(&answer, bytes);
+	wire_send_mad_bytes(peer, bytes);
+}
+
 struct roce_mad wire_expect_mad(struct wire_peer *peer, enum roce_mad_kind kind)
 {
 	for (uint64_t start = now_us();;) {
@@ -159,8 +186,30 @@ struct roce_mad wire_expect_mad(struct wire_peer *peer, enum roce_mad_kind kind)
 		if (packet.qpn != ROCE_CM_QPN)
 			continue;
 		expect(roce_mad_decode(&mad, packet.payload, packet.length));
-		if (mad.kind == kind)
+		if (mad.kind == ROCE_DREQ && !mad.remote_id)
+			answer_probe(peer, &mad);
+		else if (mad.kind == kind)
 			return mad;
+	}
+}
+
+bool wire_has_input(const struct wire_peer *peer, uint64_t until_us)
+{
+	struct pollfd input = { .fd = peer->fd, .events = POLLIN };
+	uint64_t now = now_us();
+
+	return poll(&input, 1, until_us > now ? (int)((until_us - now) / 1000) : 0) == 1;
+}
+
+void wire_answer_keepalives(struct wire_peer *peer)
+{
+	while (wire_has_input(peer, 0)) {
+		struct roce_packet packet = next_packet(peer, now_us());
+
+		if (is_keepalive(&packet))
+			wire_send(peer, (struct roce_packet){ .opcode = ROCE_ACKNOWLEDGE,
+							      .syndrome = ROCE_ACK_WITHOUT_CREDITS,
+							      .psn = packet.psn });
 	}
 }
 
@@ -224,4 +273,25 @@ void wire_accept(struct wire_peer *peer, const struct endpoint *endpoint)
 	wire_send_mad(peer, wire_reply(peer));
 	wire_expect_mad(peer, ROCE_RTU);
 	expect_established(endpoint);
+}
+
+static int log_fd, former_stderr;
+
+void capture_log(void)
+{
+	log_fd = memfd_create("log", MFD_CLOEXEC);
+	former_stderr = dup(STDERR_FILENO);
+	expect(log_fd >= 0 && former_stderr >= 0);
+	dup2(log_fd, STDERR_FILENO);
+}
+
+const char *captured_log(void)
+{
+	static char text[1024];
+
+	dup2(former_stderr, STDERR_FILENO);
+	expect(pread(log_fd, text, sizeof(text) - 1, 0) > 0);
+	close(log_fd);
+	close(former_stderr);
+	return text;
 }

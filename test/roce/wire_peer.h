@@ -20,7 +20,8 @@ struct wire_peer {
 	uint64_t guid;
 	uint64_t transaction;
 	uint32_t library_id, library_qpn;
-	uint32_t library_psn; /* the first that the library expects */
+	uint32_t library_psn;  /* the first that the library expects */
+	uint8_t traffic_class; /* of the packet in input */
 	uint8_t input[ROCE_MAX_PACKET];
 };
 
@@ -42,8 +43,12 @@ struct roce_packet wire_next(struct wire_peer *peer);
 struct roce_packet wire_expect(struct wire_peer *peer, enum roce_opcode opcode);
 /* The next packet must be an ACK or NAK, with this syndrome and PSN. */
 void wire_expect_answer(struct wire_peer *peer, unsigned int syndrome, int psn);
-/* Passes over other packets and MADs. */
+/* Passes over other packets and MADs, and answers an MTU probe as Linux does. */
 struct roce_mad wire_expect_mad(struct wire_peer *peer, enum roce_mad_kind kind);
+/* Waits for a packet until this time of now_us. */
+bool wire_has_input(const struct wire_peer *peer, uint64_t until_us);
+/* Reads what has come, and acknowledges the keepalives among it. */
+void wire_answer_keepalives(struct wire_peer *peer);
 /* Throws away what has come. */
 void wire_drain(const struct wire_peer *peer);
 
@@ -56,5 +61,9 @@ void wire_accept(struct wire_peer *peer, const struct endpoint *endpoint);
 /* The first half of that. */
 struct roce_mad wire_await_connect(struct wire_peer *peer, const struct endpoint *endpoint);
 struct roce_mad wire_reply(const struct wire_peer *peer);
+
+/* From the first call to the second, what the library logs is kept, and the second returns it. */
+void capture_log(void);
+const char *captured_log(void);
 
 #endif

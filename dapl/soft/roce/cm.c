@@ -135,12 +135,6 @@ static uint8_t read_depth(DAT_COUNT wanted)
 	return (uint8_t)dapl_min(dapl_max((uint64_t)wanted, USUAL_READS), DAPL_MAX_READS);
 }
 
-static bool is_other_host(const struct roce_id *id)
-{
-	return !dapl_address_is_loopback(&id->peer) &&
-	       !dapl_address_same_host(&id->peer, &id->host->port.address);
-}
-
 void roce_cm_request(struct roce_id *id, uint32_t mtu)
 {
 	uint32_t route_mtu;
@@ -179,7 +173,8 @@ int roce_cm_connect(struct roce_id *id, struct dapl_conn *dat)
 	dapl_ia_unlock(id->host->ia);
 	if (!id->datagram) {
 		offer_terms(id, dat->ep, request);
-		if (request->mtu > ROCE_ETHERNET_MTU && is_other_host(id))
+		if (request->mtu > ROCE_ETHERNET_MTU &&
+		    !dapl_address_same_host(&id->peer, &id->host->port.address))
 			roce_id_probe_mtu(id);
 		else
 			roce_id_send(id, ROCE_ID_REQUESTING, request);

@@ -19,6 +19,8 @@
 #define ROCE_CM_QKEY 0x80010000U
 /* The Q_Key that rdma_cm gives to all its UD QPs. */
 #define ROCE_UD_QKEY 0x01234567U
+/* Between two ends of this library, a keepalive with this address has an MTU as its key. */
+#define ROCE_MTU_NOTICE UINT64_MAX
 
 enum roce_opcode {
 	ROCE_SEND_FIRST = 0x00,

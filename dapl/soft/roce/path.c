@@ -158,9 +158,10 @@ void roce_path_put(struct roce_path *path)
 	dapl_unmap(path, sizeof(*path));
 }
 
+/* The number may be the peer's, so it is rounded to a valid MTU. */
 void roce_path_narrow(struct roce_path *path, uint32_t mtu)
 {
-	mtu = (uint32_t)dapl_max(mtu, ROCE_MIN_MTU);
+	mtu = 1U << (31 - __builtin_clz((uint32_t)dapl_max(mtu, ROCE_MIN_MTU)));
 	if (mtu >= path->mtu)
 		return;
 	path->mtu = mtu;

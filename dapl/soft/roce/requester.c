@@ -337,16 +337,18 @@ void roce_requester_transmit(struct roce_qp *qp)
 	}
 }
 
-/* A peer of ours is told in the address what to send at most, if this side's work is held up. */
+/* Read responses may be what a narrow hop drops, so after a time-out the peer is told the MTU. */
 void roce_requester_send_keepalive(struct roce_qp *qp)
 {
-	bool tells_mtu = qp->peer_is_ours && qp->requester.timeouts;
-	const struct roce_packet packet = { .opcode = ROCE_WRITE_ONLY,
-					    .wants_ack = true,
-					    .qpn = qp->peer_qpn,
-					    .psn = qp->requester.unacked_psn - 1,
-					    .address = tells_mtu ? qp->path->mtu : 0 };
+	struct roce_packet packet = { .opcode = ROCE_WRITE_ONLY,
+				      .wants_ack = true,
+				      .qpn = qp->peer_qpn,
+				      .psn = qp->requester.unacked_psn - 1 };
 
+	if (qp->peer_is_ours && qp->requester.timeouts) {
+		packet.address = ROCE_MTU_NOTICE;
+		packet.key = qp->path->mtu;
+	}
 	roce_output_headers(qp->path, &packet);
 }
 

@@ -268,10 +268,9 @@ void roce_responder_receive(struct roce_qp *qp, struct roce_packet *packet)
 		receive_early(qp, packet);
 	} else if (roce_traits(packet) & ROCE_HAS_PAYLOAD) {
 		owe_ack(responder);
-		/* A keepalive of ours has the MTU of its sender's path as its address, or 0. */
-		if (qp->peer_is_ours && packet->opcode == ROCE_WRITE_ONLY && !packet->length &&
-		    packet->psn == responder->expected_psn - 1 && packet->address)
-			roce_path_narrow(qp->path, (uint32_t)packet->address);
+		if (qp->peer_is_ours && packet->opcode == ROCE_WRITE_ONLY &&
+		    packet->address == ROCE_MTU_NOTICE)
+			roce_path_narrow(qp->path, packet->key);
 	} else {
 		repeat_response(responder, packet);
 	}

@@ -326,6 +326,7 @@ static DAPL_COLD void send_cnp(struct roce_qp *qp)
 void roce_qp_transmit(struct roce_qp *qp)
 {
 	struct roce_host *host = qp->host;
+	uint32_t next_psn = qp->requester.next_psn;
 	bool finished = true;
 
 	dapl_list_remove(&qp->due_link);
@@ -349,7 +350,7 @@ void roce_qp_transmit(struct roce_qp *qp)
 			qp->mtu);
 	if (unlikely(qp->state != ROCE_QP_OPEN))
 		return;
-	roce_requester_note_sent(qp);
+	roce_requester_note_sent(qp, qp->requester.next_psn != next_psn);
 	expire_by(qp, deadline_of(qp));
 	if (unlikely(qp->path->is_blocked)) {
 		dapl_list_append(&qp->path->waiting, &qp->due_link);

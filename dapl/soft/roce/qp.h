@@ -232,7 +232,7 @@ void roce_requester_init(struct roce_qp *qp, const struct roce_qp_terms *terms);
 void roce_requester_post(struct roce_qp *qp, struct dapl_work *work);
 void roce_requester_transmit(struct roce_qp *qp);
 /* After the flush, so that reading the clock delays no packet. */
-void roce_requester_note_sent(struct roce_qp *qp);
+void roce_requester_note_sent(struct roce_qp *qp, bool sent_new_packets);
 void roce_requester_receive(struct roce_qp *qp, struct roce_packet *packet);
 /* The deadline has passed. Returns how long it has waited in vain for an ACK, or 0. */
 uint64_t roce_requester_expire(struct roce_qp *qp);

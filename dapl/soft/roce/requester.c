@@ -365,26 +365,26 @@ static uint64_t timeout_ns(const struct roce_qp *qp)
 	return dapl_min(roce_round_trip_timeout_ns(round_trip), longest_ns);
 }
 
-void roce_requester_note_sent(struct roce_qp *qp)
+void roce_requester_note_sent(struct roce_qp *qp, bool sent_new_packets)
 {
 	struct roce_requester *requester = &qp->requester;
 	uint32_t outstanding = requester->next_psn - requester->unacked_psn;
 	bool is_unasked = outstanding <= requester->since_ack_request && !requester->read_count &&
 			  !requester->forced_ack_requests;
+	bool sets_deadline = !requester->deadline_ns || (requester->is_unasked && !is_unasked);
+	/* Karn's rule: the ACK of a packet that was sent twice gives no sample. */
+	bool starts_sample = sent_new_packets && !requester->timed_ns && !is_unasked &&
+			     !requester->timeouts && !requester->rnr_naks;
 	uint64_t now;
 
-	if (!outstanding || (requester->deadline_ns && is_unasked == requester->is_unasked &&
-			     (requester->timed_ns || is_unasked)))
+	requester->is_unasked = is_unasked;
+	if (!outstanding || !(sets_deadline || starts_sample))
 		return;
 	now = dapl_now_ns();
-	if (!requester->deadline_ns || (requester->is_unasked && !is_unasked))
+	if (sets_deadline)
 		requester->deadline_ns =
 			now + timeout_ns(qp) + (is_unasked ? UNASKED_ACK_DELAY_NS : 0);
-	requester->is_unasked = is_unasked;
-	/* Karn's rule: the ACK of a packet that was sent twice gives no sample. */
-	if (!requester->timed_ns && !is_unasked &&
-	    !roce_psn_before(requester->unacked_psn, requester->recovery_end) &&
-	    !requester->timeouts && !requester->rnr_naks) {
+	if (starts_sample) {
 		requester->timed_ns = now;
 		requester->timed_psn = requester->next_psn - 1;
 	}

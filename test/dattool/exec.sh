@@ -7,7 +7,7 @@
 provider=$(realpath "$top_builddir/libfabric/.libs")
 export FI_PROVIDER_PATH=$work:$provider
 
-unset "${!OMPI_@}" "${!I_MPI_@}" "${!MPIR_CVAR_@}" FI_PROVIDER
+unset "${!OMPI_@}" "${!I_MPI_@}" "${!MPIR_CVAR_@}" "${!SLURM_@}" "${!PBS_@}" "${!LSB_@}" FI_PROVIDER
 
 sets_the_variables() {
 	DAPL_SOFT_CRC=0 exits 0 dattool exec -P soft-lo -- env && counts out 0 '^dattool: ' &&
@@ -67,6 +67,10 @@ check 'with a cluster key, such a value is an error' gives 1 'OMPI_MCA_btl=self,
 check "and warns of the launcher's option" gives 0 'OMPI_MCA_pml=ucx is kept' dattool exec true --mca pml ucx
 check "it keeps the user's launch agent" gives 0 '^OMPI_MCA_orte_launch_agent=env FI_.* wrap orted$' \
 	env OMPI_MCA_orte_launch_agent='wrap orted' dattool exec env
+printf '#!/bin/sh\nexec env\n' >"$work/mpirun" && chmod +x "$work/mpirun"
+check 'Open MPI on one host keeps its own windows' gives 0 'btl_ofi_mode=1$' dattool exec "$work/mpirun" -n 2
+check 'with a host file it needs RMA' gives 0 'btl_ofi_mode=2$' dattool exec "$work/mpirun" --hostfile hosts
+check 'and under Slurm' gives 0 'btl_ofi_mode=2$' env SLURM_JOB_NUM_NODES=2 dattool exec "$work/mpirun"
 check '--print gives a shell the same variables' prints_what_it_sets
 check 'exec within exec changes nothing' twice_is_as_once
 check 'it raises the limit on descriptors' gives 0 "^$(ulimit -Hn)\$" \

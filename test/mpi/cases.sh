@@ -76,8 +76,7 @@ accumulates_in_bulk() {
 
 a_job_script_works() (
 	eval "$("${exec[@]}" --print)"
-	job=("${launch[@]}" "${spread[@]}")
-	passes environment 2
+	gives 0 "$left_the_host" "${launch[@]}" "${spread[@]}" -n 2 "$work/cases" environment
 )
 
 overrides_a_sites_provider() (
@@ -92,11 +91,11 @@ forwards() (
 )
 
 # Open MPI 4.1 takes either its list or -x, so the libraries of the build tree go in the list.
-forwards_by_list() (
-	job=("${exec[@]}" "$launcher" "${spread[@]}")
-	export OMPI_MCA_mca_base_env_list='USERS_OWN;LD_LIBRARY_PATH'
-	forwards ours
-)
+forwards_by_list() {
+	local job=("${exec[@]}" "$launcher" "${spread[@]}")
+
+	with OMPI_MCA_mca_base_env_list='USERS_OWN;LD_LIBRARY_PATH' forwards ours
+}
 
 check 'all kinds of data' data_crosses
 check 'the ranks of one host keep their own shared memory' one_host_keeps_its_memory
@@ -110,6 +109,7 @@ done
 check window_after_spawn runs window_after_spawn 2
 check strided_accumulate accumulates_in_bulk
 check probe_the_finalized gives 0 passed "${job[@]}" -n 6 "$work/cases" probe_the_finalized
+check 'threaded_window, on one host' gives 0 passed "${exec[@]}" "${launch[@]}" -n 2 "$work/cases" threaded_window
 if [[ $mpi == openmpi4 ]]; then
 	check 'threaded_window, with osc rdma' with OMPI_MCA_osc=sm,rdma passes threaded_window 4
 else

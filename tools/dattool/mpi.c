@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "dapl/util/cluster_key.h"
 #include "tools/dattool/fabric.h"
@@ -41,18 +42,15 @@ static const struct setting {
 	/* Open MPI's BTL asks for delivery for the sake of its RMA. Its sends do not need it. */
 	{ "FI_DAT_EARLY_SENDS", "1", { NULL } },
 
-	/* Open MPI 4.1 and 5.0. vader is shared memory, and mode 2 has both messages and RMA. */
+	/* Open MPI 4.1 and 5.0. vader is its shared memory. */
 	{ MCA "pml", "ob1", { "ob1", "cm" } },
 	{ MCA "btl", "self,vader,ofi", { "ofi" } },
-	{ MCA "btl_ofi_mode", "2", { "1", "2" } },
 	{ MCA "osc", "^ucx", { "rdma", "pt2pt" } },
 	/* This one also overrides a choice in a file of parameters. */
 	{ MCA "opal_common_ofi_provider_include", FABRIC_PROVIDER_NAME, { NULL } },
 	/* If the user's pml leaves a choice, ob1 wins. If it is cm, that runs on DAT too. */
 	{ MCA "pml_ob1_priority", "100", { NULL } },
 	{ MCA "mtl", "ofi", { NULL } },
-	/* Version 4.1 then takes osc pt2pt. Version 5 has no other than rdma. */
-	{ MCA "osc_rdma_priority", "1", { NULL } },
 
 	{ "MPIR_CVAR_CH4_NETMOD", "ofi", { "ofi" } },
 	/* Short accumulates would go to libfabric and long ones not, with nothing to order the two.
@@ -64,8 +62,24 @@ static const struct setting {
 	{ "MPIR_CVAR_CH4_OFI_ENABLE_RMA", "1", { NULL } },
 };
 
-/* For a user of Open MPI 4.1 who has ruled out osc pt2pt. */
-static const struct setting rdma_settings[] = {
+/* Open MPI between hosts. In mode 2 its BTL has RMA, which also carries long messages. */
+static const struct setting windows_by_messages[] = {
+	{ MCA "btl_ofi_mode", "2", { "1", "2" } },
+	/* Version 4.1 then takes osc pt2pt. Version 5 has no other than rdma. */
+	{ MCA "osc_rdma_priority", "1", { NULL } },
+};
+
+/*
+ * Open MPI on one host. With no RMA in the BTL, it chooses for each window as it does without us,
+ * so that threaded programs get theirs. Between hosts this is correct too, but slower.
+ */
+static const struct setting windows_in_memory[] = {
+	{ MCA "btl_ofi_mode", "1", { "1", "2" } },
+};
+
+/* For a user who has ruled out osc pt2pt. */
+static const struct setting windows_by_rdma[] = {
+	{ MCA "btl_ofi_mode", "2", { "1", "2" } },
 	{ MCA "osc_rdma_btls", "ofi", { NULL } },
 	/* Otherwise it aborts on an accumulate that is neither a sum nor a replacement. */
 	{ MCA "osc_rdma_acc_use_amo", "0", { NULL } },
@@ -89,6 +103,14 @@ static bool put_in_front(json_t *set, const char *name, const char *item, char s
 static bool is_option(const char *word, const char *name)
 {
 	return word[0] == '-' && !strcmp(word + 1 + (word[1] == '-'), name);
+}
+
+static bool has_option(char *const command[], const char *name)
+{
+	for (char *const *word = command; *word; word++)
+		if (is_option(*word, name))
+			return true;
+	return false;
 }
 
 /* What follows "--mca NAME" among the launcher's options, or NULL. */
@@ -155,6 +177,42 @@ static bool apply_all(json_t *set, char *const command[], const struct setting *
 	return true;
 }
 
+/* True for Open MPI's launcher if neither an option nor a batch system gives it other hosts. */
+static bool starts_on_one_host(char *const command[])
+{
+	static const char *const options[] = {
+		"H", "host", "hostfile", "machinefile", "default-hostfile", "rankfile", "rf", "app"
+	};
+	static const char *const variables[] = { "PBS_NODEFILE",
+						 "LSB_JOBID",
+						 "PE_HOSTFILE",
+						 "FLUX_URI",
+						 MCA "orte_default_hostfile",
+						 "PRTE_MCA_prte_default_hostfile" };
+	const char *program = *command ? basename(*command) : "";
+	const char *slurm_hosts = getenv("SLURM_JOB_NUM_NODES");
+
+	for (size_t i = 0; i < COUNT_OF(options); i++)
+		if (has_option(command, options[i]))
+			return false;
+	for (size_t i = 0; i < COUNT_OF(variables); i++)
+		if (users_value(command, variables[i]))
+			return false;
+	return (strstr(program, "mpirun") || strstr(program, "mpiexec")) &&
+	       (!slurm_hosts || !strcmp(slurm_hosts, "1"));
+}
+
+static bool choose_windows(json_t *set, char *const command[])
+{
+	const char *osc = users_value(command, MCA "osc");
+
+	if (osc && !allows(osc, "pt2pt"))
+		return apply_all(set, command, windows_by_rdma, COUNT_OF(windows_by_rdma));
+	if (starts_on_one_host(command))
+		return apply_all(set, command, windows_in_memory, COUNT_OF(windows_in_memory));
+	return apply_all(set, command, windows_by_messages, COUNT_OF(windows_by_messages));
+}
+
 static bool replace_provider_choices(json_t *set)
 {
 	for (size_t i = 0; i < COUNT_OF(provider_choices); i++) {
@@ -200,14 +258,6 @@ static const char *users_launch_agent(void)
 	return agent;
 }
 
-static bool names_launch_agent(char *const command[])
-{
-	for (char *const *word = command; *word; word++)
-		if (is_option(*word, "launch-agent"))
-			return true;
-	return mca_option(command, "orte_launch_agent") != NULL;
-}
-
 /*
  * Open MPI 4 passes on only its own variables. Each of its lists of others makes it refuse or
  * ignore the user's -x, --tune or mca_base_env_list. So ours go in front of the command that starts
@@ -216,9 +266,11 @@ static bool names_launch_agent(char *const command[])
  */
 static bool forward_in_open_mpi_4(json_t *set, char *const command[], const char *users_agent)
 {
-	bool overridden = names_launch_agent(command), ok;
+	bool overridden =
+		has_option(command, "launch-agent") || mca_option(command, "orte_launch_agent");
 	size_t size = sizeof(AGENT_START) + strlen(users_agent);
 	char *agent, *agent_end, *list, *list_end;
+	bool ok;
 
 	for (char **variable = environ; *variable; variable++)
 		size += strlen(*variable) + 1;
@@ -261,12 +313,9 @@ static bool forward_in_open_mpi_5(json_t *set, char *const command[], const char
 
 bool set_mpi_variables(json_t *set, char *const command[], const char *ia)
 {
-	const char *osc = users_value(command, MCA "osc");
-	bool needs_rdma = osc && !allows(osc, "pt2pt");
-
 	/* The other launchers pass the whole environment on to remote ranks. */
 	return select_provider(set, ia) && apply_all(set, command, settings, COUNT_OF(settings)) &&
-	       (!needs_rdma || apply_all(set, command, rdma_settings, COUNT_OF(rdma_settings))) &&
+	       choose_windows(set, command) &&
 	       forward_in_open_mpi_5(set, command, users_launch_agent()) &&
 	       forward_in_open_mpi_4(set, command, users_launch_agent());
 }

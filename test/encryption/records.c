@@ -113,7 +113,8 @@ TEST_EACH(a_stream_arrives_whole_in_any_pieces_and_across_changes_of_key, 8)
 	}
 	expect_equal(received, STREAM_SIZE);
 	expect_pattern(target, STREAM_SIZE, (unsigned int)variant);
-	expect(variant == 7 || key_updates >= (int)(STREAM_SIZE / TLS_RECORD_SIZE / TLS_RECORDS_PER_KEY));
+	expect(variant == 7 ||
+	       key_updates >= (int)(STREAM_SIZE / TLS_RECORD_SIZE / TLS_RECORDS_PER_KEY));
 	tunnel_close(&tunnel);
 }
 

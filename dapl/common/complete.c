@@ -157,15 +157,6 @@ DAPL_INLINE DAT_EP_COUNTERS counter_of_recv(enum dapl_op op)
 	return op == DAPL_OP_RECV_DATAGRAM ? DCNT_EP_RECV_UD : DCNT_EP_RECV;
 }
 
-DAPL_INLINE void advance_recv_epoch(struct dapl_ia *ia)
-{
-	unsigned int epoch = atomic_load_explicit(&ia->recv_epoch, memory_order_relaxed);
-
-	if (unlikely(epoch & 1))
-		atomic_compare_exchange_strong_explicit(&ia->recv_epoch, &epoch, epoch + 1,
-							memory_order_relaxed, memory_order_relaxed);
-}
-
 DAPL_INLINE void report_recv(struct dapl_ep *ep, struct dapl_work *work, enum dapl_op op,
 			     DAT_DTO_COMPLETION_STATUS status, bool solicited)
 {
@@ -178,12 +169,10 @@ DAPL_INLINE void report_recv(struct dapl_ep *ep, struct dapl_work *work, enum da
 	work->status = (uint8_t)status;
 	DAPL_TRACE(complete, ep->object.handle, work->op, work->length, work->cookie.as_64,
 		   work->status);
-	if (likely(!status)) {
+	if (likely(!status))
 		dapl_ep_count(ep, counter_of_recv(op), work->length);
-		advance_recv_epoch(ep->object.ia);
-	} else {
+	else
 		log_failure(ep, work);
-	}
 	dapl_evd_push(ep->recv_evd, &work->node, !quiet || status);
 }
 

@@ -130,12 +130,6 @@ struct dapl_ia {
 	DAT_COUNT named_attr_count;
 	char datagram_size_text[12];
 
-	/*
-	 * No lock. Whoever wants to know whether receives are being filled makes this odd, and the
-	 * next one that is filled makes it even again. So the data path seldom writes to it.
-	 */
-	atomic_uint recv_epoch;
-
 	/* Both locks. */
 	struct dapl_evd *async_evd;
 	bool made_async_evd;
@@ -272,6 +266,7 @@ struct dapl_work {
 	uint8_t flags;	/* DAT_COMPLETION_FLAGS */
 	uint8_t status; /* DAT_DTO_COMPLETION_STATUS */
 	bool done;
+	uint8_t link_state; /* the transport's to use */
 	uint8_t segment_count;
 	struct dapl_segment segments[];
 };

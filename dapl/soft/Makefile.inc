@@ -4,11 +4,12 @@ dapl_soft_libdaplsoft_la_LDFLAGS = $(PROVIDER_LINK)
 dapl_soft_libdaplsoft_la_LIBADD = dapl/common/libcommon.la dapl/tls/libtls.la $(ISAL_LIBS)
 EXTRA_dapl_soft_libdaplsoft_la_DEPENDENCIES = $(PROVIDER_MAP)
 dapl_soft_libdaplsoft_la_SOURCES = \
-	dapl/soft/core/atomic.h \
 	dapl/soft/core/conn.c \
 	dapl/soft/core/connect.h \
 	dapl/soft/core/crc.h \
 	dapl/soft/core/dial.c \
+	dapl/soft/core/ending.c \
+	dapl/soft/core/ending.h \
 	dapl/soft/core/engine.h \
 	dapl/soft/core/exit.c \
 	dapl/soft/core/exit.h \
@@ -22,9 +23,11 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/core/progress.h \
 	dapl/soft/core/receive.c \
 	dapl/soft/core/receive.h \
+	dapl/soft/core/requests.h \
+	dapl/soft/core/responder.c \
+	dapl/soft/core/responder.h \
 	dapl/soft/core/sizes.h \
 	dapl/soft/core/transport.c \
-	dapl/soft/core/works.h \
 	dapl/soft/iwarp/connect.c \
 	dapl/soft/iwarp/health.c \
 	dapl/soft/iwarp/icmp.c \
@@ -39,15 +42,17 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/iwarp/secure.c \
 	dapl/soft/iwarp/send.c \
 	dapl/soft/iwarp/socket.h \
+	dapl/soft/iwarp/status.c \
 	dapl/soft/iwarp/tcp.h \
 	dapl/soft/links.c \
 	dapl/soft/rdmap/apply.c \
+	dapl/soft/rdmap/completion.c \
+	dapl/soft/rdmap/completion.h \
 	dapl/soft/rdmap/ending.c \
 	dapl/soft/rdmap/message.h \
 	dapl/soft/rdmap/protocol.c \
 	dapl/soft/rdmap/protocol.h \
 	dapl/soft/rdmap/receive.c \
-	dapl/soft/rdmap/receive_short.h \
 	dapl/soft/rdmap/stream.c \
 	dapl/soft/rdmap/stream.h \
 	dapl/soft/rdmap/transmit.c \
@@ -84,7 +89,6 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/shm/bulk.h \
 	dapl/soft/shm/connect.c \
 	dapl/soft/shm/direct.c \
-	dapl/soft/shm/ending.c \
 	dapl/soft/shm/grant.c \
 	dapl/soft/shm/grant.h \
 	dapl/soft/shm/host.c \

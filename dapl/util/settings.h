@@ -33,7 +33,8 @@
 	  "kills: sched_getattr, sched_setattr, futex_waitv, " \
 	  "process_vm_readv and process_vm_writev. It implies DAPL_SOFT_DIRECT=0.") \
 	X(DISCONNECT_TIMEOUT_MS, 5000, 1, DAPL_DAY_MS, \
-	  "How long a graceful disconnect waits for the peer's reply.") \
+	  "How long a graceful disconnect waits for the peer's reply, once nothing that has " \
+	  "succeeded is in transit.") \
 	X(REVOKE_TIMEOUT_MS, 10000, 1, DAPL_DAY_MS, \
 	  "How long dat_lmr_free and dat_ep_free wait for a peer on this host that is stuck inside " \
 	  "a copy, before they fail.") \
@@ -104,11 +105,7 @@
 	X(SOFT_HANDSHAKE_MS, 10000, 1, DAPL_DAY_MS, \
 	  "How long an incoming connection may take to send its request.") \
 	X(SOFT_PEER_TIMEOUT_MS, 30000, 1000, DAPL_DAY_MS, \
-	  "How long a TCP or RoCE peer may be silent before its connection counts as broken.") \
-	X(SOFT_GRACE_MS, 500, 0, DAPL_DAY_MS, \
-	  "How long the last sends of a connection wait for a receiver that takes no message.") \
-	X(SOFT_LINGER_MS, 2000, 0, DAPL_DAY_MS, \
-	  "How long a close or an exit waits for a TCP peer that takes no message.")
+	  "How long a TCP or RoCE peer may be silent before its connection counts as broken.")
 /* clang-format on */
 
 enum dapl_setting_id {

@@ -112,8 +112,6 @@ TEST_EACH(a_death_is_noticed_while_sends_wait, 2)
 {
 	bool sender_dies = variant;
 
-	setenv("DAPL_SOFT_GRACE_MS", "20", 1);
-
 	struct session session = session_start(2 * FLOOD_SIZE);
 
 	require(session.node, DAT_DAPL_ATTR_SEND_WAITS);
@@ -323,67 +321,44 @@ TEST(a_graceful_disconnect_finishes_what_was_posted)
 
 TEST(an_abrupt_disconnect_ends_a_graceful_one_that_cannot_finish)
 {
-	setenv("DAPL_SOFT_LINGER_MS", "20", 1);
-	setenv("DAPL_SOFT_GRACE_MS", "20", 1);
+	struct session session = session_start(2 * FLOOD_SIZE);
+	struct endpoint *endpoint = &session.endpoint;
 
+	require(session.node, DAT_DAPL_ATTR_SEND_WAITS);
+	if (session.in_peer) {
+		peer_await(&session.peer);
+		expect_connection_end(endpoint);
+		peer_finish(&session.peer);
+	}
+	peer_stop(&session.peer);
+	post_flood(endpoint, &session.local);
+	end_connection(endpoint, GRACEFUL);
+	expect_no_event(endpoint->connect_evd);
+	expect_equal(endpoint_state(endpoint), DAT_EP_STATE_DISCONNECT_PENDING);
+	expect_result(try_send(endpoint, NO_DATA, 99, 0), DAT_INVALID_STATE);
+	end_connection(endpoint, GRACEFUL);
+	expect_equal(endpoint_state(endpoint), DAT_EP_STATE_DISCONNECT_PENDING);
+
+	end_connection(endpoint, ABRUPT);
+	expect_connection_event(endpoint, DAT_CONNECTION_EVENT_DISCONNECTED);
+	expect_equal(expect_each_once(endpoint->request_evd, FLOOD_MESSAGES), 0);
+	peer_continue(&session.peer);
+	peer_signal(&session.peer);
+	peer_finish(&session.peer);
+}
+
+TEST(a_send_that_nobody_receives_is_flushed_at_both_ends)
+{
 	struct pair pair = pair_connect();
-	struct buffer source = buffer_create(pair.active.node, 2 * FLOOD_SIZE);
+	struct buffer source = buffer_create_filled(pair.active.node, 64, 0);
+	struct buffer sink = buffer_create(pair.passive.node, 64);
 
 	require(pair.active.node, DAT_DAPL_ATTR_SEND_WAITS);
-	post_flood(&pair.active, &source);
-	end_connection(&pair.active, GRACEFUL);
-	expect_no_event(pair.active.connect_evd);
-	expect_equal(endpoint_state(&pair.active), DAT_EP_STATE_DISCONNECT_PENDING);
-	expect_result(try_send(&pair.active, NO_DATA, 99, 0), DAT_INVALID_STATE);
-	end_connection(&pair.active, GRACEFUL);
-	expect_equal(endpoint_state(&pair.active), DAT_EP_STATE_DISCONNECT_PENDING);
-
+	post_send(&pair.active, local_all(&source), 0);
+	expect_no_event(pair.active.request_evd);
 	end_connection(&pair.active, ABRUPT);
-	expect_connection_event(&pair.active, DAT_CONNECTION_EVENT_DISCONNECTED);
-	expect(expect_each_once(pair.active.request_evd, FLOOD_MESSAGES) < FLOOD_MESSAGES);
-	expect_connection_end(&pair.passive);
-}
-
-/* Returns whether the send, which has found no receive, completed before the disconnect. */
-static bool send_and_leave(struct pair *pair)
-{
-	struct buffer source = buffer_create_filled(pair->active.node, 64, 0);
-
-	require(pair->active.node, DAT_DAPL_ATTR_SEND_WAITS);
-	post_send(&pair->active, local_all(&source), 0);
-	expect_no_event(pair->passive.recv_evd);
-	end_connection(&pair->active, ABRUPT);
-	return expect_each_once(pair->active.request_evd, 1) == 1;
-}
-
-TEST(a_late_receive_gets_what_a_departed_peer_completed)
-{
-	setenv("DAPL_SOFT_GRACE_MS", "60000", 1);
-
-	struct pair pair = pair_connect();
-	struct buffer sink = buffer_create(pair.passive.node, 64);
-	bool completed = send_and_leave(&pair);
-
-	if (completed)
-		expect_no_event(pair.passive.connect_evd);
-	post_recv(&pair.passive, local_all(&sink), 0);
-	if (completed) {
-		expect_received(&pair.passive, 0, sink.size);
-		expect_pattern(sink.data, sink.size, 0);
-	}
+	expect_equal(expect_each_once(pair.active.request_evd, 1), 0);
 	expect_connection_event(&pair.passive, DAT_CONNECTION_EVENT_DISCONNECTED);
-}
-
-TEST(a_send_that_nobody_receives_does_not_hold_up_the_disconnect)
-{
-	setenv("DAPL_SOFT_GRACE_MS", "20", 1);
-
-	struct pair pair = pair_connect();
-	struct buffer sink = buffer_create(pair.passive.node, 64);
-	bool completed = send_and_leave(&pair);
-
-	expect_connection_event(&pair.passive, completed ? DAT_CONNECTION_EVENT_BROKEN
-							 : DAT_CONNECTION_EVENT_DISCONNECTED);
 	post_recv(&pair.passive, local_all(&sink), 0);
 	expect_completion(pair.passive.recv_evd, 0, DAT_DTO_ERR_FLUSHED);
 	expect_untouched(sink.data, sink.size);

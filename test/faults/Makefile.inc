@@ -36,9 +36,9 @@ test_faults_faults_SOURCES = \
 	test/faults/revoke.c \
 	test/faults/sandbox.c \
 	test/faults/slow.c \
-	test/faults/slow_roce.c \
 	test/faults/soak.c \
-	test/faults/stop.c
+	test/faults/stop.c \
+	test/faults/success.c
 
 check_PROGRAMS += test/faults/shortages
 test_faults_shortages_CFLAGS = $(HARNESS_CFLAGS)

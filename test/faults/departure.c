@@ -2,7 +2,9 @@
 /* A modelled workload in which senders leave as soon as they can, and one slow receiver stays. */
 #include "departure.h"
 
+#include <signal.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define MAX_SENDERS 8
 #define WINDOW_SIZE (64 * KIB)
@@ -29,6 +31,21 @@ struct invitation {
 	DAT_CONN_QUAL qualifier;
 	struct buffer windows;
 };
+
+/* Memory of the receiver's that the senders map too, to check what their completions mean. */
+struct ledger {
+	atomic_uint *receives;	/* posted on each connection, or in the first place on the SRQ */
+	atomic_uint *successes; /* of requests that take a receive, likewise */
+	uint8_t *windows;
+};
+
+static void *shared_zeros(size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	expect(memory != MAP_FAILED);
+	return memory;
+}
 
 static uint64_t seed_of_connection(const struct departure *plan, unsigned int index)
 {
@@ -82,6 +99,8 @@ static struct endpoint create_endpoint(struct node *node, DAT_EVD_HANDLE evd, DA
 
 struct sender {
 	const struct departure *plan;
+	const struct ledger *ledger;
+	const struct peer *stopper;
 	unsigned int index;
 	struct invitation invitation;
 	DAT_EVD_HANDLE evd;
@@ -93,8 +112,10 @@ struct sender {
 
 static void expect_success(const struct sender *sender)
 {
-	DAT_EVENT event = next_event(sender->evd);
+	DAT_EVENT event;
 
+	/* The receiver may be stopped for longer than patience lasts. */
+	expect_ok(dat_evd_wait(sender->evd, DAT_TIMEOUT_INFINITE, 1, &event, NULL));
 	if (event.event_number != DAT_DTO_COMPLETION_EVENT)
 		expect_equal(event.event_number, DAT_IB_DTO_EVENT);
 	expect_equal(event.event_data.dto_completion_event_data.status, DAT_DTO_SUCCESS);
@@ -136,6 +157,33 @@ static void send_datagram(struct sender *sender)
 	expect_success(sender);
 }
 
+static void check_success(const struct sender *sender, unsigned int index,
+			  const struct message *message)
+{
+	const struct ledger *ledger = sender->ledger;
+	unsigned int queue = sender->plan->shares_queue ? 0 : index;
+
+	if (message->action != SEND)
+		expect_pattern(ledger->windows + index * WINDOW_SIZE + message->window_offset,
+			       message->length, message->pattern);
+	if (message->action != WRITE) {
+		unsigned int successes = ++ledger->successes[queue];
+
+		expect(successes <= ledger->receives[queue]);
+	}
+}
+
+/* So that the receiver is stopped while the last sends succeed and their sender leaves. */
+static void stop_receiver_near_the_end(const struct sender *sender, unsigned int connection,
+				       unsigned int message)
+{
+	const struct departure *plan = sender->plan;
+
+	if (plan->stop_ms && !sender->index && connection == plan->connections - 1 &&
+	    message == plan->messages / 2)
+		peer_signal(sender->stopper);
+}
+
 static void send_stream(struct sender *sender, unsigned int connection)
 {
 	const struct departure *plan = sender->plan;
@@ -151,6 +199,7 @@ static void send_stream(struct sender *sender, unsigned int connection)
 			remote_part(&sender->invitation.windows,
 				    index * WINDOW_SIZE + message.window_offset, message.length);
 
+		stop_receiver_near_the_end(sender, connection, i);
 		if (message.action == SEND)
 			post_send(endpoint, local, i);
 		else if (message.action == WRITE)
@@ -160,6 +209,7 @@ static void send_stream(struct sender *sender, unsigned int connection)
 							       cookie_of(i), &remote,
 							       message.pattern, 0));
 		expect_success(sender);
+		check_success(sender, index, &message);
 		if (plan->mixed && i % MESSAGES_PER_DATAGRAM == 0)
 			send_datagram(sender);
 	}
@@ -198,12 +248,15 @@ static void begin_close(const struct node *node)
 }
 
 static void run_sender(const struct departure *plan, unsigned int index,
-		       const struct peer *receiver, atomic_uint *departed)
+		       const struct peer *receiver, const struct peer *stopper,
+		       const struct ledger *ledger)
 {
 	struct endpoint endpoints[plan->connections];
 	struct node *node = node_open();
 	struct sender sender = {
 		.plan = plan,
+		.ledger = ledger,
+		.stopper = stopper,
 		.index = index,
 		.evd = create_evd_for_everything(node),
 		.endpoints = endpoints,
@@ -216,7 +269,6 @@ static void run_sender(const struct departure *plan, unsigned int index,
 	peer_await(receiver);
 	for (unsigned int i = 0; i < plan->connections; i++)
 		send_stream(&sender, i);
-	atomic_fetch_add(departed, 1);
 	if (plan->closes_beside_exit)
 		begin_close(node);
 	if (way_of_sender(plan, index) == CALLS_EXIT)
@@ -232,12 +284,13 @@ static void run_sender(const struct departure *plan, unsigned int index,
 struct stream {
 	struct endpoint endpoint;
 	uint64_t random;
-	unsigned int drawn;
-	bool has_receives, has_ended;
+	unsigned int drawn, credits;
+	bool has_ended;
 };
 
 struct receiver {
 	const struct departure *plan;
+	const struct ledger *ledger;
 	struct node *node;
 	DAT_EVD_HANDLE evd;
 	DAT_SRQ_HANDLE srq;
@@ -253,9 +306,6 @@ struct receiver {
 	struct endpoint datagram_endpoint;
 	struct buffer datagram_slots;
 	uint32_t last_datagram[MAX_SENDERS], datagrams;
-
-	const atomic_uint *departed;
-	uint64_t slow_until_us;
 };
 
 static void post_slot(const struct receiver *receiver, uint64_t slot)
@@ -263,6 +313,7 @@ static void post_slot(const struct receiver *receiver, uint64_t slot)
 	const struct departure *plan = receiver->plan;
 	DAT_LMR_TRIPLET local = local_part(&receiver->slots, slot * plan->size, plan->size);
 
+	receiver->ledger->receives[slot / plan->depth]++;
 	if (receiver->srq)
 		expect_ok(dat_srq_post_recv(receiver->srq, 1, &local, cookie_of(slot)));
 	else
@@ -271,7 +322,6 @@ static void post_slot(const struct receiver *receiver, uint64_t slot)
 
 static void post_slots_of(const struct receiver *receiver, unsigned int queue)
 {
-	receiver->streams[queue].has_receives = true;
 	for (unsigned int i = 0; i < receiver->plan->depth; i++)
 		post_slot(receiver, (uint64_t)queue * receiver->plan->depth + i);
 }
@@ -339,14 +389,6 @@ static bool next_in_model(const struct receiver *receiver, struct stream *stream
 	return false;
 }
 
-static void pause_if_slow(struct receiver *receiver)
-{
-	if (!receiver->slow_until_us && *receiver->departed == receiver->plan->senders)
-		receiver->slow_until_us = now_us() + (uint64_t)receiver->plan->slow_ms * US_PER_MS;
-	if (!receiver->slow_until_us || now_us() < receiver->slow_until_us)
-		sleep_us(receiver->plan->pause_us);
-}
-
 static void take_message(struct receiver *receiver, const DAT_EVENT *event)
 {
 	const DAT_DTO_COMPLETION_EVENT_DATA *data = &event->event_data.dto_completion_event_data;
@@ -362,11 +404,11 @@ static void take_message(struct receiver *receiver, const DAT_EVENT *event)
 			       message.pattern);
 	else
 		expect_equal(extension_data(event).val.immed.data, message.pattern);
-	pause_if_slow(receiver);
-	if (receiver->plan->credits)
-		post_send(&stream->endpoint, NO_DATA, slot);
-	else
-		post_slot(receiver, slot);
+	if (receiver->plan->pause_us)
+		sleep_us(receiver->plan->pause_us);
+	post_slot(receiver, slot);
+	if (receiver->plan->credits && stream->credits++ < QUEUE_DEPTH)
+		post_send(&stream->endpoint, NO_DATA, 0);
 }
 
 /* Any datagram may be dropped, but none may be changed, repeated or overtaken. */
@@ -393,13 +435,12 @@ static void take_completion(struct receiver *receiver, const DAT_EVENT *event)
 	if (data->status != DAT_DTO_SUCCESS) {
 		expect_equal(data->status, DAT_DTO_ERR_FLUSHED);
 		expect(stream_of(data->ep_handle)->has_ended);
-		if (receiver->srq)
+		if (receiver->srq && data->operation != DAT_DTO_SEND)
 			post_slot(receiver, data->user_cookie.as_64);
 	} else if (data->ep_handle == receiver->datagram_endpoint.ep) {
 		take_datagram(receiver, data);
-	} else if (data->operation == DAT_DTO_SEND) {
-		post_slot(receiver, data->user_cookie.as_64);
 	} else {
+		expect(data->operation != DAT_DTO_SEND);
 		take_message(receiver, event);
 	}
 }
@@ -423,13 +464,6 @@ static void take_end(struct receiver *receiver, const DAT_EVENT *event)
 		expect_equal(event->event_number, DAT_CONNECTION_EVENT_DISCONNECTED);
 	stream->has_ended = true;
 	receiver->streams_ended++;
-	for (index = 0; index < receiver->stream_count; index++) {
-		if (receiver->streams[index].has_ended)
-			continue;
-		if (!receiver->srq && !receiver->streams[index].has_receives)
-			post_slots_of(receiver, index);
-		break;
-	}
 }
 
 static void prepare_receiver(struct receiver *receiver)
@@ -437,16 +471,17 @@ static void prepare_receiver(struct receiver *receiver)
 	const struct departure *plan = receiver->plan;
 	DAT_SRQ_ATTR srq_attr = { .max_recv_dtos = (DAT_COUNT)plan->depth, .max_recv_iov = 1 };
 	unsigned int count = receiver->stream_count;
-	size_t windows_size = (plan->mixed ? count : 1) * WINDOW_SIZE;
+	size_t windows_size = count * WINDOW_SIZE;
 	struct node *node = receiver->node;
 
 	receiver->evd = create_evd_for_everything(node);
-	if (plan->receiving == SHARED_QUEUE)
+	if (plan->shares_queue)
 		expect_ok(dat_srq_create(node->ia, node->pz, &srq_attr, &receiver->srq));
 	receiver->slots =
 		buffer_create(node, (size_t)(receiver->srq ? 1 : count) * plan->depth * plan->size);
-	receiver->windows = buffer_create(node, windows_size);
-	receiver->model_windows = memory_create(windows_size);
+	receiver->windows = buffer_register(node, node->pz, receiver->ledger->windows, windows_size,
+					    DAT_MEM_PRIV_ALL_FLAG);
+	receiver->model_windows = shared_zeros(windows_size);
 	for (unsigned int i = 0; i < count; i++) {
 		struct stream *stream = &receiver->streams[i];
 
@@ -456,7 +491,7 @@ static void prepare_receiver(struct receiver *receiver)
 		};
 		expect_ok(dat_set_consumer_context(stream->endpoint.ep,
 						   (DAT_CONTEXT){ .as_ptr = stream }));
-		if (i == 0 || plan->receiving == OWN_QUEUES)
+		if (i == 0 || !plan->shares_queue)
 			post_slots_of(receiver, i);
 	}
 	receiver->datagram_endpoint = create_endpoint(node, receiver->evd, NULL, true);
@@ -488,8 +523,10 @@ static void run_receiver(struct receiver *receiver, const struct peer *senders)
 	for (unsigned int i = 0; i < plan->senders; i++)
 		peer_signal(&senders[i]);
 	while (receiver->streams_ended < receiver->stream_count) {
-		DAT_EVENT event = next_event(receiver->evd);
+		DAT_EVENT event;
 
+		/* A stop may outlast patience, and interrupts nothing. */
+		expect_ok(dat_evd_wait(receiver->evd, DAT_TIMEOUT_INFINITE, 1, &event, NULL));
 		if (event.event_number == DAT_DTO_COMPLETION_EVENT ||
 		    (int)event.event_number == DAT_IB_DTO_EVENT)
 			take_completion(receiver, &event);
@@ -499,26 +536,45 @@ static void run_receiver(struct receiver *receiver, const struct peer *senders)
 	expect_equal(receiver->datagrams > 0, plan->mixed);
 }
 
+void stopper_fork(struct peer *stopper, unsigned int stop_ms)
+{
+	pid_t target = getpid();
+
+	if (!peer_fork(stopper))
+		return;
+	peer_await(stopper);
+	expect_equal(kill(target, SIGSTOP), 0);
+	sleep_us((uint64_t)stop_ms * US_PER_MS);
+	expect_equal(kill(target, SIGCONT), 0);
+	peer_finish(stopper);
+}
+
 void departure_run(const struct departure *plan)
 {
-	atomic_uint *departed = mmap(NULL, sizeof(*departed), PROT_READ | PROT_WRITE,
-				     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	struct stream streams[plan->senders * plan->connections];
-	struct peer senders[MAX_SENDERS];
+	unsigned int count = plan->senders * plan->connections;
+	const struct ledger ledger = { shared_zeros(count * sizeof(atomic_uint)),
+				       shared_zeros(count * sizeof(atomic_uint)),
+				       shared_zeros(count * WINDOW_SIZE) };
+	struct peer senders[MAX_SENDERS], stopper;
+	struct stream streams[count];
 
-	expect(departed != MAP_FAILED && plan->senders <= MAX_SENDERS);
+	expect(plan->senders <= MAX_SENDERS);
+	if (plan->stop_ms)
+		stopper_fork(&stopper, plan->stop_ms);
 	for (unsigned int i = 0; i < plan->senders; i++)
 		if (peer_fork(&senders[i]))
-			run_sender(plan, i, &senders[i], departed);
+			run_sender(plan, i, &senders[i], &stopper, &ledger);
 
 	struct receiver receiver = { .plan = plan,
+				     .ledger = &ledger,
 				     .node = node_open(),
-				     .stream_count = plan->senders * plan->connections,
-				     .streams = streams,
-				     .departed = departed };
+				     .stream_count = count,
+				     .streams = streams };
 
 	run_receiver(&receiver, senders);
 	for (unsigned int i = 0; i < plan->senders; i++)
 		peer_finish(&senders[i]);
+	if (plan->stop_ms)
+		peer_finish(&stopper);
 	node_close(receiver.node);
 }

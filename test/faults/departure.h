@@ -13,14 +13,6 @@ enum leaving {
 	WAYS_TO_LEAVE
 };
 
-enum receiving {
-	OWN_QUEUES,
-	SHARED_QUEUE,
-	/* A connection is given no receive until the one before it has ended. */
-	ONE_AT_A_TIME,
-	WAYS_TO_RECEIVE
-};
-
 struct departure {
 	bool closes_beside_exit; /* a sender that calls exit has another thread in dat_ia_close */
 	uint64_t seed;
@@ -33,17 +25,20 @@ struct departure {
 	/* Writes, immediate data and datagrams as well as sends, of any length up to size. */
 	bool mixed;
 
-	enum receiving receiving;
+	bool shares_queue; /* the receiver has one SRQ, and not a queue for each connection */
 	unsigned int depth;
-	/*
-	 * Each message is answered by a send that nobody receives, and which must complete first.
-	 */
-	bool credits;
-	/* The receiver pauses after each message, until slow_ms after the last sender set off. */
-	unsigned int pause_us, slow_ms;
+	bool credits;	       /* messages are answered by sends that nobody receives */
+	unsigned int pause_us; /* of the receiver, after each message */
+	unsigned int stop_ms;  /* it is stopped this long, as the first sender nears its end */
 };
 
-/* Fails unless every byte that was sent arrives, in order and before its connection's event. */
+/*
+ * Fails unless each send that succeeds has a receive, each write that succeeds is in place, and
+ * every byte arrives, in order and before its connection's event.
+ */
 void departure_run(const struct departure *plan);
+
+/* Starts a process that, once it is signalled, stops this one for so long. */
+void stopper_fork(struct peer *stopper, unsigned int stop_ms);
 
 #endif

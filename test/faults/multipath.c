@@ -19,8 +19,6 @@ static bool fork_across_two_cables(struct peer *peer)
 	set_setting("DAPL_DBG_TYPE", 0x1);
 	set_setting("DAPL_SOFT_MULTIPATH", 1);
 	set_setting("DAPL_SOFT_PEER_TIMEOUT_MS", PEER_TIMEOUT_MS);
-	set_setting("DAPL_SOFT_LINGER_MS", 100);
-	set_setting("DAPL_SOFT_GRACE_MS", 100);
 
 	bool in_peer = fork_across_a_cable(peer, "");
 

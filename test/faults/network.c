@@ -113,8 +113,6 @@ TEST_EACH(a_silent_peer_is_detected_on_both_sides, SILENCES)
 
 	set_setting("DAPL_DBG_TYPE", 0x1);
 	set_setting("DAPL_SOFT_PEER_TIMEOUT_MS", PEER_TIMEOUT_MS);
-	set_setting("DAPL_SOFT_LINGER_MS", 100);
-	set_setting("DAPL_SOFT_GRACE_MS", 100);
 	if (fork_across_a_cable(&partner.peer, "")) {
 		struct node *node = node_open();
 		struct quiet_connections quiet = connect_quietly(&partner.peer, node);
@@ -159,7 +157,6 @@ TEST_IN(tcp_only, a_stopped_peer_is_not_taken_for_a_silent_one, 1)
 
 	set_setting("DAPL_DBG_TYPE", 0x1);
 	set_setting("DAPL_SOFT_PEER_TIMEOUT_MS", PEER_TIMEOUT_MS);
-	set_setting("DAPL_SOFT_LINGER_MS", 100);
 	if (fork_across_a_cable(&partner.peer, "")) {
 		struct node *node = node_open();
 
@@ -192,7 +189,6 @@ TEST_IN(tcp_only, silence_is_detected_in_the_handshake_too, 1)
 
 	set_setting("DAPL_DBG_TYPE", 0x1);
 	set_setting("DAPL_SOFT_PEER_TIMEOUT_MS", PEER_TIMEOUT_MS);
-	set_setting("DAPL_SOFT_LINGER_MS", 100);
 	set_setting("DAPL_CM_ARP_RETRY_COUNT", 0);
 
 	bool in_peer = fork_across_a_cable(&peer, "");

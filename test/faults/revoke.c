@@ -4,10 +4,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/userfaultfd.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -214,7 +218,7 @@ static void *write_once(void *argument)
 }
 
 /* The source's first half has no pages, and the copy waits for them until the target says. */
-static _Noreturn void get_stuck_in_a_write(struct session *session)
+static _Noreturn void get_stuck_in_a_write(struct session *session, bool hides)
 {
 	struct uffdio_register source = { { (uintptr_t)session->local.data, MIB / 2 },
 					  .mode = UFFDIO_REGISTER_MODE_MISSING };
@@ -227,6 +231,7 @@ static _Noreturn void get_stuck_in_a_write(struct session *session)
 	peer_await(&session->peer);
 	expect_equal(pthread_create(&writer, NULL, write_once, session), 0);
 	expect_equal(read(faults, &fault, sizeof(fault)), sizeof(fault));
+	expect_equal(prctl(PR_SET_DUMPABLE, !hides), 0);
 	peer_barrier(&session->peer);
 	close(faults);
 	expect_equal(pthread_join(writer, NULL), 0);
@@ -250,7 +255,8 @@ static void hand_over_keys(const struct session *session)
 	}
 }
 
-static struct session start_with_stuck_writer(void)
+/* A writer that hides is not dumpable. */
+static struct session start_with_stuck_writer(bool hides)
 {
 	int faults = try_open_fault_handler();
 
@@ -262,7 +268,7 @@ static struct session start_with_stuck_writer(void)
 
 	hand_over_keys(&session);
 	if (session.in_peer)
-		get_stuck_in_a_write(&session);
+		get_stuck_in_a_write(&session, hides);
 	peer_barrier(&session.peer);
 	return session;
 }
@@ -277,7 +283,7 @@ TEST_EACH(a_copy_that_has_begun_is_awaited_with_no_lock, REVOCATIONS)
 {
 	set_setting("DAPL_REVOKE_TIMEOUT_MS", 3600 * 1000);
 
-	struct session session = start_with_stuck_writer();
+	struct session session = start_with_stuck_writer(false);
 	struct revoker revoker;
 
 	revoker_start(&revoker, &session, variant);
@@ -303,7 +309,7 @@ TEST_EACH(a_copy_that_does_not_end_fails_the_call_until_it_has, IA_CLOSE)
 {
 	set_setting("DAPL_REVOKE_TIMEOUT_MS", 20);
 
-	struct session session = start_with_stuck_writer();
+	struct session session = start_with_stuck_writer(false);
 	struct revoker revoker;
 
 	revoker_start(&revoker, &session, variant);
@@ -316,13 +322,51 @@ TEST_EACH(a_copy_that_does_not_end_fails_the_call_until_it_has, IA_CLOSE)
 	peer_finish(&session.peer);
 }
 
+/* Only kernels that keep these options apart for each mount know the word "invisible". */
+static void mount_proc_with_hidepid(void)
+{
+	require_that(!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) &&
+			     !mount("proc", "/proc", "proc", 0, "hidepid=invisible,gid=65533"),
+		     "a /proc of its own, with hidepid");
+}
+
+/* For this thread, which could otherwise see every process. */
+static void drop_right_to_trace(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[2];
+
+	expect_equal(syscall(SYS_capget, &header, sets), 0);
+	sets[0].effective &= ~(1U << CAP_SYS_PTRACE);
+	expect_equal(syscall(SYS_capset, &header, sets), 0);
+}
+
+/* The target cannot look the writer up: /proc hides it, or no descriptor is free. */
+TEST_EACH(a_writer_that_cannot_be_seen_counts_as_copying, 2)
+{
+	if (variant)
+		mount_proc_with_hidepid();
+	set_setting("DAPL_REVOKE_TIMEOUT_MS", 600);
+
+	struct session session = start_with_stuck_writer(variant);
+	uint64_t limit = variant ? 0 : limit_descriptors(0);
+
+	if (variant)
+		drop_right_to_trace();
+	expect_result(dat_lmr_free(session.local.lmr), DAT_TIMEOUT_EXPIRED);
+	if (!variant)
+		limit_descriptors(limit);
+	peer_kill(&session.peer);
+	expect_ok(dat_lmr_free(session.local.lmr));
+}
+
 /* A timer ends the connection, and cannot wait. */
 TEST(a_copy_is_remembered_after_its_connection_has_ended)
 {
 	set_setting("DAPL_REVOKE_TIMEOUT_MS", 20);
 	set_setting("DAPL_DISCONNECT_TIMEOUT_MS", 1);
 
-	struct session session = start_with_stuck_writer();
+	struct session session = start_with_stuck_writer(false);
 
 	expect_ok(dat_ep_disconnect(session.endpoint.ep, DAT_CLOSE_GRACEFUL_FLAG));
 	expect_connection_end(&session.endpoint);
@@ -341,7 +385,7 @@ TEST(a_break_is_reported_after_the_copy_that_had_begun)
 {
 	set_setting("DAPL_REVOKE_TIMEOUT_MS", 3600 * 1000);
 
-	struct session session = start_with_stuck_writer();
+	struct session session = start_with_stuck_writer(false);
 	struct buffer source = buffer_create(session.node, 4 * MIB);
 
 	post_send(&session.endpoint, local_all(&source), 1);

@@ -31,7 +31,6 @@ TEST(closing_does_not_wait_for_a_stopped_peer)
 	uint64_t random = test_seed(0);
 
 	set_setting("DAPL_DBG_TYPE", 0);
-	set_setting("DAPL_SOFT_LINGER_MS", 100);
 
 	struct session session = session_start(STREAM_SIZE);
 	DAT_EVENT event;
@@ -99,16 +98,6 @@ static DAT_RMR_HANDLE bind_all(const struct endpoint *endpoint, const struct buf
 	return rmr;
 }
 
-/* Without a descriptor the library cannot look up what the initiator's thread is doing. */
-static void free_lmr(DAT_LMR_HANDLE lmr, bool without_descriptors)
-{
-	uint64_t limit = without_descriptors ? limit_descriptors(0) : 0;
-
-	expect_ok(dat_lmr_free(lmr));
-	if (without_descriptors)
-		limit_descriptors(limit);
-}
-
 /*
  * The target makes no call meanwhile, so on shared memory the initiator spends nearly all its time
  * in direct copies. Odd variants stop it first; the others race with it.
@@ -143,7 +132,7 @@ TEST_EACH(revoked_memory_is_never_written_again, 2 * REVOCATIONS)
 		if (variant % 2)
 			peer_stop(&initiator);
 		if (revocation == LMR_FREE)
-			free_lmr(target.lmr, variant % 2 && run == 0);
+			expect_ok(dat_lmr_free(target.lmr));
 		else if (revocation == RMR_FREE)
 			expect_ok(dat_rmr_free(rmr));
 		else

@@ -82,7 +82,6 @@ static void prepare(void)
 	setenv("DAPL_DBG_TYPE", "0xffffffff", 0);
 	setenv("DAPL_DBG_DEST", "0", 0);
 	setenv("DAPL_WAIT_SPIN_US", "0", 1);
-	setenv("DAPL_SOFT_GRACE_MS", "0", 1);
 	setenv("DAPL_SOFT_CONNECT_RETRY_MS", "0", 1);
 	prepared.node = node_open();
 	prepared.listener = listener_create(prepared.node);

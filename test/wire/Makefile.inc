@@ -8,7 +8,7 @@ test_wire_suite_SOURCES = \
 	dapl/soft/shm/bulk.c \
 	test/faults/system.c \
 	test/wire/bulk_copy.c \
-	test/wire/fpdu_size.c \
+	test/wire/extensions.c \
 	test/wire/handshake.c \
 	test/wire/iwarp_peer.c \
 	test/wire/iwarp_peer.h \

@@ -87,14 +87,14 @@ TEST_EACH(responder_holds_its_data_until_the_first_fpdu, 3)
 	post_send(&rig.endpoint, local_all(&source), 1);
 	expect_no_event(rig.endpoint.request_evd);
 	expect(!becomes_readable(rig.tcp.fd, 0));
-	if (requests[variant].ord == RTR_BY_READ)
+	if (requests[variant].ord == RTR_BY_READ) {
 		rig_put(&rig, read_request(1, (DAT_RMR_TRIPLET){ 0 }));
-	else
+		expect_equal(rig_get(&rig).opcode, READ_RESPONSE);
+	} else {
 		rig_put(&rig, (struct segment){ .opcode = WRITE, .key = 77, .offset = 88 });
+	}
 	expect_send(&rig, source.size, 1);
 	expect_done(&rig.endpoint, 1);
-	if (requests[variant].ord == RTR_BY_READ)
-		expect_equal(rig_get(&rig).opcode, READ_RESPONSE);
 	rig_close(&rig);
 }
 

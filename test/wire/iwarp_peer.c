@@ -130,7 +130,7 @@ size_t encode_fpdu(struct iwarp_peer *peer, struct segment segment, struct damag
 
 	*at++ = (is_tagged(segment.opcode) ? TAGGED : 0) | (segment.more ? 0 : LAST) |
 		DDP_VERSION_1;
-	*at++ = (uint8_t)(RDMAP_VERSION_1 | segment.opcode);
+	*at++ = (uint8_t)(RDMAP_VERSION_1 | segment.reserved | segment.opcode);
 	at = put_number(at, segment.key, 4);
 	if (is_tagged(segment.opcode)) {
 		at = put_number(at, segment.offset, 8);
@@ -225,12 +225,13 @@ struct segment iwarp_get(struct iwarp_peer *peer)
 		.payload = ulpdu + ddp_header_length(ulpdu),
 		.length = size - ddp_header_length(ulpdu),
 		.more = !(ulpdu[DDP_CONTROL] & LAST),
+		.reserved = peer->is_own_kind ? ulpdu[RDMAP_CONTROL] & 0x30U : 0,
 	};
 	unsigned int queue = queue_of(segment.opcode);
 
 	expect_equal(ulpdu[DDP_CONTROL] & ~LAST,
 		     (is_tagged(segment.opcode) ? TAGGED : 0) | DDP_VERSION_1);
-	expect_equal(ulpdu[RDMAP_CONTROL], RDMAP_VERSION_1 | segment.opcode);
+	expect_equal(ulpdu[RDMAP_CONTROL], RDMAP_VERSION_1 | segment.reserved | segment.opcode);
 	if (!is_tagged(segment.opcode)) {
 		expect_equal(get_number(ulpdu + 6, 4), queue);
 		expect_equal(get_number(ulpdu + 10, 4), peer->received[queue] + 1);

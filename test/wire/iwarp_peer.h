@@ -30,6 +30,7 @@ struct frame {
 struct iwarp_peer {
 	int fd;
 	bool crc;
+	bool is_own_kind; /* it has the provider's extensions, so reserved bits may come */
 	uint32_t sent[4], received[4]; /* messages, for each queue */
 };
 

@@ -96,7 +96,7 @@ struct segment patterned(unsigned int opcode, uint32_t key, uint64_t offset, siz
 	static uint8_t payload[SEGMENT_MAX];
 
 	pattern_fill(payload, length, seed);
-	return (struct segment){ opcode, key, offset, payload, length, false };
+	return (struct segment){ opcode, key, offset, payload, length, false, 0 };
 }
 
 void rig_settle(struct rig *rig)

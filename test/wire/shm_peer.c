@@ -12,6 +12,7 @@
 
 #define NOT_SHARED ((struct shared){ .fd = -1 })
 #define OWN_BOARD 5
+#define HEADER_SIZE (sizeof(struct shm_record) - offsetof(struct shm_record, key))
 
 union descriptors {
 	struct cmsghdr header;
@@ -75,13 +76,20 @@ static struct shm_peer peer_on(int fd, bool active)
 	};
 }
 
+/* This peer claims a receive for every send that a test could make. */
+static void set_up_own_end(const struct shm_peer *peer)
+{
+	shm_peer_end(peer, true)->board = OWN_BOARD;
+	shm_peer_end(peer, true)->status = (struct rdmap_status){ .receive_limit = 1 << 30 };
+}
+
 struct shm_peer shm_peer_dial(const struct listener *listener)
 {
 	struct shm_peer peer =
 		peer_on(open_socket(listener->node, listener->qualifier, false), true);
 
 	expect_equal(shm_peer_receive(&peer), SHM_GREETING);
-	shm_peer_end(&peer, true)->board = OWN_BOARD;
+	set_up_own_end(&peer);
 	return peer;
 }
 
@@ -163,7 +171,7 @@ unsigned int shm_peer_receive(struct shm_peer *peer)
 		peer->their_bell = packet.bell;
 		if (packet.step == SHM_REQUEST) {
 			peer->channel = shared_map(fds[1], sizeof(struct shm_channel));
-			shm_peer_end(peer, true)->board = OWN_BOARD;
+			set_up_own_end(peer);
 		}
 		return packet.step;
 	}
@@ -234,21 +242,34 @@ bool shm_peer_put(struct shm_peer *peer, struct segment segment, struct damage d
 	if ((uint32_t)(position - consumed) > SHM_RING_SIZE ||
 	    bulk_position - (uint32_t)(consumed >> 32) > SHM_BULK_SIZE)
 		return false;
-	record->header = (struct rdmap_header){ .offset = segment.offset,
-						.key = segment.key,
-						.length = (uint32_t)segment.length,
-						.opcode = (uint8_t)segment.opcode,
-						.last = !segment.more };
+	*record = (struct shm_record){ .stamp = record->stamp,
+				       .offset = segment.offset,
+				       .key = segment.key,
+				       .length = (uint32_t)segment.length,
+				       .opcode = (uint8_t)segment.opcode,
+				       .last = !segment.more,
+				       .status = shm_peer_end(peer, true)->status };
 	if (length)
 		memcpy(payload, segment.payload, length);
-	apply_damage(damage, &record->header, sizeof(record->header));
-	damage.position -= sizeof(record->header);
+	apply_damage(damage, &record->key, HEADER_SIZE);
+	damage.position -= HEADER_SIZE;
 	apply_damage(damage, payload, length);
-	record->stamp = peer->out_position + 1;
+	record->stamp = (uint32_t)peer->out_position + 1;
 	peer->out_position = position;
 	peer->out_bulk_position = bulk_position;
 	shm_peer_ring_bell(peer);
 	return true;
+}
+
+static void acknowledge(const struct shm_peer *peer, const struct segment *segment)
+{
+	struct rdmap_status status = shm_peer_end(peer, true)->status;
+
+	if (segment->more || ddp_queue_of(segment->opcode) != DDP_SENDS ||
+	    segment->opcode == READ_RESPONSE)
+		return;
+	status.executed++;
+	shm_peer_end(peer, true)->status = status;
 }
 
 bool shm_peer_get(struct shm_peer *peer, struct segment *segment)
@@ -256,16 +277,17 @@ bool shm_peer_get(struct shm_peer *peer, struct segment *segment)
 	static uint8_t payload[SHM_CHUNK_SIZE];
 	const struct shm_record *record = record_at(peer, false, peer->in_position);
 
-	if (record->stamp != peer->in_position + 1)
+	if (record->stamp != (uint32_t)peer->in_position + 1)
 		return false;
 
-	struct rdmap_header header = record->header;
+	struct shm_record header = *record;
 	size_t length = dapl_min(header.length, sizeof(payload));
 
 	memcpy(payload, step_over(peer, false, length, &peer->in_position, &peer->in_bulk_position),
 	       length);
-	*segment = (struct segment){ header.opcode, header.key, header.offset,
-				     payload,	    length,	!header.last };
+	*segment = (struct segment){ header.opcode, header.key, header.offset, payload, length,
+				     !header.last,  0 };
+	acknowledge(peer, segment);
 	shm_peer_end(peer, true)->consumed =
 		(uint64_t)peer->in_bulk_position << 32 | (uint32_t)peer->in_position;
 	shm_peer_ring_bell(peer);

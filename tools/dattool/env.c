@@ -17,9 +17,10 @@
 #define NAME_LENGTH_MAX 64
 #define EDITS_MAX 3
 
-/* What job scripts written for DAPL 2.1 set. */
+/* What job scripts written for DAPL 2.1 or an earlier release set. */
 static const char *const former_settings[] = {
-	"DAPL_DBG_SYS_MEM", "DAPL_LOOPBACK", "DAPL_MCM_*", "DAPL_NETWORK_*", "DAPL_UCM_*",
+	"DAPL_DBG_SYS_MEM",   "DAPL_LOOPBACK",	     "DAPL_MCM_*", "DAPL_NETWORK_*",
+	"DAPL_SOFT_GRACE_MS", "DAPL_SOFT_LINGER_MS", "DAPL_UCM_*",
 };
 
 static void add_problem(json_t *problems, const char *name, bool harmless, json_t *cause,
@@ -113,7 +114,9 @@ static void check_name(const json_t *settings, json_t *problems, const char *nam
 	if (is_former(name))
 		add_problem(
 			problems, name, true,
-			text_format("%s is a setting of DAPL 2.1 that has no effect here", name),
+			text_format(
+				"%s is a setting of DAPL 2.1 or of an earlier release, and has no effect here",
+				name),
 			json_string("Unset it."));
 	else if (nearest)
 		add_problem(problems, name, false, text_format("%s is not a setting", name),

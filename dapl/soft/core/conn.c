@@ -15,6 +15,7 @@ struct soft_conn *soft_conn_create(struct soft_engine *engine)
 	dapl_list_init(&conn->burst.link);
 	dapl_list_init(&conn->srq_link);
 	dapl_list_init(&conn->arrival.link);
+	dapl_list_append(&engine->conns, &conn->engine_link);
 	return conn;
 }
 
@@ -28,6 +29,7 @@ void soft_conn_release(struct soft_conn *conn)
 void soft_conn_destroy(struct soft_conn *conn)
 {
 	soft_conn_release(conn);
+	dapl_list_remove(&conn->engine_link);
 	free(conn);
 }
 
@@ -40,5 +42,7 @@ void soft_conn_opened(struct soft_conn *conn, const void *private_data, size_t s
 void soft_conn_closed(struct soft_conn *conn)
 {
 	soft_stop_awaiting_recv(conn);
+	conn->gives_credits = false;
 	dapl_list_remove(&conn->burst.link);
+	dapl_group_timer_stop(soft_group_of(conn), &conn->drain_check);
 }

@@ -28,6 +28,11 @@ struct soft_engine {
 	unsigned int link_count;
 	char fallback[SOFT_FALLBACK_SIZE]; /* why a preferred link is not among them, or "" */
 
+	/* Control lock. */
+	struct dapl_list conns;
+	bool is_exiting;
+	const struct dapl_group *stuck_at_exit; /* one whose lock an exit has given up on */
+
 	/* The lock of exit.c's list. */
 	struct dapl_list exit_link;
 	bool is_closing;
@@ -36,6 +41,15 @@ struct soft_engine {
 	/* The IA's lock. */
 	uint32_t random_keys[64];
 	unsigned int random_keys_left;
+};
+
+/* What a link knows of a connection's peer. ending.h decides from it how the connection ends. */
+struct soft_peer_state {
+	bool lacks_receive;   /* for one of our sends, as far as it has said */
+	bool lacks_successes; /* it lives, and work that has succeeded has not reached its host */
+	bool lacks_end;	      /* it lives, and its host has not acknowledged all our output */
+	bool must_reply; /* to a disconnect, as nothing else shows that nothing is in transit */
+	uint32_t requests_completed, input; /* counts that only show whether there is progress */
 };
 
 /* A way to reach peers. Functions that return an int return 0 or an errno value. */
@@ -57,10 +71,10 @@ struct soft_link {
 	void (*release_ep)(void *host, struct dapl_ep *ep);
 	/*
 	 * Control; may be NULL. The process is exiting. It is called again and again while it
-	 * returns true, which says that completed work would be lost. It must not allocate, and
-	 * waits for a lock no longer than SOFT_EXIT_LOCK_PATIENCE_NS.
+	 * returns true, which says that a released connection still lingers. It must not allocate,
+	 * and waits for a lock no longer than SOFT_EXIT_LOCK_PATIENCE_NS.
 	 */
-	bool (*exit)(void *host);
+	bool (*exit)(void *host, uint64_t waited_ns);
 
 	/*
 	 * Control. Every link binds, the last first, and then every link listens, the first first.
@@ -96,11 +110,16 @@ struct soft_link {
 	void (*transmit)(struct soft_conn *conn);
 	/* Data. A receive has been posted since soft_await_recv. */
 	void (*resume)(struct soft_conn *conn);
+	/* Data. Another receive has been posted, on a connection that gives_credits. */
+	void (*give_credit)(struct soft_conn *conn);
+	/* Data. At any stage. */
+	struct soft_peer_state (*peer_state)(struct soft_conn *conn);
+	/* Both locks; may be NULL. The process is exiting, so the connection sends no more. */
+	void (*exit_conn)(struct soft_conn *conn);
 	/* Both locks. As the transport's operations, except that abort does not report the end. */
 	void (*shutdown)(struct soft_conn *conn);
 	void (*abort)(struct soft_conn *conn);
-	/* Data; may be NULL. As the transport's operations. */
-	DAT_EVENT_NUMBER (*shutdown_expired)(struct soft_conn *conn);
+	/* Data; may be NULL. As the transport's operation. */
 	void (*free_address)(struct soft_conn *conn);
 };
 
@@ -112,7 +131,7 @@ struct soft_sharing {
 	void (*free)(struct dapl_lmr *lmr);
 	void (*publish)(const struct dapl_region *region);
 	void (*revoke)(struct dapl_region *region);
-	bool (*stop_copies)(struct dapl_object *object, uint64_t waited_ns);
+	bool (*stop_copies)(struct dapl_object *object);
 };
 
 /* The provider defines these once. The links are in order of preference, and end with NULL. */
@@ -147,11 +166,14 @@ struct soft_conn {
 	struct soft_poller *poller;
 
 	/* Data lock. */
-	bool needs_recv;
+	bool needs_recv, gives_credits;
 	struct dapl_list srq_link; /* in its SRQ's list of connections that need a receive */
 	struct soft_burst burst;
+	struct dapl_timer drain_check;
+	struct soft_peer_state last_peer_state; /* when a disconnect last looked */
 
-	struct soft_dial *dial; /* control lock; NULL unless this side is connecting */
+	struct dapl_list engine_link; /* control lock: in engine->conns */
+	struct soft_dial *dial;	      /* control lock; NULL unless this side is connecting */
 	struct soft_arrival arrival;
 	char fallback[SOFT_FALLBACK_SIZE]; /* control lock until it is open, then data lock */
 };

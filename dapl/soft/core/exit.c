@@ -6,6 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "dapl/soft/core/ending.h"
+
 #define FIRST_PAUSE_NS (50 * DAPL_NS_PER_US)
 #define LONGEST_PAUSE_NS (20 * DAPL_NS_PER_MS)
 
@@ -62,8 +64,35 @@ static bool take_control(struct dapl_ia *ia)
 	return !pthread_mutex_timedlock(&ia->locks->control, &limit);
 }
 
+/* Only the exiting thread can hold a lock for good, and it holds no more than one group's. */
+static bool lock_for_exit(struct soft_engine *engine, struct dapl_group *group)
+{
+	if (group == engine->stuck_at_exit)
+		return false;
+	if (dapl_lock_within(&group->lock, SOFT_EXIT_LOCK_PATIENCE_NS))
+		return true;
+	engine->stuck_at_exit = group;
+	dapl_log(DAPL_LOG_WARN,
+		 "exit was called during a DAT call, so some completed sends may not arrive");
+	return false;
+}
+
+/* Taking the lock also lets another thread acknowledge what it has just placed. */
+static bool conn_needs_process(struct soft_conn *conn, uint64_t waited_ns)
+{
+	bool waits;
+
+	if (!conn->lane || !conn->wire || !lock_for_exit(conn->engine, soft_group_of(conn)))
+		return false;
+	if (!conn->engine->is_exiting && conn->link->exit_conn)
+		conn->link->exit_conn(conn);
+	waits = soft_must_linger(conn->link->peer_state(conn), waited_ns);
+	soft_conn_unlock(conn);
+	return waits;
+}
+
 /* True while some link still needs this process. */
-static bool step_towards_exit(struct soft_engine *engine)
+static bool step_towards_exit(struct soft_engine *engine, uint64_t waited_ns)
 {
 	bool waits = false;
 
@@ -71,9 +100,13 @@ static bool step_towards_exit(struct soft_engine *engine)
 		return !pthread_equal(engine->closer, pthread_self());
 	if (!take_control(engine->ia))
 		return false;
+	dapl_list_for_each (link, &engine->conns)
+		waits |= conn_needs_process(container_of(link, struct soft_conn, engine_link),
+					    waited_ns);
+	engine->is_exiting = true;
 	for (unsigned int i = 0; i < engine->link_count; i++)
 		if (engine->links[i]->exit)
-			waits |= engine->links[i]->exit(engine->hosts[i]);
+			waits |= engine->links[i]->exit(engine->hosts[i], waited_ns);
 	pthread_mutex_unlock(&engine->ia->locks->control);
 	return waits;
 }
@@ -82,14 +115,16 @@ static bool step_towards_exit(struct soft_engine *engine)
 static void wait_for_links(int status DAPL_UNUSED, void *argument DAPL_UNUSED)
 {
 	struct timespec pause = { .tv_nsec = FIRST_PAUSE_NS };
+	uint64_t start_ns = dapl_now_ns();
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
 	while (dapl_lock_within(&engines.lock, SOFT_EXIT_LOCK_PATIENCE_NS)) {
 		bool waits = false;
 
 		dapl_list_for_each (link, &engines.list)
-			waits |= step_towards_exit(
-				container_of(link, struct soft_engine, exit_link));
+			waits |=
+				step_towards_exit(container_of(link, struct soft_engine, exit_link),
+						  dapl_now_ns() - start_ns);
 		dapl_unlock(&engines.lock);
 		if (!waits)
 			return;

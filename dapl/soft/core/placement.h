@@ -173,6 +173,14 @@ DAPL_INLINE void soft_place_short(char *to, const char *from, size_t size)
 		soft_store_in_order(to + body, from + body, size - body);
 }
 
+DAPL_INLINE void soft_place_whole(char *to, const char *from, size_t size)
+{
+	if (size <= SOFT_SHORT_COPY)
+		soft_place_short(to, from, size);
+	else
+		soft_place(to, from, size, 0);
+}
+
 /* Places a segment's payload. Unless it is the last, at least a whole tail follows it. */
 DAPL_INLINE void soft_cursor_scatter(struct soft_cursor cursor, const char *from, uint32_t length,
 				     bool last)

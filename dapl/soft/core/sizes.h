@@ -6,8 +6,6 @@
 /* The end of a message that is placed last, in order, and once. */
 #define SOFT_TAIL_SIZE 8
 #define SOFT_DATAGRAM_SIZE 4096
-/* What is held behind a send that has no receive, so that responses can get past. */
-#define SOFT_PARK_SIZE (1 << 20)
 
 /* Shared memory: a ring of cache lines each way, and a larger one for payloads that do not fit. */
 #define SHM_CELL_SIZE 64

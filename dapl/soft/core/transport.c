@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "dapl/soft/core/connect.h"
+#include "dapl/soft/core/ending.h"
 #include "dapl/soft/core/exit.h"
 #include "dapl/soft/core/memory.h"
 #include "dapl/soft/core/progress.h"
@@ -87,6 +88,7 @@ static DAT_RETURN open_ia(struct dapl_ia *ia, const char *device, unsigned int p
 	if (!engine)
 		return DAPL_NO_MEMORY;
 	engine->ia = ia;
+	dapl_list_init(&engine->conns);
 	ia->datagram_size = SOFT_DATAGRAM_SIZE;
 	ia->features = FEATURES;
 	(void)snprintf(ia->attr.adapter_name, sizeof(ia->attr.adapter_name), "%s-%.200s",
@@ -126,9 +128,9 @@ static void revoke_region(struct dapl_region *region)
 	soft_sharing->revoke(region);
 }
 
-static bool stop_copies(struct dapl_object *object, uint64_t waited_ns)
+static bool stop_copies(struct dapl_object *object, uint64_t waited_ns DAPL_UNUSED)
 {
-	return soft_sharing->stop_copies(object, waited_ns);
+	return soft_sharing->stop_copies(object);
 }
 
 /* The same port for root and for others, so that they find each other. */
@@ -156,23 +158,6 @@ static void reject_conn(struct dapl_conn *dat, const void *private_data, size_t 
 	struct soft_conn *conn = dat->impl;
 
 	conn->link->reject(conn, private_data, size);
-}
-
-static void shut_conn_down(struct dapl_conn *dat)
-{
-	struct soft_conn *conn = dat->impl;
-
-	soft_conn_lock(conn);
-	conn->link->shutdown(conn);
-	soft_conn_unlock(conn);
-}
-
-static DAT_EVENT_NUMBER shutdown_expired(struct dapl_conn *dat)
-{
-	struct soft_conn *conn = dat->impl;
-
-	return conn->link->shutdown_expired ? conn->link->shutdown_expired(conn)
-					    : DAT_CONNECTION_EVENT_DISCONNECTED;
 }
 
 static void free_address(struct dapl_conn *dat)
@@ -233,8 +218,9 @@ const struct dapl_transport dapl_transport = {
 	.connect = soft_connect,
 	.accept = accept_conn,
 	.reject = reject_conn,
-	.shutdown = shut_conn_down,
-	.shutdown_expired = shutdown_expired,
+	.drain = soft_drain,
+	.shutdown = soft_shutdown,
+	.shutdown_expired = soft_shutdown_expired,
 	.free_address = free_address,
 	.abort = abort_conn,
 	.conn_destroy = destroy_conn,

@@ -76,7 +76,7 @@ int tcp_send_frame(struct tcp_conn *tcp, const struct mpa_frame *frame)
 {
 	uint8_t bytes[MPA_MAX_FRAME];
 	size_t size = mpa_encode_frame(frame, bytes);
-	ssize_t sent = tcp_socket_send(tcp, bytes, size);
+	ssize_t sent = tcp_socket_send(tcp, bytes, size, 0);
 
 	if (sent < 0)
 		return errno;
@@ -109,19 +109,20 @@ static void run(struct tcp_conn *tcp, const struct mpa_frame *theirs, const void
 	socklen_t address_size = sizeof(dat->local);
 
 	tcp->stage = TCP_ANSWERED;
-	dapl_list_append(&tcp->host->answered, &tcp->host_link);
 	dapl_watch_remove(&ia->reactor, &tcp->socket);
 	soft_conn_lock(tcp->stream.conn);
 	getsockname(tcp->socket.fd, &dat->local.any, &address_size);
 	dat->crc = tcp->crc ? DAPL_CRC_ON : DAPL_CRC_OFF;
 	dat->encrypted = tcp->tls != NULL;
-	/* Revision 1 has no such message, but its responder too is mute until the first FPDU. */
-	if (dat->active && (theirs->peer_to_peer || tcp->revision == 1))
-		tcp_send_empty_write(tcp, TCP_TAKES_LARGE_FPDUS);
 	rdmap_open(&tcp->stream,
 		   theirs->enhanced && theirs->reads_in != MPA_DEPTH_UNSAID ? theirs->reads_in
 									    : ASSUMED_READ_DEPTH,
 		   private_data, size);
+	if (dat->active && theirs->offers_status && theirs->peer_to_peer && !dat->datagram)
+		tcp_enable_extensions(tcp);
+	/* Revision 1 has no such message, but its responder too is mute until the first FPDU. */
+	if (dat->active && (theirs->peer_to_peer || tcp->revision == 1))
+		tcp_send_probe(tcp);
 	tcp_record_paths(tcp);
 	tcp_attend(tcp);
 	soft_conn_unlock(tcp->stream.conn);
@@ -332,6 +333,7 @@ static int send_reply(struct tcp_conn *tcp, bool rejected, const void *private_d
 		.peer_to_peer = request->peer_to_peer,
 		.write_rtr = request->peer_to_peer && !by_read,
 		.read_rtr = by_read,
+		.offers_status = tcp->offered_status,
 		.reads_in = agreed_depth((uint16_t)dapl_max(request->reads_out, by_read)),
 		.reads_out = agreed_depth(request->reads_in),
 		.private_data = private_data,
@@ -404,11 +406,6 @@ static void on_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 		soft_handshake_failed(conn, error);
 }
 
-/* The checkup does this, as it must begin before the peer's FIN has got through. */
-static void tend_backlog(struct rdmap_stream *stream DAPL_UNUSED, bool is_taking DAPL_UNUSED)
-{
-}
-
 static const struct rdmap_carrier carrier = {
 	.put = tcp_put,
 	.flush = tcp_flush,
@@ -416,8 +413,7 @@ static const struct rdmap_carrier carrier = {
 	.awaits_shortcut = rdmap_awaits_no_shortcut,
 	.receive = tcp_receive,
 	.shutdown = tcp_shutdown,
-	.gauge_peer = tcp_gauge_peer,
-	.tend_backlog = tend_backlog,
+	.peer_is_there = tcp_peer_is_there,
 	.free_address = tcp_free_address,
 	.seal = rdmap_no_seal,
 	.stop_copies = rdmap_no_copies,
@@ -475,13 +471,24 @@ static int greet(struct soft_conn *conn, int fd)
 	return EADDRNOTAVAIL;
 }
 
+/*
+ * A request must leave MPA's reserved bits clear, so it cannot say that it is this library's. The
+ * reply to one that could be sets such a bit, which others ignore (RFC 5044 section 7.1).
+ */
+static bool is_like_our_request(const struct mpa_frame *request)
+{
+	return request->peer_to_peer && request->write_rtr && !request->read_rtr &&
+	       request->reads_in == DAPL_MAX_READS && request->reads_out == DAPL_MAX_READS;
+}
+
 static void accept_request(struct soft_conn *conn, const void *private_data, size_t size)
 {
 	struct tcp_conn *tcp = conn->wire;
 
 	tcp_configure(tcp);
 	/* Only this library asks for datagrams, and it is ready for them once it has the reply. */
-	tcp->awaits_first_fpdu = !conn->dat->datagram;
+	tcp->stream.out.is_muted = !conn->dat->datagram;
+	tcp->offered_status = !conn->dat->datagram && is_like_our_request(&tcp->request);
 	if (peer_has_left(tcp) || send_reply(tcp, false, private_data, size))
 		soft_request_failed(conn);
 	else
@@ -513,10 +520,12 @@ const struct soft_link tcp_link = {
 	.reject = reject_request,
 	.release = tcp_release,
 	.post = tcp_post,
-	.transmit = rdmap_link_transmit,
-	.resume = rdmap_link_resume,
+	.transmit = tcp_transmit_deferred,
+	.resume = tcp_resume,
+	.give_credit = tcp_give_credit,
+	.peer_state = tcp_peer_state,
+	.exit_conn = rdmap_link_exit,
 	.shutdown = rdmap_link_shutdown,
 	.abort = rdmap_link_abort,
-	.shutdown_expired = rdmap_link_shutdown_expired,
 	.free_address = rdmap_link_free_address,
 };

@@ -2,6 +2,7 @@
 /* Noticing a TCP peer that is dead or silent, and showing a live one that we are too. */
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 
 #include "dapl/soft/iwarp/socket.h"
 
@@ -32,7 +33,7 @@ static void set_option(const struct tcp_conn *tcp, int level, int option, uint64
 	setsockopt(tcp->socket.fd, level, option, &number, sizeof(number));
 }
 
-/* An FPDU should fit one TCP segment (RFC 5044 section 4.5). Our own datagrams need not. */
+/* An FPDU should fit one TCP segment (RFC 5044 section 4.5), but this library takes any size. */
 static uint32_t largest_ulpdu(const struct tcp_conn *tcp)
 {
 	bool v6 = ia_of(tcp)->address.any.sa_family == AF_INET6;
@@ -106,8 +107,67 @@ void tcp_socket_failed(struct tcp_conn *tcp, int error)
 	if (!tcp->failure && error != EPIPE)
 		tcp->failure = error;
 	if (rdmap_is_open(&tcp->stream))
-		rdmap_peer_leaves(&tcp->stream,
-				  tcp->failure ? RDMAP_PEER_LOST : RDMAP_PEER_DEPARTED);
+		rdmap_output_fails(&tcp->stream);
+}
+
+/*
+ * A peer may take a send and hang up before this look. One of ours says so in its last status. For
+ * any other, its host's acknowledgement is all that there is.
+ */
+bool tcp_peer_is_there(struct rdmap_stream *stream)
+{
+	const struct tcp_conn *tcp = tcp_of(stream);
+	struct pollfd end = { .fd = tcp->socket.fd, .events = POLLRDHUP };
+	struct timespec no_time = { 0 };
+
+	return syscall(SYS_ppoll, &end, 1UL, &no_time, NULL, 0UL) <= 0 ||
+	       (!stream->has_status && !tcp_socket_unacknowledged(tcp));
+}
+
+/* After a reset the kernel's count of unacknowledged bytes stays where it was. */
+static bool is_dead(struct tcp_conn *tcp)
+{
+	socklen_t size = sizeof(int);
+	int error = 0;
+
+	getsockopt(tcp->socket.fd, SOL_SOCKET, SO_ERROR, &error, &size);
+	if (error)
+		tcp_socket_failed(tcp, error);
+	return tcp->output_failed || tcp_hear_peer(tcp).is_silent;
+}
+
+struct soft_peer_state tcp_output_state(struct tcp_conn *tcp)
+{
+	const struct rdmap_output *out = &tcp->stream.out;
+	size_t unacknowledged = tcp_socket_unacknowledged(tcp);
+
+	if ((!unacknowledged && !tcp->output_end && tcp->output_ended == tcp->output_is_ending) ||
+	    is_dead(tcp))
+		return (struct soft_peer_state){ 0 };
+	return (struct soft_peer_state){
+		.lacks_successes = out->last_promise > out->ledger.executed &&
+				   unacknowledged > out->bytes_since_promise + tcp->output_ended,
+		.lacks_end = !tcp->input_ended || !tcp->output_ended,
+	};
+}
+
+struct soft_peer_state tcp_peer_state(struct soft_conn *conn)
+{
+	struct tcp_conn *tcp = conn->wire;
+	struct soft_peer_state peer = { 0 };
+
+	if (tcp->stage == TCP_ANSWERED)
+		peer = tcp_output_state(tcp);
+	/*
+	 * Sends may have succeeded on our credits, and be held up in the network. And TCP's
+	 * acknowledgements are not authenticated, so only the peer's reply ends TLS cleanly.
+	 */
+	peer.must_reply = tcp->tls || (int32_t)(tcp->status.told.receive_limit -
+						tcp->stream.in.responder.receives_filled) > 0;
+	peer.lacks_receive = tcp->status.peer_lacks_receive;
+	peer.requests_completed = tcp->stream.out.requests.completed;
+	peer.input = tcp->bytes_read;
+	return peer;
 }
 
 /* What has arrived is still delivered: with the read side shut, the input ends after it. */
@@ -122,25 +182,16 @@ static void give_up_on_peer(struct tcp_conn *tcp)
 
 static bool may_probe(const struct tcp_conn *tcp)
 {
-	return !rdmap_output_is_closed(&tcp->stream) && !tcp->awaits_first_fpdu &&
+	return !rdmap_output_is_closed(&tcp->stream) && !tcp->stream.out.is_muted &&
 	       rdmap_is_between_messages(&tcp->stream) && !tcp->output_end;
-}
-
-/*
- * The peer may have left, and be waiting for us. Its FIN queues behind the data, so we cannot tell.
- */
-static bool is_taking_while_stalled(struct tcp_conn *tcp)
-{
-	return rdmap_is_stalled(&tcp->stream) &&
-	       soft_sample_takes(tcp->stream.ep, &tcp->takes_at_checkup) != SOFT_TAKES_NOTHING;
 }
 
 void tcp_checkup(struct dapl_timer *checkup)
 {
 	struct tcp_conn *tcp = container_of(checkup, struct tcp_conn, checkup);
-	bool outstanding = !tcp->output_failed && tcp_unacknowledged(tcp) > 0,
-	     was_active = tcp->was_active;
-
+	bool outstanding =
+		!tcp->output_failed && (tcp->output_end || tcp_socket_unacknowledged(tcp));
+	bool was_active = tcp->was_active;
 	struct tcp_hearing hearing = tcp_hear_peer(tcp);
 	/* Before Linux 6.10, Multipath TCP ignores our times for keepalive. */
 	bool probes_idle_paths =
@@ -155,17 +206,17 @@ void tcp_checkup(struct dapl_timer *checkup)
 	if (hearing.is_silent &&
 	    (outstanding || (tcp->multipath && !tcp->hung_up && !tcp->output_failed))) {
 		give_up_on_peer(tcp);
-	} else if (may_probe(tcp) && is_taking_while_stalled(tcp)) {
-		tcp_send_empty_write(tcp, TCP_STILL_TAKING);
 	} else if (may_probe(tcp) && !outstanding &&
 		   (rdmap_is_stalled(&tcp->stream) || probes_idle_paths)) {
 		/* A dead peer's FIN queues behind the data that we do not read. */
-		tcp_send_empty_write(tcp, TCP_TAKES_LARGE_FPDUS);
+		tcp_send_probe(tcp);
 	} else if (!was_active && tcp->is_large && !tcp->output_end &&
 		   tcp->input_start == tcp->input_end) {
 		tcp_socket_trim(tcp);
 		tcp->is_large = false;
 	}
+	if (!rdmap_output_is_closed(&tcp->stream))
+		tcp_send_overdue_status(tcp);
 	if (outstanding || tcp->multipath || (was_active && tcp->is_large))
 		tcp_schedule_checkup(tcp);
 	tcp_update(tcp);

@@ -20,7 +20,7 @@ bool tcp_find_place(struct tcp_conn *tcp, struct tcp_place *place)
 	struct rdmap_header *header = &place->header;
 	size_t ulpdu_size = (size_t)fpdu[0] << 8 | fpdu[1];
 
-	if (buffered < MPA_LENGTH_SIZE + DDP_UNTAGGED_HEADER_SIZE || tcp->awaits_first_fpdu ||
+	if (buffered < MPA_LENGTH_SIZE + DDP_UNTAGGED_HEADER_SIZE || tcp->stream.out.is_muted ||
 	    ulpdu_size < buffered + TCP_IN_PLACE_SIZE ||
 	    ddp_decode(fpdu + MPA_LENGTH_SIZE, ulpdu_size, header) != RDMAP_NO_ERROR)
 		return false;

@@ -12,6 +12,7 @@
 #define FLAG_CRC 0x40
 #define FLAG_REJECTED 0x20
 #define FLAG_ENHANCED 0x10
+#define FLAG_OFFERS_STATUS 0x01
 #define IRD_PEER_TO_PEER 0x8000
 #define ORD_WRITE_RTR 0x8000
 #define ORD_READ_RTR 0x4000
@@ -42,7 +43,8 @@ size_t mpa_encode_frame(const struct mpa_frame *frame, uint8_t out[MPA_MAX_FRAME
 	size_t extra = frame->enhanced ? sizeof(enhanced) : 0;
 	struct frame_header header = {
 		.flags = (frame->crc ? FLAG_CRC : 0) | (frame->rejected ? FLAG_REJECTED : 0) |
-			 (frame->enhanced ? FLAG_ENHANCED : 0),
+			 (frame->enhanced ? FLAG_ENHANCED : 0) |
+			 (frame->offers_status ? FLAG_OFFERS_STATUS : 0),
 		.revision = frame->revision,
 		.private_data_size = htobe16((uint16_t)(extra + frame->private_data_size)),
 	};
@@ -92,6 +94,7 @@ bool mpa_decode_frame(const uint8_t *bytes, size_t size, struct mpa_frame *frame
 		.markers = header.flags & FLAG_MARKERS,
 		.crc = header.flags & FLAG_CRC,
 		.rejected = header.flags & FLAG_REJECTED,
+		.offers_status = header.flags & FLAG_OFFERS_STATUS,
 		.revision = header.revision,
 		.enhanced = start > sizeof(header),
 		.peer_to_peer = be16toh(enhanced.ird) & IRD_PEER_TO_PEER,

@@ -21,6 +21,7 @@ struct mpa_frame {
 	bool reply;
 	bool datagram; /* our own protocol, under a key that an iWARP peer refuses */
 	bool markers, crc, rejected;
+	bool offers_status; /* a reply of this library's, in a reserved bit: see status.c */
 	uint8_t revision;
 
 	/* Revision 2 may add these. */

@@ -117,7 +117,7 @@ static DAPL_COLD void note_hang_up(struct tcp_conn *tcp)
 	if (error)
 		tcp_socket_failed(tcp, error);
 	else
-		rdmap_peer_leaves(&tcp->stream, RDMAP_PEER_FINISHED);
+		rdmap_peer_leaves(&tcp->stream);
 }
 
 static void serve(struct tcp_conn *tcp, uint32_t events)
@@ -355,7 +355,7 @@ void *tcp_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 	host = malloc(sizeof(*host));
 	if (host) {
 		*host = (struct tcp_host){ .engine = engine, .tls = tls, .spare_set = -1 };
-		dapl_list_init(&host->answered);
+		dapl_list_init(&host->lingering);
 		host->spare_set = take_set(host);
 		if (host->spare_set >= 0)
 			return host;
@@ -372,7 +372,7 @@ void tcp_host_close(void *opened)
 {
 	struct tcp_host *host = opened;
 
-	while (host->lingering)
+	while (!dapl_list_empty(&host->lingering))
 		dapl_reactor_turn(&host->engine->ia->reactor);
 	dapl_close_fd(&host->spare_set);
 	tls_context_close(host->tls);

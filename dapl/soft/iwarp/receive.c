@@ -54,32 +54,38 @@ static bool deliver(struct tcp_conn *tcp, struct rdmap_header header, const uint
 	return true;
 }
 
-/* A responder has sent nothing before the first FPDU, so its notice falls between messages. */
-static DAPL_COLD void take_empty_write(struct tcp_conn *tcp, const struct rdmap_header *header,
-				       bool is_first_fpdu)
+/* A responder may send from now on. An initiator of this library begins with its status. */
+static DAPL_COLD void take_first_fpdu(struct tcp_conn *tcp, const struct rdmap_header *header)
 {
-	tcp->peer_took |= header->offset == TCP_STILL_TAKING;
-	if (header->offset == TCP_ADDRESS_IS_FREE)
+	if (tcp->offered_status && (header->extensions & RDMAP_CARRIES_STATUS))
+		tcp_enable_extensions(tcp);
+	tcp->stream.out.is_muted = false;
+	rdmap_output_has_room(&tcp->stream);
+}
+
+/* Statuses and probes need not wait behind a send. False if the write is the application's. */
+static bool take_empty_write(struct tcp_conn *tcp, const struct rdmap_header *header)
+{
+	if (tcp->stream.has_status) {
+		if (!(header->extensions & RDMAP_CARRIES_STATUS))
+			return false;
+		tcp_take_status(tcp, header);
+	} else if (header->offset == TCP_ADDRESS_IS_FREE && tcp->stream.datagram) {
 		rdmap_peer_frees_address(&tcp->stream);
-	if (header->offset != TCP_TAKES_LARGE_FPDUS)
-		return;
-	tcp->max_ulpdu = TCP_MAX_ULPDU;
-	tcp->owes_large_fpdu_notice |= is_first_fpdu && !tcp->stream.datagram;
+	} else if (continues_held(tcp, header)) {
+		return false;
+	}
+	return true;
 }
 
 /* False if the FPDU has to stay. */
 static bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_size)
 {
 	const uint8_t *segment = fpdu + MPA_LENGTH_SIZE;
-	bool is_first_fpdu = tcp->awaits_first_fpdu;
 	struct rdmap_header header;
 	uint32_t *sequence = NULL;
 	enum rdmap_error error;
 
-	if (unlikely(is_first_fpdu)) {
-		tcp->awaits_first_fpdu = false;
-		rdmap_output_has_room(&tcp->stream);
-	}
 	if (tcp->crc && unlikely(!mpa_crc_is_good(fpdu, mpa_fpdu_size(ulpdu_size)))) {
 		rdmap_fail(&tcp->stream, MPA_BAD_CRC, NULL);
 		return false;
@@ -95,11 +101,12 @@ static bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_si
 		rdmap_fail_on_bytes(&tcp->stream, error, segment, ulpdu_size);
 		return false;
 	}
-	/* Probes and "ready to receive" do nothing, so they need not wait behind a send. */
-	if (header.opcode == RDMAP_WRITE && !header.length && !continues_held(tcp, &header)) {
-		take_empty_write(tcp, &header, is_first_fpdu);
+	if (unlikely(tcp->stream.out.is_muted))
+		take_first_fpdu(tcp, &header);
+	if (header.extensions & RDMAP_ASKS_FOR_STATUS)
+		tcp->status.peer_asked = tcp->stream.has_status;
+	if (header.opcode == RDMAP_WRITE && !header.length && take_empty_write(tcp, &header))
 		return true;
-	}
 	if (!deliver(tcp, header, segment + ulpdu_size - header.length))
 		return false;
 	if (sequence && header.last)
@@ -216,6 +223,8 @@ static size_t read_socket(struct tcp_conn *tcp, bool *emptied)
 	}
 	tcp->is_large |= tcp->input_end > TCP_IDLE_BUFFER_USE;
 	tcp->was_active = true;
+	tcp->bytes_read += (uint32_t)size;
+	tcp->status.polls_at_input = tcp->stream.conn->lane->polls;
 	tcp_poller_of(tcp)->idle_polls = 0;
 	take_buffered(tcp);
 	return (size_t)size;
@@ -236,37 +245,19 @@ void tcp_receive(struct rdmap_stream *stream, bool all)
 			break;
 		taken += read_socket(tcp, &emptied);
 	}
+	if (unlikely(tcp->status.peer_asked) && rdmap_is_open(stream))
+		tcp_acknowledge(tcp, taken > 0);
 	tcp_update(tcp);
-}
-
-static void discard_buffered(struct tcp_conn *tcp)
-{
-	struct rdmap_header header;
-	size_t ulpdu_size;
-
-	while (has_whole_fpdu(tcp, &ulpdu_size)) {
-		const uint8_t *segment = next_fpdu(tcp) + MPA_LENGTH_SIZE;
-
-		tcp->peer_took |= ddp_decode(segment, ulpdu_size, &header) == RDMAP_NO_ERROR &&
-				  header.opcode == RDMAP_WRITE && header.offset == TCP_STILL_TAKING;
-		tcp->input_start += (uint32_t)mpa_fpdu_size(ulpdu_size);
-	}
 }
 
 bool tcp_discard_input(struct tcp_conn *tcp)
 {
-	ssize_t size;
-
-	discard_buffered(tcp);
 	do {
-		make_room(tcp);
-		size = tcp_socket_recv(tcp, tcp->buffers->input + tcp->input_end,
-				       TCP_INPUT_SIZE - tcp->input_end);
+		long size = tcp_socket_recv(tcp, tcp->buffers->input, TCP_INPUT_SIZE);
+
 		if (size < 0)
 			return errno == EAGAIN;
 		tcp->input_ended = size == 0;
-		tcp->input_end += (uint32_t)size;
-		discard_buffered(tcp);
 	} while (tcp_socket_holds_input(tcp));
 	return true;
 }

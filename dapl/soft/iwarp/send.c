@@ -9,8 +9,6 @@
 #define FPDUS_PER_CALL_WITH_CRC 5
 #define SHIFTING_LENGTH 256
 #define MAX_PREFIX (MPA_LENGTH_SIZE + DDP_UNTAGGED_HEADER_SIZE)
-/* Some adapters give key 0 a meaning of its own, even in a write of no bytes. */
-#define EMPTY_WRITE_KEY 1
 
 /* An FPDU that is sent from where its payload lies. */
 struct gathered_fpdu {
@@ -28,10 +26,11 @@ static size_t after_send(struct tcp_conn *tcp, long sent, size_t wanted)
 	if (sent < 0)
 		return 0;
 	tcp->sent_in_turn += (uint32_t)sent;
+	tcp->stream.out.bytes_since_promise += (uint64_t)sent;
 	return (size_t)sent;
 }
 
-bool tcp_send_buffered(struct tcp_conn *tcp)
+static bool send_buffered(struct tcp_conn *tcp, int flags)
 {
 	size_t size = tcp->output_end - tcp->output_start;
 
@@ -41,12 +40,18 @@ bool tcp_send_buffered(struct tcp_conn *tcp)
 		return false;
 	tcp->is_large |= tcp->output_end > TCP_IDLE_BUFFER_USE;
 	tcp->output_start += (uint32_t)after_send(
-		tcp, tcp_socket_send(tcp, tcp->buffers->output + tcp->output_start, size), size);
+		tcp, tcp_socket_send(tcp, tcp->buffers->output + tcp->output_start, size, flags),
+		size);
 	if (tcp->full)
 		return false;
 	tcp->output_start = 0;
 	tcp->output_end = 0;
 	return true;
+}
+
+bool tcp_send_buffered(struct tcp_conn *tcp)
+{
+	return send_buffered(tcp, 0);
 }
 
 static uint32_t next_length(const struct tcp_conn *tcp, const struct rdmap_message *message)
@@ -171,10 +176,12 @@ static bool put_some(struct tcp_conn *tcp, struct rdmap_message *message)
 	uint32_t length = next_length(tcp, message), left = message->header.length;
 
 	if (length >= TCP_GATHER_SIZE && !(tcp->crc && message->source_may_change)) {
-		if (tcp_send_buffered(tcp) && !tcp->full)
+		tcp_offer_status(tcp, false);
+		if (send_buffered(tcp, MSG_MORE) && !tcp->full)
 			send_gathered(tcp, message);
 		return message->header.length != left;
 	}
+	tcp_offer_status(tcp, true);
 	if (tcp->output_end + MAX_PREFIX + length + MPA_MAX_TRAILER > TCP_OUTPUT_SIZE &&
 	    !tcp_send_buffered(tcp))
 		return false;
@@ -182,15 +189,16 @@ static bool put_some(struct tcp_conn *tcp, struct rdmap_message *message)
 	return true;
 }
 
-static void buffer_empty_write(struct tcp_conn *tcp, uint64_t notice)
+void tcp_put_empty_write(struct tcp_conn *tcp, uint32_t key, uint64_t offset,
+			 unsigned int extensions)
 {
-	struct rdmap_message message = {
-		.header = { .offset = notice, .key = EMPTY_WRITE_KEY, .opcode = RDMAP_WRITE }
-	};
+	struct rdmap_message message = { .header = { .offset = offset,
+						     .key = key,
+						     .opcode = RDMAP_WRITE,
+						     .last = true,
+						     .extensions = (uint8_t)extensions } };
 
 	buffer_fpdu(tcp, &message, 0);
-	if (notice == TCP_TAKES_LARGE_FPDUS)
-		tcp->owes_large_fpdu_notice = false;
 }
 
 /* One that is refused is dropped, so the socket is tried even if it was full a moment ago. */
@@ -209,18 +217,13 @@ bool tcp_put(struct rdmap_stream *stream, struct rdmap_message *message)
 
 	if (unlikely(stream->datagram))
 		return put_datagram(tcp, message);
-	if (unlikely(tcp->awaits_first_fpdu))
-		return false;
-	/* Never sent alone: input that a peer has not read when it exits resets the connection. */
-	if (unlikely(tcp->owes_large_fpdu_notice))
-		buffer_empty_write(tcp, TCP_TAKES_LARGE_FPDUS);
 	do {
 		/* A peer that reads as fast as we send would never let the socket fill. */
 		tcp->full |= tcp->sent_in_turn >= TCP_TURN_SIZE;
 		if (tcp->full || !put_some(tcp, message))
 			return false;
 	} while (message->header.length);
-	if (!rdmap_is_tagged(message->header.opcode))
+	if (!rdmap_is_tagged(message->header.opcode) && message->header.last)
 		tcp->sent_sequence[ddp_queue_of(message->header.opcode)]++;
 	return true;
 }
@@ -228,9 +231,10 @@ bool tcp_put(struct rdmap_stream *stream, struct rdmap_message *message)
 void tcp_post(struct soft_conn *conn, struct dapl_work *work)
 {
 	bool is_held = soft_hold_burst(conn, work->length < TCP_GATHER_SIZE);
-	const struct tcp_conn *tcp = conn->wire;
+	struct tcp_conn *tcp = conn->wire;
 	uint32_t sent_before = tcp->sent_in_turn;
 
+	tcp->status.replies_at_once = tcp->status.polls_at_input == conn->lane->polls;
 	rdmap_post(conn->wire, work, !is_held);
 	/* A held post may fill the buffer. The time that it takes to send is no pause in the burst.
 	 */
@@ -241,30 +245,38 @@ void tcp_post(struct soft_conn *conn, struct dapl_work *work)
 bool tcp_flush(struct rdmap_stream *stream)
 {
 	struct tcp_conn *tcp = tcp_of(stream);
-	bool flushed = tcp_send_buffered(tcp);
+	bool flushed;
 
+	if (unlikely(tcp->output_end >= TCP_OUTPUT_SIZE))
+		tcp_send_buffered(tcp);
+	tcp_offer_status(tcp, false);
+	flushed = tcp_send_buffered(tcp);
 	tcp->sent_in_turn = 0;
 	tcp_update(tcp);
 	return flushed && rdmap_is_open(&tcp->stream);
 }
 
-void tcp_send_empty_write(struct tcp_conn *tcp, uint64_t notice)
+void tcp_send_probe(struct tcp_conn *tcp)
 {
-	buffer_empty_write(tcp, notice);
+	if (tcp->stream.has_status)
+		tcp_put_status(tcp);
+	else
+		tcp_put_empty_write(tcp, TCP_EMPTY_WRITE_KEY, 0, 0);
 	tcp_send_buffered(tcp);
 }
 
 void tcp_free_address(struct rdmap_stream *stream)
 {
-	buffer_empty_write(tcp_of(stream), TCP_ADDRESS_IS_FREE);
+	tcp_put_empty_write(tcp_of(stream), TCP_EMPTY_WRITE_KEY, TCP_ADDRESS_IS_FREE, 0);
 }
 
 void tcp_put_terminate(struct tcp_conn *tcp, const struct rdmap_terminate *terminate)
 {
 	const struct dapl_segment payload = { (uintptr_t)terminate->bytes, terminate->size, 0 };
-	struct rdmap_message message = { .header = { .length = terminate->size,
-						     .opcode = RDMAP_TERMINATE },
-					 .source = soft_cursor_at(&payload, 0) };
+	struct rdmap_message message = {
+		.header = { .length = terminate->size, .opcode = RDMAP_TERMINATE, .last = true },
+		.source = soft_cursor_at(&payload, 0)
+	};
 
 	buffer_fpdu(tcp, &message, terminate->size);
 }
@@ -280,6 +292,7 @@ void tcp_end_output(struct tcp_conn *tcp)
 
 void tcp_shutdown(struct rdmap_stream *stream)
 {
+	tcp_put_last_status(tcp_of(stream));
 	tcp_end_output(tcp_of(stream));
 	tcp_update(tcp_of(stream));
 }
@@ -288,6 +301,7 @@ void tcp_close(struct rdmap_stream *stream, const struct rdmap_terminate *termin
 {
 	struct tcp_conn *tcp = tcp_of(stream);
 
+	tcp_put_last_status(tcp);
 	if (terminate && !tcp->output_is_ending)
 		tcp_put_terminate(tcp, terminate);
 	tcp->full = false;

@@ -18,11 +18,11 @@
 #include "dapl/util/os.h"
 
 /* Sends what TLS holds first, and only that if size is 0. */
-DAPL_INLINE long tcp_socket_send(struct tcp_conn *tcp, const void *bytes, size_t size)
+DAPL_INLINE long tcp_socket_send(struct tcp_conn *tcp, const void *bytes, size_t size, int flags)
 {
 	if (unlikely(tcp->tls))
-		return tls_send(tcp->tls, &(struct iovec){ (void *)bytes, size }, 1, 0);
-	return syscall(SYS_sendto, tcp->socket.fd, bytes, size, MSG_NOSIGNAL, NULL, 0);
+		return tls_send(tcp->tls, &(struct iovec){ (void *)bytes, size }, 1, flags);
+	return syscall(SYS_sendto, tcp->socket.fd, bytes, size, flags | MSG_NOSIGNAL, NULL, 0);
 }
 
 DAPL_INLINE long tcp_socket_sendmsg(struct tcp_conn *tcp, const struct msghdr *message, int flags)
@@ -36,6 +36,15 @@ DAPL_INLINE long tcp_socket_sendmsg(struct tcp_conn *tcp, const struct msghdr *m
 DAPL_INLINE size_t tcp_socket_unsent(const struct tcp_conn *tcp)
 {
 	return unlikely(tcp->tls) ? tls_unsent(tcp->tls) : 0;
+}
+
+/* What a send has accepted and the peer's host has not acknowledged. The FIN counts as a byte. */
+static inline size_t tcp_socket_unacknowledged(const struct tcp_conn *tcp)
+{
+	int bytes = 0;
+
+	ioctl(tcp->socket.fd, SIOCOUTQ, &bytes);
+	return (size_t)bytes + tcp_socket_unsent(tcp);
 }
 
 /* Ends the output. False if it has to be called again when the socket has room. */

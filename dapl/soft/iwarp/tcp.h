@@ -4,18 +4,15 @@
 #define DAPL_SOFT_IWARP_TCP_H
 
 #include "dapl/soft/iwarp/mpa.h"
-#include "dapl/soft/rdmap/stream.h"
+#include "dapl/soft/rdmap/completion.h"
 
 /* An IA's part. */
 struct tcp_host {
 	struct soft_engine *engine;
-	struct tls_context *tls;   /* NULL without a cluster key */
-	int spare_set;		   /* control lock: an epoll set that no lane is using, or -1 */
-	struct dapl_list answered; /* control lock: every wire that is open, or has been */
-	unsigned int lingering;	   /* control lock */
-	bool warned_of_plain_tcp;  /* control lock */
-	const struct dapl_group
-		*stuck_at_exit; /* control lock: one whose lock an exit gave up on */
+	struct tls_context *tls;    /* NULL without a cluster key */
+	int spare_set;		    /* control lock: an epoll set that no lane is using, or -1 */
+	struct dapl_list lingering; /* control lock: wires that have been released */
+	bool warned_of_plain_tcp;   /* control lock */
 };
 
 /* A lane's part. */
@@ -40,19 +37,12 @@ struct tcp_poller {
 /* A buffer that was used beyond this is given back when the connection falls idle. */
 #define TCP_IDLE_BUFFER_USE (8 << 10)
 
-/*
- * An FPDU should fit one TCP segment, and adapters may take no more. This library takes any size,
- * and says so with this tagged offset in its empty writes, where other peers ignore the offset
- * (RFC 5041 section 5.2). The initiator's ready-to-receive message is such a write, and a responder
- * that has seen it puts one in front of its own first message.
- */
-#define TCP_TAKES_LARGE_FPDUS UINT64_C(0x4c61726765465044)
-/* More such offsets: a stalled receiver has taken a message since its last probe, */
-#define TCP_STILL_TAKING UINT64_C(0x5374696c6c54616b)
-/* and the address handle of a datagram path has been freed. */
+/* Some adapters give key 0 a meaning of its own, even in a write of no bytes. */
+#define TCP_EMPTY_WRITE_KEY 1U
+/* The offset of an empty write that says that a datagram path's address handle has been freed. */
 #define TCP_ADDRESS_IS_FREE UINT64_C(0x4164647246726565)
 
-/* Only what is touched becomes resident. The slack always has room for a Terminate. */
+/* Only what is touched becomes resident. The slack has room for a status and a Terminate. */
 struct tcp_buffers {
 	uint8_t input[TCP_INPUT_SIZE];
 	uint8_t output[TCP_OUTPUT_SIZE];
@@ -66,6 +56,15 @@ enum tcp_stage {
 	TCP_AWAIT_REQUEST,
 	TCP_AWAIT_CONSUMER,
 	TCP_ANSWERED
+};
+
+/* See status.c. */
+struct tcp_status {
+	struct rdmap_status told;
+	bool told_of_lack; /* that a send waits here for a receive */
+	bool peer_asked, peer_lacks_receive;
+	bool replies_at_once; /* the last post followed input with no poll in between */
+	uint32_t polls_at_input;
 };
 
 /* A connection's wire. After its release it may linger alone, until the peer has all the output. */
@@ -83,15 +82,16 @@ struct tcp_conn {
 	/* Output. */
 	uint32_t output_start, output_end;
 	uint32_t sent_sequence[DDP_QUEUE_COUNT];
-	bool awaits_first_fpdu; /* until then a responder must not send */
-	bool full;		/* no more goes out until the socket is next reported writable */
-	bool owes_large_fpdu_notice;
+	bool full;	     /* no more goes out until the socket is next reported writable */
+	bool offered_status; /* in its reply to the peer's request */
+	struct tcp_status status;
 	uint32_t sent_in_turn; /* bytes, since the last flush */
 	bool output_failed, output_is_ending, output_ended;
 
 	/* Input. */
 	uint32_t input_start, input_end;
 	uint32_t received_sequence[DDP_QUEUE_COUNT];
+	uint32_t bytes_read;
 	bool hung_up, input_ended;
 	int failure; /* the errno value that broke the connection before the peer's FIN, or 0 */
 	/* After a read in place, a few stop early, to leave the next large body in the socket. */
@@ -106,19 +106,14 @@ struct tcp_conn {
 	struct dapl_timer checkup;
 	bool was_active, is_large;
 	uint32_t retransmissions; /* when they were last recorded */
-	struct soft_takes takes_at_checkup;
-
-	/* Whether the peer is taking our last output. After the release, control lock. */
-	bool peer_took; /* it has said so since it was last gauged */
-	int undelivered_when_gauged;
-	uint64_t exit_deadline_ns;
 
 	/* Control lock. */
-	struct dapl_list host_link; /* in host->answered */
+	struct dapl_list host_link; /* in host->lingering */
 	enum tcp_stage stage;
 	uint8_t revision; /* of the request that this side sends */
 	struct mpa_frame request;
 	struct dapl_timer linger;
+	uint64_t released_ns;
 };
 
 extern const struct soft_link tcp_link;
@@ -166,8 +161,11 @@ void tcp_shutdown(struct rdmap_stream *stream);
 void tcp_close(struct rdmap_stream *stream, const struct rdmap_terminate *terminate);
 /* Sends what is buffered. True if that was all. */
 bool tcp_send_buffered(struct tcp_conn *tcp);
-/* An RDMA write of no bytes, which says "ready to receive", and draws a reset from a dead peer. */
-void tcp_send_empty_write(struct tcp_conn *tcp, uint64_t notice);
+/* Only buffers it. */
+void tcp_put_empty_write(struct tcp_conn *tcp, uint32_t key, uint64_t offset,
+			 unsigned int extensions);
+/* A message with no effect, which says "ready to receive", and draws a reset from a dead peer. */
+void tcp_send_probe(struct tcp_conn *tcp);
 void tcp_free_address(struct rdmap_stream *stream);
 /* Only buffers it. */
 void tcp_put_terminate(struct tcp_conn *tcp, const struct rdmap_terminate *terminate);
@@ -175,17 +173,41 @@ void tcp_put_terminate(struct tcp_conn *tcp, const struct rdmap_terminate *termi
  * room. */
 void tcp_end_output(struct tcp_conn *tcp);
 
+/* status.c */
+
+/* The handshake has shown that the peer is this library. */
+void tcp_enable_extensions(struct tcp_conn *tcp);
+/* Buffers our status. */
+void tcp_put_status(struct tcp_conn *tcp);
+/* The same, if that is worth doing. is_free says that it needs no system call of its own. */
+void tcp_offer_status(struct tcp_conn *tcp, bool is_free);
+/* The same before the end of the stream, if the peer has requests that it would complete. */
+void tcp_put_last_status(struct tcp_conn *tcp);
+/* Acknowledges suppressed sends that had no credit, which did not ask for that. */
+void tcp_send_overdue_status(struct tcp_conn *tcp);
+void tcp_take_status(struct tcp_conn *tcp, const struct rdmap_header *header);
+/* After input was served, if the peer has asked for our status. */
+void tcp_acknowledge(struct tcp_conn *tcp, bool has_new_input);
+/* The link's operations. */
+void tcp_give_credit(struct soft_conn *conn);
+void tcp_resume(struct soft_conn *conn);
+void tcp_transmit_deferred(struct soft_conn *conn);
+
 /* receive.c */
 
 /* Delivers the end of the last segment. False if the stream has stalled or closed. */
 bool tcp_deliver_held(struct tcp_conn *tcp);
 void tcp_receive(struct rdmap_stream *stream, bool all);
-/* Control, after the release. Reads once, and heeds only empty writes. False after an error. */
+/* Control, after the release. Reads once. False after an error. */
 bool tcp_discard_input(struct tcp_conn *tcp);
 
 /* health.c */
 /* The socket has failed with this errno value. What has arrived is still delivered. */
 void tcp_socket_failed(struct tcp_conn *tcp, int error);
+bool tcp_peer_is_there(struct rdmap_stream *stream);
+struct soft_peer_state tcp_peer_state(struct soft_conn *conn);
+/* The part of that which is about our output. After the release, control lock. */
+struct soft_peer_state tcp_output_state(struct tcp_conn *tcp);
 void tcp_checkup(struct dapl_timer *checkup);
 void tcp_schedule_checkup(struct tcp_conn *tcp);
 /* Control. */
@@ -195,10 +217,7 @@ void tcp_limit_request_time(const struct tcp_conn *tcp, bool limited);
 
 /* linger.c */
 
-/* The bytes of output that have not reached the peer's host. */
-int tcp_unacknowledged(const struct tcp_conn *tcp);
-enum rdmap_uptake tcp_gauge_peer(struct rdmap_stream *stream);
-bool tcp_exit(void *opened);
+bool tcp_exit(void *opened, uint64_t waited_ns);
 /* Control. Frees the wire, after lingering if it has sent an answer or more. */
 void tcp_release(struct soft_conn *conn);
 

@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What each kind of incoming segment does: every check comes before the copy. */
-#include "dapl/soft/core/atomic.h"
-#include "dapl/soft/core/receive.h"
-#include "dapl/soft/rdmap/stream.h"
-#include "dapl/util/tsan.h"
+/* Decodes incoming segments: requests for the core's responder, and responses to our own. */
+#include "dapl/soft/rdmap/completion.h"
 
 #define ATOMIC_OPCODE_MASK 0xf
 
@@ -26,31 +23,48 @@ static bool read_payload(struct rdmap_stream *stream, const struct rdmap_header 
 	return true;
 }
 
-static DAPL_COLD void fail_recv(struct rdmap_stream *stream, const struct rdmap_header *header,
-				DAT_DTO_COMPLETION_STATUS status, enum rdmap_error error)
+enum rdmap_error rdmap_error_of(enum soft_verdict verdict, unsigned int opcode)
 {
-	dapl_recv_done(stream->ep, stream->in.receiving, status, true);
-	stream->in.receiving = NULL;
-	rdmap_refuse(stream, error, header, NULL);
+	/* For a tagged segment, some checks are DDP's to report. */
+	static const enum rdmap_error errors[][2] = {
+		[SOFT_UNKNOWN_KEY] = { RDMAP_INVALID_STAG, DDP_INVALID_STAG },
+		[SOFT_FOREIGN_KEY] = { RDMAP_FOREIGN_STAG, DDP_FOREIGN_STAG },
+		[SOFT_NO_RIGHT] = { RDMAP_NO_RIGHT, RDMAP_NO_RIGHT },
+		[SOFT_OUT_OF_BOUNDS] = { RDMAP_OUT_OF_BOUNDS, DDP_OUT_OF_BOUNDS },
+		[SOFT_MISALIGNED] = { RDMAP_STREAM_CATASTROPHE },
+		[SOFT_RECV_TOO_SHORT] = { DDP_TOO_LONG },
+		[SOFT_RECV_FREED] = { RDMAP_LOCAL_CATASTROPHE },
+		[SOFT_CANNOT_INVALIDATE] = { RDMAP_CANNOT_INVALIDATE },
+	};
+
+	return errors[verdict][rdmap_is_tagged(opcode)];
 }
 
-/* False if the send has to wait for a receive. */
-static bool drop_send(struct rdmap_stream *stream)
+/* Takes a verdict other than SOFT_EXECUTED. False if the segment has to wait for a receive. */
+static DAPL_COLD bool decline(struct rdmap_stream *stream, enum soft_verdict verdict,
+			      const struct rdmap_header *header, const void *payload)
 {
-	if (stream->in.unmatched == RDMAP_UNMATCHED_WAIT)
+	if (verdict == SOFT_NEEDS_RECV)
 		return false;
-	stream->in.unmatched = RDMAP_UNMATCHED_DROPPING;
+	rdmap_refuse(stream, rdmap_error_of(verdict, header->opcode), header, payload);
 	return true;
 }
 
 DAPL_INLINE bool apply_send(struct rdmap_stream *stream, const struct rdmap_header *header,
 			    const void *payload)
 {
-	struct dapl_work *work = stream->in.receiving;
-	DAT_DTO_COMPLETION_STATUS status;
+	const struct soft_send_part part = {
+		.payload = payload,
+		.offset = (uint32_t)header->offset,
+		.length = header->length,
+		.last = header->last,
+		.solicited = is_solicited(header->opcode),
+		.invalidates = header->opcode == RDMAP_SEND_INVALIDATE ||
+			       header->opcode == RDMAP_SEND_SOLICITED_INVALIDATE,
+		.key = header->key,
+	};
+	enum soft_verdict verdict;
 
-	if (unlikely(stream->in.unmatched == RDMAP_UNMATCHED_DROPPING))
-		return true;
 	if (unlikely(stream->in.placed_by_peer)) {
 		stream->in.received = (uint32_t)dapl_min(header->offset, stream->in.placed_by_peer);
 		stream->in.placed_by_peer = 0;
@@ -59,34 +73,10 @@ DAPL_INLINE bool apply_send(struct rdmap_stream *stream, const struct rdmap_head
 		rdmap_fail(stream, DDP_BAD_OFFSET, header);
 		return true;
 	}
-	if (!work) {
-		work = dapl_recv_take(stream->ep);
-		if (unlikely(!work))
-			return drop_send(stream);
-		stream->in.receiving = work;
-	}
-	status = soft_check_recv(stream->ep, work, stream->in.received, header->length);
-	if (unlikely(status)) {
-		fail_recv(stream, header, status,
-			  status == DAT_DTO_ERR_LOCAL_LENGTH ? DDP_TOO_LONG
-							     : RDMAP_LOCAL_CATASTROPHE);
-		return true;
-	}
-	if (unlikely(header->opcode == RDMAP_SEND_INVALIDATE ||
-		     header->opcode == RDMAP_SEND_SOLICITED_INVALIDATE) &&
-	    header->last && !soft_recv_invalidate(stream->ep, work, header->key)) {
-		fail_recv(stream, header, DAT_DTO_ERR_LOCAL_MM_ERROR, RDMAP_CANNOT_INVALIDATE);
-		return true;
-	}
-	soft_cursor_scatter(soft_cursor_at(work->segments, stream->in.received), payload,
-			    header->length, header->last);
-	stream->in.received += header->length;
-	if (likely(header->last)) {
-		work->length = stream->in.received;
-		stream->in.receiving = NULL;
-		stream->in.received = 0;
-		dapl_recv_done(stream->ep, work, DAT_DTO_SUCCESS, is_solicited(header->opcode));
-	}
+	verdict = soft_execute_send(&stream->in.responder, stream->ep, &part);
+	if (unlikely(verdict))
+		return decline(stream, verdict, header, NULL);
+	stream->in.received = header->last ? 0 : stream->in.received + header->length;
 	return true;
 }
 
@@ -107,130 +97,101 @@ static bool apply_immediate(struct rdmap_stream *stream, const struct rdmap_head
 {
 	struct rdmap_immediate immediate;
 
-	if (stream->in.receiving)
+	if (stream->in.responder.recv)
 		rdmap_fail(stream, RDMAP_UNEXPECTED_OPCODE, header);
-	if (stream->state != RDMAP_OPEN || stream->in.unmatched == RDMAP_UNMATCHED_DROPPING ||
+	if (stream->state != RDMAP_OPEN ||
 	    !read_payload(stream, header, payload, &immediate, sizeof(immediate)))
 		return true;
-	return soft_receive_immediate(stream->ep, be32toh(immediate.value),
+	return soft_execute_immediate(&stream->in.responder, stream->ep, be32toh(immediate.value),
 				      be32toh(immediate.write_length),
-				      is_solicited(header->opcode)) ||
-	       drop_send(stream);
-}
-
-/* For a tagged segment, these checks are DDP's to report. */
-static enum rdmap_error as_tagged_error(enum rdmap_error error)
-{
-	switch (error) {
-	case RDMAP_INVALID_STAG:
-		return DDP_INVALID_STAG;
-	case RDMAP_OUT_OF_BOUNDS:
-		return DDP_OUT_OF_BOUNDS;
-	case RDMAP_FOREIGN_STAG:
-		return DDP_FOREIGN_STAG;
-	default:
-		return error;
-	}
+				      is_solicited(header->opcode)) == SOFT_EXECUTED;
 }
 
 static void apply_write(struct rdmap_stream *stream, const struct rdmap_header *header,
 			const void *payload)
 {
-	enum rdmap_error error;
-	char *memory;
+	enum soft_verdict verdict = soft_execute_write(stream->ep, header->key, header->offset,
+						       payload, header->length, header->last);
 
-	/* It touches nothing, so its key is not checked (RFC 5041 section 5.2). */
-	if (!header->length)
-		return;
-	error = rdmap_check_access(stream, header->key, header->offset, header->length,
-				   DAT_MEM_PRIV_REMOTE_WRITE_FLAG, &memory);
-	if (likely(error == RDMAP_NO_ERROR))
-		DAPL_ONE_SIDED(soft_place(memory, payload, header->length,
-					  header->last ? 0 : SOFT_TAIL_SIZE));
+	if (unlikely(verdict))
+		decline(stream, verdict, header, NULL);
 	else
-		rdmap_refuse(stream, as_tagged_error(error), header, NULL);
+		stream->in.writes_placed += !!header->last;
 }
 
-/* NULL if no response can be sent; the peer will then hear of the end of the connection. */
-static struct rdmap_response *next_response(struct rdmap_stream *stream,
-					    const struct rdmap_header *header)
+/* False if no response can be sent; the peer will then hear of the end of the connection. */
+static bool may_respond(struct rdmap_stream *stream, const struct rdmap_header *header)
 {
 	if (rdmap_output_is_closed(stream))
-		return NULL;
-	if (stream->out.response_count == DAPL_MAX_READS) {
-		rdmap_fail(stream, DDP_NO_BUFFER, header);
-		return NULL;
-	}
-	stream->out.waits = true;
-	return &stream->out.responses[(stream->out.first_response + stream->out.response_count++) %
-				      DAPL_MAX_READS];
+		return false;
+	if (stream->out.response_count < DAPL_MAX_READS)
+		return true;
+	rdmap_fail(stream, DDP_NO_BUFFER, header);
+	return false;
+}
+
+static void owe_response(struct rdmap_stream *stream, struct rdmap_response response)
+{
+	struct rdmap_output *out = &stream->out;
+
+	out->responses[(out->first_response + out->response_count++) % DAPL_MAX_READS] = response;
+	out->waits = true;
 }
 
 static void apply_read_request(struct rdmap_stream *stream, const struct rdmap_header *header,
 			       const void *payload)
 {
-	enum rdmap_error error = RDMAP_NO_ERROR;
 	struct rdmap_read_request request;
-	struct rdmap_response wanted, *response;
+	struct rdmap_response response;
+	enum soft_verdict verdict;
 	char *memory;
 
 	if (!read_payload(stream, header, payload, &request, sizeof(request)))
 		return;
-	wanted = (struct rdmap_response){
+	response = (struct rdmap_response){
 		.sink_offset = be64toh(request.sink_offset),
 		.sink_key = be32toh(request.sink_key),
 		.source = be64toh(request.source_offset),
 		.source_key = be32toh(request.source_key),
 		.length = be32toh(request.length),
 	};
-	if (wanted.length)
-		error = rdmap_check_access(stream, wanted.source_key, wanted.source, wanted.length,
-					   DAT_MEM_PRIV_REMOTE_READ_FLAG, &memory);
-	if (error != RDMAP_NO_ERROR)
-		rdmap_refuse(stream, error, header, &request);
-	else if ((response = next_response(stream, header)))
-		*response = wanted;
-}
-
-static struct rdmap_response perform_atomic(const struct rdmap_atomic_request *request, bool adds,
-					    void *word)
-{
-	const struct soft_atomic atomic = { .adds = adds,
-					    .operand = be64toh(request->add_or_swap),
-					    .operand_mask = be64toh(request->add_or_swap_mask),
-					    .compare = be64toh(request->compare),
-					    .compare_mask = be64toh(request->compare_mask) };
-
-	return (struct rdmap_response){ .atomic = true,
-					.sink_key = be32toh(request->id),
-					.source = soft_atomic_apply(&atomic, word) };
+	verdict = soft_check_access(stream->ep, response.source_key, DAT_MEM_PRIV_REMOTE_READ_FLAG,
+				    response.source, response.length, &memory);
+	if (verdict)
+		decline(stream, verdict, header, &request);
+	else if (may_respond(stream, header))
+		owe_response(stream, response);
 }
 
 static void apply_atomic_request(struct rdmap_stream *stream, const struct rdmap_header *header,
 				 const void *payload)
 {
+	struct rdmap_response response = { .atomic = true };
 	struct rdmap_atomic_request request;
-	struct rdmap_response *response;
-	enum rdmap_error error;
+	struct soft_atomic atomic;
+	enum soft_verdict verdict;
 	unsigned int opcode;
-	char *memory = NULL;
 
-	if (!read_payload(stream, header, payload, &request, sizeof(request)))
+	if (!read_payload(stream, header, payload, &request, sizeof(request)) ||
+	    !may_respond(stream, header))
 		return;
 	opcode = be32toh(request.opcode) & ATOMIC_OPCODE_MASK;
-	if (opcode != RDMAP_FETCH_ADD && opcode != RDMAP_COMPARE_SWAP)
-		error = RDMAP_UNEXPECTED_OPCODE;
+	if (opcode != RDMAP_FETCH_ADD && opcode != RDMAP_COMPARE_SWAP) {
+		rdmap_refuse(stream, RDMAP_UNEXPECTED_OPCODE, header, NULL);
+		return;
+	}
+	atomic = (struct soft_atomic){ .adds = opcode == RDMAP_FETCH_ADD,
+				       .operand = be64toh(request.add_or_swap),
+				       .operand_mask = be64toh(request.add_or_swap_mask),
+				       .compare = be64toh(request.compare),
+				       .compare_mask = be64toh(request.compare_mask) };
+	response.sink_key = be32toh(request.id);
+	verdict = soft_execute_atomic(stream->ep, be32toh(request.key), be64toh(request.offset),
+				      &atomic, &response.source);
+	if (verdict)
+		decline(stream, verdict, header, NULL);
 	else
-		error = rdmap_check_access(stream, be32toh(request.key), be64toh(request.offset),
-					   sizeof(uint64_t), DAT_IB_MEM_PRIV_REMOTE_ATOMIC,
-					   &memory);
-	if (error == RDMAP_NO_ERROR && (uintptr_t)memory % sizeof(uint64_t))
-		error = RDMAP_STREAM_CATASTROPHE;
-	if (error != RDMAP_NO_ERROR)
-		rdmap_refuse(stream, error, header, NULL);
-	else if ((response = next_response(stream, header)))
-		DAPL_ONE_SIDED(*response =
-				       perform_atomic(&request, opcode == RDMAP_FETCH_ADD, memory));
+		owe_response(stream, response);
 }
 
 /* Responses come in the order of their requests, so only the oldest can be meant. */
@@ -238,7 +199,7 @@ static enum rdmap_error check_response(const struct rdmap_stream *stream,
 				       const struct rdmap_header *header, uint32_t id,
 				       uint32_t length)
 {
-	struct dapl_work *work = stream->out.unanswered.head;
+	struct dapl_work *work = stream->out.requests.oldest;
 	uint32_t left = rdmap_response_length(work) - stream->in.read_received;
 	bool is_read = header->opcode == RDMAP_READ_RESPONSE;
 	/* The key and offset of an empty message are not checked (RFC 5041 section 5.2). */
@@ -257,7 +218,7 @@ static enum rdmap_error check_response(const struct rdmap_stream *stream,
 static void place_response(struct rdmap_stream *stream, const struct rdmap_header *header,
 			   uint32_t id, const void *data, uint32_t length)
 {
-	struct dapl_work *work = stream->out.unanswered.head;
+	struct dapl_work *work = rdmap_retire_up_to_read(stream);
 	DAT_DTO_COMPLETION_STATUS status = DAT_DTO_SUCCESS;
 	enum rdmap_error error;
 
@@ -278,10 +239,11 @@ static void place_response(struct rdmap_stream *stream, const struct rdmap_heade
 	}
 	stream->in.read_received = 0;
 	stream->in.responses_received++;
-	stream->out.reads_out--;
-	dapl_request_done(stream->ep, soft_works_pop(&stream->out.unanswered), status);
+	rdmap_complete_oldest(stream, status);
 	if (status)
 		rdmap_fail(stream, error, header);
+	else
+		rdmap_retire(stream);
 }
 
 static void apply_atomic_response(struct rdmap_stream *stream, const struct rdmap_header *header,
@@ -299,24 +261,19 @@ static void apply_atomic_response(struct rdmap_stream *stream, const struct rdma
 /* The receive that a segment of a send fits, or NULL. */
 static struct dapl_work *receive_for(struct rdmap_stream *stream, const struct rdmap_header *header)
 {
-	struct rdmap_input *in = &stream->in;
+	struct soft_responder *responder = &stream->in.responder;
 
-	if (in->unmatched != RDMAP_UNMATCHED_WAIT || header->offset != in->received)
+	if (header->offset != stream->in.received || !soft_claim_recv(responder, stream->ep) ||
+	    soft_check_recv(stream->ep, responder->recv, stream->in.received, header->length))
 		return NULL;
-	if (!in->receiving)
-		in->receiving = dapl_recv_take(stream->ep);
-	return in->receiving && soft_check_recv(stream->ep, in->receiving, in->received,
-						header->length) == DAT_DTO_SUCCESS
-		       ? in->receiving
-		       : NULL;
+	return responder->recv;
 }
 
 struct dapl_work *rdmap_receive_for_direct_send(struct rdmap_stream *stream, uint32_t length)
 {
 	struct dapl_work *work = dapl_recv_peek(stream->ep);
 
-	if (!work || stream->in.receiving || stream->in.unmatched != RDMAP_UNMATCHED_WAIT ||
-	    stream->datagram || length < SOFT_TAIL_SIZE ||
+	if (!work || stream->in.responder.recv || stream->datagram || length < SOFT_TAIL_SIZE ||
 	    soft_check_recv(stream->ep, work, 0, length) != DAT_DTO_SUCCESS)
 		return NULL;
 	return length <= work->segments[0].length ? work : NULL;
@@ -324,7 +281,7 @@ struct dapl_work *rdmap_receive_for_direct_send(struct rdmap_stream *stream, uin
 
 void rdmap_begin_direct_send(struct rdmap_stream *stream, uint32_t length)
 {
-	stream->in.receiving = dapl_recv_take(stream->ep);
+	soft_claim_recv(&stream->in.responder, stream->ep);
 	stream->in.placed_by_peer = length - SOFT_TAIL_SIZE;
 }
 
@@ -338,15 +295,15 @@ struct iovec rdmap_destination(struct rdmap_stream *stream, const struct rdmap_h
 	if (stream->in.diverted || stream->datagram)
 		return nowhere;
 	if (header->opcode == RDMAP_WRITE)
-		return rdmap_check_access(stream, header->key, header->offset, header->length,
-					  DAT_MEM_PRIV_REMOTE_WRITE_FLAG, &memory) == RDMAP_NO_ERROR
+		return soft_check_access(stream->ep, header->key, DAT_MEM_PRIV_REMOTE_WRITE_FLAG,
+					 header->offset, header->length, &memory) == SOFT_EXECUTED
 			       ? (struct iovec){ memory, header->length }
 			       : nowhere;
 	if (header->opcode == RDMAP_SEND || header->opcode == RDMAP_SEND_SOLICITED)
 		work = receive_for(stream, header);
-	else if (header->opcode == RDMAP_READ_RESPONSE && stream->out.unanswered.head &&
+	else if (header->opcode == RDMAP_READ_RESPONSE && rdmap_retire_up_to_read(stream) &&
 		 check_response(stream, header, header->key, header->length) == RDMAP_NO_ERROR)
-		work = stream->out.unanswered.head;
+		work = stream->out.requests.oldest;
 	if (!work)
 		return nowhere;
 	cursor = soft_cursor_at(work->segments, (uint32_t)header->offset);

@@ -6,7 +6,10 @@
 #include "dapl/soft/core/placement.h"
 #include "dapl/soft/rdmap/protocol.h"
 
-/* What is left of a message: the header's offset and length move as it goes out. */
+/*
+ * What is left of a message: the header's offset and length move as it goes out. The header's last
+ * flag and extensions are those of the final segment.
+ */
 struct rdmap_message {
 	struct rdmap_header header;
 	struct soft_cursor source;
@@ -20,7 +23,10 @@ DAPL_INLINE struct rdmap_header rdmap_message_cut(struct rdmap_message *message,
 	struct rdmap_header header = message->header;
 
 	header.length = length;
-	header.last = length == message->header.length;
+	if (length != message->header.length) {
+		header.last = false;
+		header.extensions = 0;
+	}
 	message->header.offset += length;
 	message->header.length -= length;
 	return header;

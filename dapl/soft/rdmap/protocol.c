@@ -10,6 +10,7 @@
 #define DDP_VERSION 0x01
 #define RDMAP_VERSION_MASK 0xc0
 #define RDMAP_VERSION 0x40
+#define RDMAP_RESERVED_MASK 0x30
 #define RDMAP_OPCODE_MASK 0x0f
 
 #define TERMINATE_HAS_LENGTH 0x80
@@ -39,7 +40,8 @@ void ddp_encode(const struct rdmap_header *header, uint8_t *out)
 {
 	struct ddp_wire_header wire = {
 		.ddp_control = DDP_VERSION | (header->last ? DDP_LAST : 0),
-		.rdmap_control = RDMAP_VERSION | (header->opcode & RDMAP_OPCODE_MASK),
+		.rdmap_control = RDMAP_VERSION | (header->extensions & RDMAP_RESERVED_MASK) |
+				 (header->opcode & RDMAP_OPCODE_MASK),
 		.key = htobe32(header->key),
 	};
 
@@ -74,6 +76,7 @@ enum rdmap_error ddp_decode(const uint8_t *segment, size_t size, struct rdmap_he
 		.sequence = tagged ? 0 : be32toh(wire.sequence),
 		.opcode = wire.rdmap_control & RDMAP_OPCODE_MASK,
 		.last = (wire.ddp_control & DDP_LAST) != 0,
+		.extensions = wire.rdmap_control & RDMAP_RESERVED_MASK,
 	};
 	if (size < header_size)
 		return DDP_CATASTROPHE;

@@ -39,6 +39,19 @@ struct rdmap_header {
 	uint32_t sequence; /* an untagged message's MSN, where the link has them */
 	uint8_t opcode;
 	uint8_t last;
+	uint8_t extensions; /* enum rdmap_extension */
+};
+
+/* Only between two ends of this library, in the reserved bits of RDMAP's control byte. */
+enum rdmap_extension {
+	RDMAP_ASKS_FOR_STATUS = 0x10,
+	RDMAP_CARRIES_STATUS = 0x20, /* an empty write, in its offset */
+};
+
+/* What one end of this library tells the other. Both counts start at 0, and wrap. */
+struct rdmap_status {
+	_Alignas(8) uint32_t executed; /* sends, writes and immediate data that have taken effect */
+	uint32_t receive_limit;	       /* receives that have been filled, or are there to be */
 };
 
 /* The upper half of a Terminate's control word: layer, error type and code. */

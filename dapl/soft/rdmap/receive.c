@@ -3,14 +3,15 @@
  * The order in which incoming segments take effect.
  *
  * A send that finds no receive holds up all behind it but responses. It is left in the carrier,
- * which stalls the peer, unless this side is waiting for a response: then it is parked in a bounded
- * buffer.
+ * which stalls the peer, unless a response or a status may have to get past: then it is parked in a
+ * bounded buffer. A peer of this library sends no more without credit than that holds.
  */
 #include "dapl/soft/rdmap/stream.h"
 #include "dapl/util/os.h"
 
 /* A turn that places a segment this long takes much longer than a look at the clock. */
 #define LONG_SEGMENT 8192
+#define KEPT_PARK_SIZE (64 << 10)
 
 static size_t parked_size(const struct rdmap_header *header)
 {
@@ -22,14 +23,14 @@ static bool park(struct rdmap_stream *stream, const struct rdmap_header *header,
 {
 	size_t size = parked_size(header);
 
-	if (!stream->out.reads_out ||
-	    stream->in.park_end - stream->in.park_start + size > SOFT_PARK_SIZE)
+	if ((!stream->out.requests.reads_out && stream->carrier->await_status) ||
+	    stream->in.park_end - stream->in.park_start + size > RDMAP_PARK_SIZE)
 		return false;
 	if (!stream->in.park)
-		stream->in.park = dapl_map_private(SOFT_PARK_SIZE);
+		stream->in.park = dapl_map_private(RDMAP_PARK_SPACE);
 	if (!stream->in.park)
 		return false;
-	if (stream->in.park_end + size > SOFT_PARK_SIZE) {
+	if (stream->in.park_end + size > RDMAP_PARK_SPACE) {
 		stream->in.park_end -= stream->in.park_start;
 		memmove(stream->in.park, stream->in.park + stream->in.park_start,
 			stream->in.park_end);
@@ -42,11 +43,16 @@ static bool park(struct rdmap_stream *stream, const struct rdmap_header *header,
 	return true;
 }
 
-static void wait_for_recv(struct rdmap_stream *stream)
+/* False if the send is dropped instead. */
+static bool wait_for_recv(struct rdmap_stream *stream)
 {
+	if (stream->in.drops_unmatched) {
+		stream->in.has_dropped = true;
+		stream->in.diverted = true;
+		return false;
+	}
 	soft_await_recv(stream->conn);
-	rdmap_discard_requests(stream);
-	rdmap_start_grace(stream);
+	return true;
 }
 
 static bool hold(struct rdmap_stream *stream, const struct rdmap_header *header,
@@ -71,12 +77,11 @@ bool rdmap_receive(struct rdmap_stream *stream, const struct rdmap_header *heade
 		if (stream->state == RDMAP_REFUSING)
 			return true;
 		if (!overtakes(header->opcode))
-			return hold(stream, header, payload);
+			return stream->in.has_dropped || hold(stream, header, payload);
 	}
 	if (likely(rdmap_apply(stream, header, payload)))
 		return true;
-	wait_for_recv(stream);
-	return hold(stream, header, payload);
+	return !wait_for_recv(stream) || hold(stream, header, payload);
 }
 
 static void apply_parked(struct rdmap_stream *stream)
@@ -86,26 +91,25 @@ static void apply_parked(struct rdmap_stream *stream)
 			(const void *)(stream->in.park + stream->in.park_start);
 
 		if (!rdmap_apply(stream, header, header + 1)) {
-			wait_for_recv(stream);
-			return;
+			if (wait_for_recv(stream))
+				return;
+			break;
 		}
 		stream->in.park_start += (uint32_t)parked_size(header);
 	}
 	/* The first pages are kept, as a short wait is the common one. */
-	if (stream->in.park_end > SOFT_PARK_SIZE / 64)
-		dapl_map_discard(stream->in.park, SOFT_PARK_SIZE, false);
+	if (stream->in.park_end > KEPT_PARK_SIZE)
+		dapl_map_discard(stream->in.park, RDMAP_PARK_SPACE, false);
 	stream->in.park_start = 0;
 	stream->in.park_end = 0;
-	stream->in.diverted = stream->state == RDMAP_REFUSING;
+	stream->in.diverted = stream->in.has_dropped;
 }
 
 void rdmap_resume(struct rdmap_stream *stream, bool all)
 {
 	soft_stop_awaiting_recv(stream->conn);
 	apply_parked(stream);
-	if (stream->in.end) {
-		rdmap_input_ends(stream, stream->in.end);
-	} else if (rdmap_is_open(stream)) {
+	if (rdmap_is_open(stream) && !stream->in.has_ended) {
 		stream->in.stalled = false;
 		rdmap_service(stream, all);
 	}

@@ -4,20 +4,21 @@
 
 #include <stdlib.h>
 
+#include "dapl/soft/rdmap/completion.h"
 #include "dapl/util/os.h"
 
 #define COPY_RECHECK_NS DAPL_NS_PER_MS
 
 #define PEER(stream) DAPL_ADDRESS_TEXT(&(stream)->conn->dat->peer)
 
-static void let_responses_past(struct dapl_timer *unstall)
+static void resume_input(struct dapl_timer *resume)
 {
-	rdmap_resume(container_of(unstall, struct rdmap_stream, in.unstall), false);
+	rdmap_resume(container_of(resume, struct rdmap_stream, in.resume), false);
 }
 
 static void end_after_copy(struct dapl_timer *recheck)
 {
-	rdmap_end(container_of(recheck, struct rdmap_stream, ending.copy_recheck),
+	rdmap_end(container_of(recheck, struct rdmap_stream, copy_recheck),
 		  DAT_CONNECTION_EVENT_BROKEN);
 }
 
@@ -26,9 +27,8 @@ bool rdmap_init(struct rdmap_stream *stream, struct soft_conn *conn,
 {
 	stream->conn = conn;
 	stream->carrier = carrier;
-	stream->ending.look.expired = rdmap_look_at_backlog;
-	stream->ending.copy_recheck.expired = end_after_copy;
-	stream->in.unstall.expired = let_responses_past;
+	stream->copy_recheck.expired = end_after_copy;
+	stream->in.resume.expired = resume_input;
 	/* Left uninitialised, so that they take no memory until they are needed. */
 	stream->out.responses = malloc(DAPL_MAX_READS * sizeof(*stream->out.responses));
 	conn->wire = stream;
@@ -43,7 +43,7 @@ void rdmap_release(struct rdmap_stream *stream)
 	conn->wire = NULL;
 	stream->conn = NULL;
 	soft_conn_unlock(conn);
-	dapl_unmap(stream->in.park, SOFT_PARK_SIZE);
+	dapl_unmap(stream->in.park, RDMAP_PARK_SPACE);
 	free(stream->out.responses);
 }
 
@@ -52,35 +52,23 @@ void rdmap_open(struct rdmap_stream *stream, uint32_t max_reads_out, const void 
 {
 	stream->ep = stream->conn->dat->ep;
 	stream->datagram = stream->conn->dat->datagram;
-	stream->out.max_reads_out = (uint32_t)dapl_min(max_reads_out, DAPL_MAX_READS);
+	stream->out.requests.max_reads = (uint32_t)dapl_min(max_reads_out, DAPL_MAX_READS);
 	stream->state = RDMAP_OPEN;
 	soft_conn_opened(stream->conn, private_data, size);
-}
-
-static void complete_all(struct rdmap_stream *stream, struct soft_works *works,
-			 DAT_DTO_COMPLETION_STATUS status)
-{
-	struct dapl_work *work;
-
-	while ((work = soft_works_pop(works)))
-		dapl_request_done(stream->ep, work, status);
 }
 
 static void close_stream(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATUS datagram_status)
 {
 	stream->carrier->close(stream, stream->state == RDMAP_REFUSING ? &stream->terminate : NULL);
 	/* The endpoint's other paths go on, so nothing flushes these for us. */
-	if (stream->datagram) {
-		complete_all(stream, &stream->out.unflushed, datagram_status);
-		complete_all(stream, &stream->out.unsent, datagram_status);
-	}
+	while (stream->datagram && stream->out.requests.oldest)
+		soft_requests_complete(&stream->out.requests, stream->ep, datagram_status);
 	stream->state = RDMAP_CLOSED;
 	stream->out.waits = false;
 	stream->ep = NULL;
 	soft_conn_closed(stream->conn);
-	dapl_group_timer_stop(soft_group_of(stream->conn), &stream->ending.look);
-	dapl_group_timer_stop(soft_group_of(stream->conn), &stream->in.unstall);
-	dapl_group_timer_stop(soft_group_of(stream->conn), &stream->ending.copy_recheck);
+	dapl_group_timer_stop(soft_group_of(stream->conn), &stream->in.resume);
+	dapl_group_timer_stop(soft_group_of(stream->conn), &stream->copy_recheck);
 }
 
 /*
@@ -89,18 +77,17 @@ static void close_stream(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATUS 
  */
 static bool awaits_copy(struct rdmap_stream *stream)
 {
-	struct rdmap_ending *ending = &stream->ending;
 	uint64_t now = dapl_now_ns(), waited_ns;
 
-	if (!ending->broken_ns)
-		ending->broken_ns = now;
-	waited_ns = now - ending->broken_ns;
-	if (!stream->carrier->stop_copies(stream, waited_ns) ||
+	if (!stream->broken_ns)
+		stream->broken_ns = now;
+	waited_ns = now - stream->broken_ns;
+	if (!stream->carrier->stop_copies(stream) ||
 	    waited_ns >= dapl_setting_ns(stream->conn->engine->ia, DAPL_SET_REVOKE_TIMEOUT_MS))
 		return false;
 	stream->in.diverted = true;
 	stream->out.state = RDMAP_OUTPUT_CLOSED;
-	dapl_group_timer_start(soft_group_of(stream->conn), &ending->copy_recheck, COPY_RECHECK_NS);
+	dapl_group_timer_start(soft_group_of(stream->conn), &stream->copy_recheck, COPY_RECHECK_NS);
 	return true;
 }
 
@@ -126,6 +113,7 @@ static void refuse(struct rdmap_stream *stream, enum rdmap_error error,
 		 rdmap_error_text(error), error);
 	stream->terminate = *terminate;
 	stream->state = RDMAP_REFUSING;
+	stream->in.has_dropped = true;
 	stream->in.diverted = true;
 	stream->out.waits = true;
 	if (!stream->out.response_count || rdmap_output_is_closed(stream))
@@ -158,6 +146,20 @@ void rdmap_fail(struct rdmap_stream *stream, enum rdmap_error error,
 	rdmap_end(stream, DAT_CONNECTION_EVENT_BROKEN);
 }
 
+/* The peer's last status came first, so the oldest request is the one that it has refused. */
+static bool has_refused_oldest(const struct rdmap_stream *stream, unsigned int opcode)
+{
+	const struct dapl_work *work = stream->out.requests.oldest;
+
+	if (!work || opcode == RDMAP_OPCODE_COUNT || opcode == RDMAP_READ_RESPONSE ||
+	    opcode == RDMAP_ATOMIC_RESPONSE || stream->datagram)
+		return false;
+	if (opcode == RDMAP_READ_REQUEST || opcode == RDMAP_ATOMIC_REQUEST)
+		return work->link_state & RDMAP_AS_READ;
+	return stream->has_status && !(work->link_state & RDMAP_AS_READ) &&
+	       stream->out.ledger.executed == stream->out.ledger.messages;
+}
+
 void rdmap_terminated(struct rdmap_stream *stream, const void *payload, size_t size)
 {
 	unsigned int opcode;
@@ -174,29 +176,29 @@ void rdmap_terminated(struct rdmap_stream *stream, const void *payload, size_t s
 	else
 		dapl_log(DAPL_LOG_ERROR, "%s broke the connection: %s (%#06x)", PEER(stream),
 			 rdmap_error_text(error), error);
-	if (stream->out.unanswered.head &&
-	    (opcode == RDMAP_READ_REQUEST || opcode == RDMAP_ATOMIC_REQUEST))
-		dapl_request_done(stream->ep, soft_works_pop(&stream->out.unanswered),
-				  protection ? DAT_DTO_ERR_REMOTE_ACCESS
-					     : DAT_DTO_ERR_REMOTE_RESPONDER);
-	rdmap_peer_leaves(stream, RDMAP_PEER_LOST);
+	rdmap_output_fails(stream);
+	rdmap_retire(stream);
+	if (has_refused_oldest(stream, opcode))
+		soft_requests_complete(&stream->out.requests, stream->ep,
+				       protection ? DAT_DTO_ERR_REMOTE_ACCESS
+						  : DAT_DTO_ERR_REMOTE_RESPONDER);
 	rdmap_input_ends(stream, DAT_CONNECTION_EVENT_BROKEN);
 }
 
 void rdmap_input_ends(struct rdmap_stream *stream, DAT_EVENT_NUMBER why)
 {
-	if (!stream->in.end)
-		stream->in.end = why;
-	/*
-	 * Other threads of an exiting process must not be told of an end that they did not cause.
-	 */
-	if (!stream->ending.is_exiting &&
-	    (stream->in.park_start == stream->in.park_end || stream->state == RDMAP_REFUSING)) {
-		rdmap_end(stream, stream->in.end);
+	/* Other threads of an exiting process must not hear of an end that they did not cause. */
+	if (stream->is_exiting) {
+		stream->in.stalled = true;
+		stream->in.has_ended = true;
 		return;
 	}
-	stream->in.stalled = true;
-	rdmap_peer_leaves(stream, RDMAP_PEER_FINISHED);
+	/* A standard peer has counted its sends as done, and iWARP demands a receive for each. */
+	if (!stream->has_status && (stream->conn->needs_recv || stream->in.has_dropped) &&
+	    stream->conn->dat->state == DAPL_CONN_ESTABLISHED &&
+	    why == DAT_CONNECTION_EVENT_DISCONNECTED)
+		rdmap_fail(stream, DDP_NO_BUFFER, NULL);
+	rdmap_end(stream, why);
 }
 
 bool rdmap_awaits_no_shortcut(struct rdmap_stream *stream DAPL_UNUSED,
@@ -216,7 +218,7 @@ void rdmap_no_seal(struct rdmap_stream *stream DAPL_UNUSED)
 {
 }
 
-bool rdmap_no_copies(struct rdmap_stream *stream DAPL_UNUSED, uint64_t waited_ns DAPL_UNUSED)
+bool rdmap_no_copies(struct rdmap_stream *stream DAPL_UNUSED)
 {
 	return false;
 }
@@ -241,8 +243,7 @@ void rdmap_link_abort(struct soft_conn *conn)
 	if (!rdmap_is_open(stream))
 		return;
 	stream->carrier->seal(stream);
-	stream->out.state = RDMAP_OUTPUT_CLOSED;
-	rdmap_drop_unmatched_sends(stream);
+	rdmap_take_last_input(stream);
 	if (rdmap_is_open(stream))
 		close_stream(stream, DAT_DTO_ERR_FLUSHED);
 }

@@ -12,10 +12,14 @@
 
 #include "dapl/soft/core/progress.h"
 #include "dapl/soft/core/receive.h"
-#include "dapl/soft/core/works.h"
+#include "dapl/soft/core/requests.h"
+#include "dapl/soft/core/responder.h"
 #include "dapl/soft/rdmap/message.h"
 
-#define RDMAP_FENCES (DAT_COMPLETION_BARRIER_FENCE_FLAG | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG)
+/* What is held behind a send that has no receive, so that responses and statuses can get past. */
+#define RDMAP_PARK_SIZE (4 << 20)
+/* Twice that, so that what is parked seldom has to move to the front. */
+#define RDMAP_PARK_SPACE (2 * RDMAP_PARK_SIZE)
 
 struct rdmap_stream;
 
@@ -26,17 +30,10 @@ enum rdmap_shortcut {
 	RDMAP_FAULTED,
 };
 
-/* What has become of the output since the carrier was last asked. */
-enum rdmap_uptake {
-	RDMAP_PEER_TAKES,	 /* some of it, or messages of others that it queues behind */
-	RDMAP_PEER_HAS_ALL,	 /* it takes nothing, but all has reached its host */
-	RDMAP_PEER_LACKS_OUTPUT, /* it takes nothing, and some is still on this host */
-};
-
 struct rdmap_carrier {
 	/* Takes as much as it can. If that is not all, it calls rdmap_service when it has room. */
 	bool (*put)(struct rdmap_stream *stream, struct rdmap_message *message);
-	/* True once all that was put is sure to be delivered without this process. Else as put. */
+	/* True once all that was put has left this process's memory. Else as put. */
 	bool (*flush)(struct rdmap_stream *stream);
 	/*
 	 * Moves a write or read without a message, from *done on. Of a long send it moves all but
@@ -53,21 +50,22 @@ struct rdmap_carrier {
 	void (*receive)(struct rdmap_stream *stream, bool all);
 	/* Tells the peer that nothing more will come. */
 	void (*shutdown)(struct rdmap_stream *stream);
-	enum rdmap_uptake (*gauge_peer)(struct rdmap_stream *stream);
 	/*
-	 * Called a few times in each grace period, with whether the application has taken a
-	 * message. For a carrier that has no other occasion to tell the peer so, or to look at it.
+	 * Sees to it that the stream is serviced when the peer's status changes. NULL if that comes
+	 * among the peer's segments, which then must never be left waiting in the carrier.
 	 */
-	void (*tend_backlog)(struct rdmap_stream *stream, bool is_taking);
+	void (*await_status)(struct rdmap_stream *stream);
+	/* After a flush. False if this host already knows that the peer will not read it. */
+	bool (*peer_is_there)(struct rdmap_stream *stream);
 	/* Tells the peer that this side of a datagram path has freed its address handle. */
 	void (*free_address)(struct rdmap_stream *stream);
 	/* From now on the peer must not count on what it sends. May be rdmap_no_seal. */
 	void (*seal)(struct rdmap_stream *stream);
 	/*
 	 * Seals, and returns true while a copy that the peer has begun may still reach our memory.
-	 * waited_ns is the time since the first call. May be rdmap_no_copies.
+	 * May be rdmap_no_copies.
 	 */
-	bool (*stop_copies)(struct rdmap_stream *stream, uint64_t waited_ns);
+	bool (*stop_copies)(struct rdmap_stream *stream);
 	/* Stops all traffic, and passes on the Terminate unless that is NULL. */
 	void (*close)(struct rdmap_stream *stream, const struct rdmap_terminate *terminate);
 };
@@ -90,27 +88,53 @@ enum rdmap_state {
 
 enum rdmap_output_state {
 	RDMAP_OUTPUT_OPEN,
-	RDMAP_OUTPUT_DRAINING, /* the carrier is shut down once everything has gone */
+	RDMAP_OUTPUT_FINISHING, /* the carrier is shut down once the responses have gone */
 	RDMAP_OUTPUT_CLOSED,
 };
 
 /* What the message that has begun and not ended is for. */
 enum rdmap_sending { RDMAP_SENDING_NOTHING, RDMAP_SENDING_REQUEST, RDMAP_SENDING_RESPONSE };
 
-/* Which message of the first unsent request is next. A write can be followed by a second one. */
-enum rdmap_step { RDMAP_STEP_FIRST, RDMAP_STEP_IMMEDIATE, RDMAP_STEP_READ_BACK };
+/* Which message of the first unsent request is next. */
+enum rdmap_step {
+	RDMAP_STEP_FIRST,
+	RDMAP_STEP_ANNOUNCE, /* an empty first segment of a send, which takes a receive for it */
+	RDMAP_STEP_AWAIT_CREDIT,
+	RDMAP_STEP_IMMEDIATE, /* after a write */
+	RDMAP_STEP_READ_BACK, /* likewise */
+};
+
+/* Counts of our messages, for completion.h. Reads and atomics are not among them. */
+struct rdmap_ledger {
+	uint64_t executed, receive_limit; /* the peer's latest status */
+	/* Of the requests that have completed: their messages, and those that took a receive. */
+	uint64_t messages, sends;
+	uint64_t last_write; /* what messages was after the last write among them */
+	/* The same for the requests that have been sent and not completed. */
+	uint32_t queued_messages, queued_sends;
+	uint64_t last_queued_write;
+	/* What those would take of the peer's park: all, and from the first that has no credit. */
+	uint64_t queued_cost, at_risk;
+	uint64_t asked; /* the messages that had been sent when the status was last asked for */
+};
 
 struct rdmap_output {
 	enum rdmap_output_state state;
 	bool waits;	      /* there is work for rdmap_transmit when the carrier next reports */
 	bool responded_last;  /* requests and responses take turns */
-	bool shortcut_waits;  /* the carrier has put off the first unsent request */
+	bool is_muted;	      /* no message may begin yet */
+	bool is_blocked;      /* the first unsent request waits for earlier ones, or for a credit */
+	bool must_ask;	      /* for the peer's status; the carrier clears it */
 	bool used_extensions; /* of RFC 7306 */
 	enum rdmap_sending sending;
 	enum rdmap_step step;
 	uint32_t shortcut_done;
-	uint32_t reads_out, max_reads_out, requests_sent;
-	struct soft_works unsent, unflushed, unanswered;
+	uint32_t reads_sent;
+	struct soft_requests requests;
+	struct dapl_work *unflushed; /* the first sent request that the carrier may still hold */
+	struct rdmap_ledger ledger;
+	/* Of the latest request that succeeded unacknowledged: its number, and the output since. */
+	uint64_t last_promise, bytes_since_promise;
 	struct rdmap_message message;
 	struct dapl_segment own_segment; /* the source of a message that is no work's payload */
 	union {
@@ -123,45 +147,19 @@ struct rdmap_output {
 	struct rdmap_response *responses; /* a ring of DAPL_MAX_READS */
 };
 
-/* What becomes of a send that finds no receive. */
-enum rdmap_unmatched {
-	RDMAP_UNMATCHED_WAIT,
-	RDMAP_UNMATCHED_DROP,
-	RDMAP_UNMATCHED_DROPPING, /* one was dropped, and so are all after it, to leave no gap */
-};
-
 struct rdmap_input {
-	bool diverted; /* some segments are parked or discarded */
-	bool stalled;  /* the carrier holds a segment that rdmap_receive would not take */
-	enum rdmap_unmatched unmatched;
-	struct dapl_work *receiving;
+	bool diverted;	      /* some segments are parked or discarded */
+	bool stalled;	      /* the carrier holds a segment that rdmap_receive would not take */
+	bool drops_unmatched; /* a send that finds no receive does not wait for one */
+	bool has_dropped;     /* a request, so later ones are discarded too, and get no credit */
+	bool has_ended;	      /* while the process exits */
+	struct soft_responder responder;
+	uint32_t writes_placed;
 	uint32_t received, read_received, responses_received;
 	uint32_t placed_by_peer; /* at most this much of the send precedes its first segment */
-	DAT_EVENT_NUMBER end; /* how the carrier's input ended, while segments are still parked */
 	char *park;
 	uint32_t park_start, park_end;
-	struct dapl_timer unstall; /* a response has become due behind a stalled send */
-};
-
-/* How far the peer has gone. It only moves on. Some of its input may be unread in any state. */
-enum rdmap_peer {
-	RDMAP_PEER_PRESENT,
-	RDMAP_PEER_FINISHED, /* it sends nothing more, but may still take our output */
-	RDMAP_PEER_DEPARTED, /* it has closed or exited, and takes nothing more */
-	RDMAP_PEER_LOST,     /* it has died, fallen silent or broken the connection */
-};
-
-struct rdmap_ending {
-	enum rdmap_peer peer;
-	bool is_exiting;			    /* this process, so no end is reported */
-	bool address_is_free, peer_address_is_free; /* of a datagram path */
-	/* Runs while a send waits for a receive, and either side is leaving. */
-	struct dapl_timer look;
-	unsigned int idle_looks;
-	struct soft_takes takes_at_look, takes_at_time_out;
-	/* Runs while a stream that this side has broken waits for the peer's last copy. */
-	struct dapl_timer copy_recheck;
-	uint64_t broken_ns;
+	struct dapl_timer resume;
 };
 
 struct rdmap_stream {
@@ -170,10 +168,17 @@ struct rdmap_stream {
 	struct dapl_ep *ep; /* NULL while it is closed */
 	enum rdmap_state state;
 	bool datagram;
+	bool has_status;    /* both ends are this library, and tell each other their status */
+	bool peer_has_left; /* or is leaving: some of its input may still be unread */
 	struct rdmap_input in;
 	struct rdmap_output out;
-	struct rdmap_ending ending;
-	struct rdmap_terminate terminate; /* while it is refusing */
+
+	bool is_exiting;			    /* this process, so no end is reported */
+	bool address_is_free, peer_address_is_free; /* of a datagram path */
+	struct rdmap_terminate terminate;	    /* while it is refusing */
+	/* Runs while a stream that this side has broken waits for the peer's last copy. */
+	struct dapl_timer copy_recheck;
+	uint64_t broken_ns;
 };
 
 DAPL_INLINE bool rdmap_is_open(const struct rdmap_stream *stream)
@@ -213,11 +218,10 @@ DAPL_INLINE bool rdmap_is_between_messages(const struct rdmap_stream *stream)
 	return stream->out.sending == RDMAP_SENDING_NOTHING;
 }
 
-/* Whether the link may carry a new request by a way of its own, and complete it at once. */
-DAPL_INLINE bool rdmap_may_bypass(const struct rdmap_stream *stream, const struct dapl_work *work)
+/* Whether the next segment would take effect at once. */
+DAPL_INLINE bool rdmap_input_is_clear(const struct rdmap_stream *stream)
 {
-	return !stream->out.waits && !rdmap_output_is_closed(stream) &&
-	       !(work->flags & (RDMAP_FENCES | DAT_DAPL_COMPLETION_DELIVERED_FLAG));
+	return likely(!stream->in.diverted && !stream->in.stalled && !stream->datagram);
 }
 
 /* For a request that awaits a response. A write that does so has sent an empty read. */
@@ -229,25 +233,6 @@ DAPL_INLINE bool rdmap_is_answered_as_read(const struct dapl_work *work)
 DAPL_INLINE uint32_t rdmap_response_length(const struct dapl_work *work)
 {
 	return work->op == DAPL_OP_WRITE ? 0 : work->length;
-}
-
-/* dapl_check_access, with RDMAP's names for the errors. */
-DAPL_INLINE enum rdmap_error rdmap_check_access(const struct rdmap_stream *stream, uint32_t key,
-						uint64_t offset, uint32_t length,
-						unsigned int right, char **memory)
-{
-	switch (dapl_check_access(stream->ep, key, right, offset, length, memory)) {
-	case DAPL_ACCESS_ALLOWED:
-		return RDMAP_NO_ERROR;
-	case DAPL_ACCESS_FOREIGN_KEY:
-		return RDMAP_FOREIGN_STAG;
-	case DAPL_ACCESS_NO_RIGHT:
-		return RDMAP_NO_RIGHT;
-	case DAPL_ACCESS_OUT_OF_BOUNDS:
-		return RDMAP_OUT_OF_BOUNDS;
-	default:
-		return RDMAP_INVALID_STAG;
-	}
 }
 
 /* stream.c */
@@ -281,7 +266,7 @@ bool rdmap_awaits_no_shortcut(struct rdmap_stream *stream, const struct dapl_wor
 enum rdmap_shortcut rdmap_no_shortcut(struct rdmap_stream *stream, struct dapl_work *work,
 				      uint32_t *done);
 void rdmap_no_seal(struct rdmap_stream *stream);
-bool rdmap_no_copies(struct rdmap_stream *stream, uint64_t waited_ns);
+bool rdmap_no_copies(struct rdmap_stream *stream);
 
 /* The operations of struct soft_link that are the same for every carrier. */
 void rdmap_link_transmit(struct soft_conn *conn);
@@ -291,20 +276,17 @@ void rdmap_link_abort(struct soft_conn *conn);
 /* ending.c */
 
 /* For a carrier. */
-void rdmap_peer_leaves(struct rdmap_stream *stream, enum rdmap_peer how_far);
+void rdmap_peer_leaves(struct rdmap_stream *stream);
+/* The same, if it takes no more output either. */
+void rdmap_output_fails(struct rdmap_stream *stream);
 void rdmap_peer_frees_address(struct rdmap_stream *stream);
-/* For a carrier, as the process exits. Ends the output, and lets no send hold up the input. */
-void rdmap_exit(struct rdmap_stream *stream);
 
-/* Starts the grace period if a send waits for a receive, and either side is leaving. */
-void rdmap_start_grace(struct rdmap_stream *stream);
-void rdmap_look_at_backlog(struct dapl_timer *look);
-/* Takes all the input that has arrived, and from now on drops sends that find no receive. */
-void rdmap_drop_unmatched_sends(struct rdmap_stream *stream);
+/* Closes the output, and takes the input that has arrived. From now on no send waits. */
+void rdmap_take_last_input(struct rdmap_stream *stream);
 
 /* More operations of struct soft_link. */
 void rdmap_link_shutdown(struct soft_conn *conn);
-DAT_EVENT_NUMBER rdmap_link_shutdown_expired(struct soft_conn *conn);
+void rdmap_link_exit(struct soft_conn *conn);
 void rdmap_link_free_address(struct soft_conn *conn);
 
 /* transmit.c */
@@ -312,11 +294,8 @@ void rdmap_link_free_address(struct soft_conn *conn);
 /* Queues a request, and puts what it can. Unless at_once, a later rdmap_transmit sends that. */
 void rdmap_post(struct rdmap_stream *stream, struct dapl_work *work, bool at_once);
 void rdmap_transmit(struct rdmap_stream *stream);
-/*
- * While the sends of a peer that has gone wait for receives, completes the sends and writes to it.
- * The application may well post no receive until they have completed.
- */
-void rdmap_discard_requests(struct rdmap_stream *stream);
+/* Queues a request that the carrier has sent by itself, as the messages that sent_as names. */
+void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as);
 
 /* For a carrier that has refused output, and takes it again. */
 DAPL_INLINE void rdmap_output_has_room(struct rdmap_stream *stream)
@@ -335,6 +314,12 @@ bool rdmap_receive(struct rdmap_stream *stream, const struct rdmap_header *heade
 		   const void *payload);
 /* Tries again what waits for a receive. */
 void rdmap_resume(struct rdmap_stream *stream, bool all);
+
+/* The same from a timer, for a caller that may be in the middle of a transmit. */
+DAPL_INLINE void rdmap_resume_soon(struct rdmap_stream *stream)
+{
+	dapl_group_timer_start(soft_group_of(stream->conn), &stream->in.resume, 0);
+}
 
 /* For a carrier: there may be input, or room for output. */
 DAPL_INLINE void rdmap_service(struct rdmap_stream *stream, bool all)
@@ -358,6 +343,9 @@ struct iovec rdmap_destination(struct rdmap_stream *stream, const struct rdmap_h
  */
 struct dapl_work *rdmap_receive_for_direct_send(struct rdmap_stream *stream, uint32_t length);
 void rdmap_begin_direct_send(struct rdmap_stream *stream, uint32_t length);
+
+/* apply.c. RDMAP's name for the refusal of a segment with this opcode. */
+enum rdmap_error rdmap_error_of(enum soft_verdict verdict, unsigned int opcode);
 
 /* apply.c. False if the segment needs a receive and there is none. */
 bool rdmap_apply(struct rdmap_stream *stream, const struct rdmap_header *header,

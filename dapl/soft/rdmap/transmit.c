@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Turns posted requests and owed responses into messages, and completes what has gone. */
-#include "dapl/soft/rdmap/stream.h"
-#include "dapl/util/tsan.h"
+/* Turns posted requests and owed responses into messages. */
+#include "dapl/soft/rdmap/completion.h"
 
 DAPL_INLINE void begin_message(struct rdmap_stream *stream, enum rdmap_opcode opcode, uint32_t key,
 			       uint64_t offset, struct soft_cursor source, uint32_t length)
@@ -10,7 +9,8 @@ DAPL_INLINE void begin_message(struct rdmap_stream *stream, enum rdmap_opcode op
 		.header = { .offset = offset,
 			    .key = key,
 			    .length = length,
-			    .opcode = (uint8_t)opcode },
+			    .opcode = (uint8_t)opcode,
+			    .last = true },
 		.source = source,
 	};
 }
@@ -37,7 +37,7 @@ static void begin_own_message(struct rdmap_stream *stream, enum rdmap_opcode opc
 static void begin_read(struct rdmap_stream *stream, const struct dapl_work *work)
 {
 	stream->out.own_payload.read = (struct rdmap_read_request){
-		.sink_key = htobe32(++stream->out.requests_sent),
+		.sink_key = htobe32(++stream->out.reads_sent),
 		.length = htobe32(rdmap_response_length(work)),
 		.source_key = htobe32(work->remote_key),
 		.source_offset = htobe64(work->remote_address),
@@ -51,7 +51,7 @@ static void begin_atomic(struct rdmap_stream *stream, const struct dapl_work *wo
 
 	stream->out.own_payload.atomic = (struct rdmap_atomic_request){
 		.opcode = htobe32(adds ? RDMAP_FETCH_ADD : RDMAP_COMPARE_SWAP),
-		.id = htobe32(++stream->out.requests_sent),
+		.id = htobe32(++stream->out.reads_sent),
 		.key = htobe32(work->remote_key),
 		.offset = htobe64(work->remote_address),
 		.add_or_swap = htobe64(adds ? work->atomic.compare_or_add : work->atomic.swap),
@@ -74,61 +74,91 @@ static void begin_immediate(struct rdmap_stream *stream, const struct dapl_work 
 			  sizeof(stream->out.own_payload.immediate));
 }
 
-DAPL_INLINE bool expects_response(const struct dapl_work *work)
-{
-	return work->op >= DAPL_OP_READ && work->op <= DAPL_OP_COMPARE_SWAP;
-}
-
-DAPL_INLINE struct dapl_work *pop_unsent(struct rdmap_stream *stream)
+static void leave_request(struct rdmap_stream *stream)
 {
 	stream->out.shortcut_done = 0;
-	stream->out.shortcut_waits = false;
 	stream->out.step = RDMAP_STEP_FIRST;
-	return soft_works_pop(&stream->out.unsent);
+	stream->out.sending = RDMAP_SENDING_NOTHING;
 }
 
-static DAPL_COLD void fail_request(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATUS status)
+/* The first unsent request has to wait for the peer. Returns false. */
+static bool block(struct rdmap_stream *stream)
 {
-	struct dapl_work *work = pop_unsent(stream);
+	stream->out.is_blocked = true;
+	rdmap_ask_for_status(stream);
+	return false;
+}
 
-	stream->out.sending = RDMAP_SENDING_NOTHING;
-	dapl_request_done(stream->ep, work, status);
+/* False if earlier requests have to complete first. */
+static DAPL_COLD bool fail_request(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATUS status)
+{
+	struct soft_requests *requests = &stream->out.requests;
+
+	if (stream->state == RDMAP_REFUSING) {
+		rdmap_end(stream, DAT_CONNECTION_EVENT_BROKEN);
+		return false;
+	}
+	if (requests->unsent != requests->oldest)
+		return block(stream);
+	leave_request(stream);
+	soft_requests_complete(requests, stream->ep, status);
 	/* A datagram goes whole or not at all, so its path is none the worse. */
 	if (!stream->datagram)
 		rdmap_fail(stream, RDMAP_LOCAL_CATASTROPHE, NULL);
+	return true;
 }
 
-DAPL_INLINE void request_has_gone(struct rdmap_stream *stream, struct dapl_work *work)
+DAPL_INLINE void finish_request(struct rdmap_stream *stream, struct dapl_work *work)
 {
-	bool awaits_response = expects_response(work) || stream->out.step == RDMAP_STEP_READ_BACK;
+	/* The response has to get past a send that waits for a receive. */
+	if (unlikely(stream->in.stalled) && (work->link_state & RDMAP_AS_READ))
+		rdmap_resume_soon(stream);
+	leave_request(stream);
+	rdmap_note_sent(stream, work);
+}
 
-	/* The answer to an empty read proves that the write before it has been placed. */
-	if (unlikely(work->flags & DAT_DAPL_COMPLETION_DELIVERED_FLAG) &&
-	    work->op == DAPL_OP_WRITE && stream->out.step == RDMAP_STEP_FIRST &&
-	    stream->out.max_reads_out) {
-		stream->out.step = RDMAP_STEP_READ_BACK;
+/* To a standard peer, the answer to an empty read proves that a write has been placed. */
+static bool needs_read_back(const struct rdmap_stream *stream, const struct dapl_work *work)
+{
+	return unlikely(work->flags & DAT_DAPL_COMPLETION_DELIVERED_FLAG) && !stream->has_status &&
+	       stream->out.requests.max_reads;
+}
+
+/* What the message that has begun makes of its request. */
+DAPL_INLINE unsigned int kind_of_message(const struct rdmap_stream *stream)
+{
+	unsigned int opcode = stream->out.message.header.opcode;
+
+	if (opcode == RDMAP_READ_REQUEST || opcode == RDMAP_ATOMIC_REQUEST)
+		return RDMAP_AS_READ;
+	return opcode == RDMAP_WRITE ? RDMAP_AS_WRITE : RDMAP_AS_SEND;
+}
+
+DAPL_INLINE void finish_message(struct rdmap_stream *stream, struct dapl_work *work)
+{
+	unsigned int kind = kind_of_message(stream);
+
+	stream->out.sending = RDMAP_SENDING_NOTHING;
+	stream->out.responded_last = false;
+	if (unlikely(stream->out.step == RDMAP_STEP_ANNOUNCE)) {
+		stream->out.step = RDMAP_STEP_AWAIT_CREDIT;
 		return;
 	}
-	if (unlikely(work->op == DAPL_OP_WRITE_IMMEDIATE) && stream->out.step == RDMAP_STEP_FIRST) {
+	work->link_state |= (uint8_t)kind;
+	if (kind == RDMAP_AS_WRITE && unlikely(work->op == DAPL_OP_WRITE_IMMEDIATE))
 		stream->out.step = RDMAP_STEP_IMMEDIATE;
-		return;
-	}
-	pop_unsent(stream);
-	stream->out.reads_out += awaits_response;
-	/*
-	 * The response has to get past a send that waits for a receive. That is left to a timer, as
-	 * handling input here could re-enter the transmit path.
-	 */
-	if (unlikely(stream->in.stalled) && awaits_response)
-		dapl_group_timer_start(soft_group_of(stream->conn), &stream->in.unstall, 0);
-	soft_works_push(awaits_response ? &stream->out.unanswered : &stream->out.unflushed, work);
+	else if (kind == RDMAP_AS_WRITE && needs_read_back(stream, work))
+		stream->out.step = RDMAP_STEP_READ_BACK;
+	else
+		finish_request(stream, work);
 }
 
 /* Responses that lie behind a send with no receive may be long in coming. */
 static bool read_awaits_shortcut(struct rdmap_stream *stream, const struct dapl_work *work)
 {
-	return stream->out.reads_out < stream->out.max_reads_out && !rdmap_is_stalled(stream) &&
-	       !rdmap_is_diverted(stream) && stream->carrier->awaits_shortcut(stream, work);
+	return stream->out.requests.reads_out < stream->out.requests.max_reads &&
+	       !rdmap_is_stalled(stream) && !rdmap_is_diverted(stream) &&
+	       stream->carrier->awaits_shortcut(stream, work);
 }
 
 /* A read that overtook an earlier one's response would place its data out of order. */
@@ -138,78 +168,97 @@ static enum rdmap_shortcut try_shortcut(struct rdmap_stream *stream, struct dapl
 
 	if (!work->length)
 		return RDMAP_DECLINED;
-	if (work->op == DAPL_OP_READ && stream->out.reads_out)
+	if (work->op == DAPL_OP_READ && stream->out.requests.reads_out)
 		return read_awaits_shortcut(stream, work) ? RDMAP_LATER : RDMAP_DECLINED;
 	outcome = stream->carrier->shortcut(stream, work, &stream->out.shortcut_done);
-	stream->out.shortcut_waits = outcome == RDMAP_LATER;
 	if (outcome == RDMAP_FAULTED)
 		fail_request(stream, DAT_DTO_ERR_REMOTE_ACCESS);
 	else if (outcome == RDMAP_COPIED && work->op == DAPL_OP_WRITE_IMMEDIATE)
 		stream->out.step = RDMAP_STEP_IMMEDIATE;
 	else if (outcome == RDMAP_COPIED)
-		dapl_request_done(stream->ep, pop_unsent(stream), DAT_DTO_SUCCESS);
+		finish_request(stream, work);
 	return outcome;
 }
 
-static bool begin_read_or_atomic(struct rdmap_stream *stream, struct dapl_work *work)
+/* A send that is too long to park at the peer goes only once a receive has been taken for it. */
+static void begin_announcement(struct rdmap_stream *stream, const struct dapl_work *work)
 {
-	if (unlikely(!stream->out.max_reads_out)) {
-		dapl_log(DAPL_LOG_ERROR,
-			 "%s takes no RDMA reads or atomics: its max_rdma_read_in is 0",
-			 DAPL_ADDRESS_TEXT(&stream->conn->dat->peer));
-		fail_request(stream, DAT_DTO_ERR_REMOTE_RESPONDER);
-		return false;
-	}
-	if (stream->out.reads_out == stream->out.max_reads_out)
-		return false;
-	if (rdmap_is_answered_as_read(work))
-		begin_read(stream, work);
-	else
-		begin_atomic(stream, work);
+	begin_own_message(stream, rdmap_send_opcode(work), 0);
+	stream->out.message.header.last = false;
+	stream->out.message.header.extensions = RDMAP_ASKS_FOR_STATUS;
+	stream->out.step = RDMAP_STEP_ANNOUNCE;
 	stream->out.sending = RDMAP_SENDING_REQUEST;
-	return true;
 }
 
 /* False if the request has to wait. Otherwise it has begun a message, or needed none. */
 DAPL_INLINE bool begin_request(struct rdmap_stream *stream, struct dapl_work *work)
 {
+	struct rdmap_output *out = &stream->out;
+	enum rdmap_admission admission = rdmap_admit(stream, work);
 	enum rdmap_shortcut outcome;
+	unsigned int kind;
 
-	if (unlikely(work->flags & RDMAP_FENCES) && stream->out.reads_out)
+	if (soft_is_fenced(&out->requests, work))
 		return false;
+	if (unlikely(work->op == DAPL_OP_BIND)) {
+		finish_request(stream, work);
+		if (soft_is_reported(work))
+			rdmap_ask_for_status(stream);
+		return true;
+	}
+	if (unlikely(out->is_muted))
+		return false;
+	if (unlikely(admission == RDMAP_NEEDS_CREDIT) && out->step == RDMAP_STEP_FIRST) {
+		begin_announcement(stream, work);
+		return true;
+	}
+	if (unlikely(admission != RDMAP_ADMITTED))
+		return block(stream);
 	if (likely(work->op <= DAPL_OP_SEND_DATAGRAM)) {
 		if (unlikely(work->length > SOFT_LONG_SEND_SIZE) && work->op == DAPL_OP_SEND &&
 		    try_shortcut(stream, work) == RDMAP_LATER)
 			return false;
 		begin_rest(stream, rdmap_send_opcode(work),
 			   work->op == DAPL_OP_SEND_INVALIDATE ? work->remote_key : 0, 0, work);
-	} else if (work->op == DAPL_OP_BIND) {
-		dapl_request_done(stream->ep, pop_unsent(stream), DAT_DTO_SUCCESS);
-		return true;
-	} else if (stream->out.step == RDMAP_STEP_IMMEDIATE) {
+	} else if (out->step == RDMAP_STEP_IMMEDIATE) {
 		begin_immediate(stream, work);
-	} else if (stream->out.step == RDMAP_STEP_READ_BACK) {
-		return begin_read_or_atomic(stream, work);
 	} else {
-		outcome = work->op <= DAPL_OP_READ ? try_shortcut(stream, work) : RDMAP_DECLINED;
+		outcome = work->op <= DAPL_OP_READ && out->step == RDMAP_STEP_FIRST
+				  ? try_shortcut(stream, work)
+				  : RDMAP_DECLINED;
 		if (outcome != RDMAP_DECLINED)
 			return outcome == RDMAP_COPIED;
-		if (expects_response(work))
-			return begin_read_or_atomic(stream, work);
-		begin_rest(stream, RDMAP_WRITE, work->remote_key, work->remote_address, work);
+		if (!soft_expects_response(work) && out->step == RDMAP_STEP_FIRST)
+			begin_rest(stream, RDMAP_WRITE, work->remote_key, work->remote_address,
+				   work);
+		else if (out->requests.reads_out == out->requests.max_reads)
+			return false;
+		else if (rdmap_is_answered_as_read(work))
+			begin_read(stream, work);
+		else
+			begin_atomic(stream, work);
 	}
-	stream->out.sending = RDMAP_SENDING_REQUEST;
+	kind = kind_of_message(stream);
+	if ((kind == RDMAP_AS_SEND || (kind == RDMAP_AS_WRITE && work->op == DAPL_OP_WRITE)) &&
+	    rdmap_request_asks(stream, work, work->link_state | kind))
+		out->message.header.extensions = RDMAP_ASKS_FOR_STATUS;
+	out->sending = RDMAP_SENDING_REQUEST;
 	return true;
 }
 
 /* False if there is no more to do for now. */
 DAPL_INLINE bool advance_request(struct rdmap_stream *stream)
 {
-	struct dapl_work *work = stream->out.unsent.head;
+	struct dapl_work *work = stream->out.requests.unsent;
+	DAT_DTO_COMPLETION_STATUS status =
+		soft_check_request(&stream->out.requests, stream->ep, work);
 
-	if (unlikely(!dapl_work_has_memory(stream->ep, work))) {
-		fail_request(stream, DAT_DTO_ERR_LOCAL_PROTECTION);
-		return true;
+	if (unlikely(status)) {
+		if (work == stream->out.requests.oldest && !stream->datagram)
+			dapl_log(DAPL_LOG_ERROR, "a request to %s fails: %s",
+				 DAPL_ADDRESS_TEXT(&stream->conn->dat->peer),
+				 soft_request_failure_text(status));
+		return fail_request(stream, status);
 	}
 	if (stream->out.sending == RDMAP_SENDING_NOTHING && !begin_request(stream, work))
 		return false;
@@ -221,9 +270,7 @@ DAPL_INLINE bool advance_request(struct rdmap_stream *stream)
 		/* Completions keep their order, so one that waited would hold up every address. */
 		dapl_ia_count(stream->conn->engine->ia, DCNT_IA_LNK_ERR_XMT_DISCARDS);
 	}
-	stream->out.sending = RDMAP_SENDING_NOTHING;
-	stream->out.responded_last = false;
-	request_has_gone(stream, work);
+	finish_message(stream, work);
 	return true;
 }
 
@@ -254,14 +301,14 @@ static bool aim_read_response(struct rdmap_stream *stream, const struct rdmap_re
 				? stream->out.message.header.length
 				: response->length;
 	uint32_t sent = response->length - left;
-	enum rdmap_error error = RDMAP_NO_ERROR;
-	char *memory = NULL;
+	char *memory;
+	enum soft_verdict verdict =
+		soft_check_access(stream->ep, response->source_key, DAT_MEM_PRIV_REMOTE_READ_FLAG,
+				  response->source + sent, left, &memory);
 
-	if (left)
-		error = rdmap_check_access(stream, response->source_key, response->source + sent,
-					   left, DAT_MEM_PRIV_REMOTE_READ_FLAG, &memory);
-	if (error != RDMAP_NO_ERROR) {
-		abandon_response(stream, response, sent, error);
+	if (verdict) {
+		abandon_response(stream, response, sent,
+				 rdmap_error_of(verdict, RDMAP_READ_REQUEST));
 		return false;
 	}
 	stream->out.own_segment = (struct dapl_segment){ (uintptr_t)memory, left, 0 };
@@ -299,19 +346,22 @@ static bool advance_response(struct rdmap_stream *stream)
 	return true;
 }
 
+DAPL_INLINE bool has_request_to_send(const struct rdmap_stream *stream)
+{
+	return stream->out.requests.unsent && stream->state == RDMAP_OPEN &&
+	       stream->out.state == RDMAP_OUTPUT_OPEN;
+}
+
 /* A message is finished before the next begins: iWARP peers expect no interleaving. */
 DAPL_INLINE bool advance(struct rdmap_stream *stream)
 {
 	if (likely(!stream->out.response_count))
-		return stream->out.unsent.head && stream->state != RDMAP_REFUSING &&
-		       advance_request(stream);
+		return has_request_to_send(stream) && advance_request(stream);
 	if (stream->out.sending == RDMAP_SENDING_REQUEST)
 		return advance_request(stream);
-	/*
-	 * A request that waits for a fence or a shortcut must not hold up what the peer waits for.
-	 */
+	/* A request that has to wait must not hold up the responses that the peer waits for. */
 	if (stream->out.sending == RDMAP_SENDING_NOTHING && stream->out.responded_last &&
-	    stream->out.unsent.head && stream->state != RDMAP_REFUSING) {
+	    has_request_to_send(stream)) {
 		if (advance_request(stream))
 			return true;
 		if (stream->out.sending == RDMAP_SENDING_REQUEST || !rdmap_is_open(stream))
@@ -320,47 +370,31 @@ DAPL_INLINE bool advance(struct rdmap_stream *stream)
 	return advance_response(stream);
 }
 
-static void produce(struct rdmap_stream *stream)
+DAPL_INLINE bool may_send(const struct rdmap_stream *stream)
 {
-	while (likely(rdmap_is_open(stream) && !rdmap_output_is_closed(stream)) && advance(stream))
-		;
+	return likely(rdmap_is_open(stream) && !rdmap_output_is_closed(stream));
 }
 
-DAPL_INLINE void complete_unflushed(struct rdmap_stream *stream)
+static void produce(struct rdmap_stream *stream)
 {
-	struct dapl_work *work;
-
-	while ((work = soft_works_pop(&stream->out.unflushed)))
-		dapl_request_done(stream->ep, work, DAT_DTO_SUCCESS);
+	while (may_send(stream) && advance(stream))
+		;
 }
 
 /* A datagram is promised no delivery, so it is done as soon as the carrier has a copy. */
 static bool flush(struct rdmap_stream *stream)
 {
-	bool flushed;
+	bool flushed = may_send(stream) && stream->carrier->flush(stream);
 
-	if (unlikely(!rdmap_is_open(stream) || rdmap_output_is_closed(stream)))
-		return false;
-	flushed = stream->carrier->flush(stream);
 	if (likely(flushed) || stream->datagram)
-		complete_unflushed(stream);
+		stream->out.unflushed = NULL;
+	if (stream->out.requests.oldest) {
+		rdmap_retire(stream);
+		if (stream->carrier->await_status && rdmap_awaits_status(stream) &&
+		    may_send(stream))
+			stream->carrier->await_status(stream);
+	}
 	return flushed;
-}
-
-void rdmap_discard_requests(struct rdmap_stream *stream)
-{
-	struct dapl_work *work;
-
-	if (stream->ending.peer < RDMAP_PEER_DEPARTED || !stream->conn->needs_recv)
-		return;
-	/* A request that was already stuck when the peer was lost is a failure, and is flushed. */
-	if (stream->ending.peer == RDMAP_PEER_LOST &&
-	    (!rdmap_is_between_messages(stream) || stream->out.shortcut_waits))
-		return;
-	complete_unflushed(stream);
-	while ((work = stream->out.unsent.head) && !expects_response(work) &&
-	       !(work->flags & DAT_DAPL_COMPLETION_DELIVERED_FLAG))
-		dapl_request_done(stream->ep, pop_unsent(stream), DAT_DTO_SUCCESS);
 }
 
 static DAPL_COLD void close_output_if_done(struct rdmap_stream *stream, bool flushed)
@@ -368,36 +402,57 @@ static DAPL_COLD void close_output_if_done(struct rdmap_stream *stream, bool flu
 	if (stream->state == RDMAP_REFUSING &&
 	    (!stream->out.response_count || rdmap_output_is_closed(stream))) {
 		rdmap_end(stream, DAT_CONNECTION_EVENT_BROKEN);
-	} else if (stream->state != RDMAP_REFUSING && flushed && !stream->out.waits) {
-		stream->out.state = RDMAP_OUTPUT_CLOSED;
+	} else if (stream->state == RDMAP_OPEN && flushed && !stream->out.response_count) {
 		stream->carrier->shutdown(stream);
+		stream->out.state = RDMAP_OUTPUT_CLOSED;
 	}
+}
+
+/* Changes whenever a blocked request may be able to go on. */
+static uint64_t peer_progress(const struct rdmap_stream *stream)
+{
+	return stream->out.requests.completed + stream->out.ledger.receive_limit;
 }
 
 void rdmap_transmit(struct rdmap_stream *stream)
 {
+	struct rdmap_output *out = &stream->out;
+	uint64_t progress;
 	bool flushed;
 
 	/* Flush before putting more, or output that keeps the carrier full would never complete. */
-	if (stream->out.unflushed.head && stream->out.waits)
+	if (out->unflushed && out->waits)
 		flush(stream);
-	produce(stream);
-	flushed = flush(stream);
-	if (unlikely(!flushed))
-		rdmap_discard_requests(stream);
-	stream->out.waits = rdmap_is_open(stream) && !rdmap_output_is_closed(stream) &&
-			    (!flushed || stream->out.unsent.head || stream->out.response_count);
-	if (stream->out.waits)
+	do {
+		out->is_blocked = false;
+		produce(stream);
+		if (unlikely(stream->conn->dat->state == DAPL_CONN_DRAINING))
+			rdmap_ask_for_status(stream);
+		progress = peer_progress(stream);
+		flushed = flush(stream);
+	} while (unlikely(out->is_blocked) && peer_progress(stream) != progress);
+	out->waits = may_send(stream) &&
+		     (!flushed || has_request_to_send(stream) || out->response_count);
+	if (out->waits)
 		soft_note_long_turn(stream->conn);
-	if (unlikely(stream->state == RDMAP_REFUSING || stream->out.state == RDMAP_OUTPUT_DRAINING))
+	if (unlikely(stream->state == RDMAP_REFUSING || out->state == RDMAP_OUTPUT_FINISHING))
 		close_output_if_done(stream, flushed);
 }
 
 void rdmap_post(struct rdmap_stream *stream, struct dapl_work *work, bool at_once)
 {
-	soft_works_push(&stream->out.unsent, work);
+	work->link_state = 0;
+	soft_requests_push(&stream->out.requests, work);
 	if (at_once)
 		rdmap_transmit(stream);
 	else
 		produce(stream);
+}
+
+void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as)
+{
+	work->link_state = (uint8_t)sent_as;
+	soft_requests_push(&stream->out.requests, work);
+	rdmap_note_sent(stream, work);
+	flush(stream);
 }

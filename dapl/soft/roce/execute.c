@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What each kind of request does: every check comes before the copy. */
-#include "dapl/soft/core/atomic.h"
+/* Decodes a peer's requests for the core's responder. */
 #include "dapl/soft/roce/qp.h"
-#include "dapl/util/tsan.h"
 
 #define MESSAGE_KINDS (ROCE_IS_SEND | ROCE_IS_WRITE)
 
@@ -14,24 +12,18 @@ static DAPL_COLD enum roce_verdict refuse(struct roce_qp *qp, enum roce_syndrome
 	return ROCE_REFUSED;
 }
 
-static DAPL_COLD enum roce_verdict refuse_access(struct roce_qp *qp, enum dapl_access access)
+/* Takes a verdict other than SOFT_EXECUTED. */
+static DAPL_COLD enum roce_verdict decline(struct roce_qp *qp, enum soft_verdict verdict)
 {
-	static const char *const causes[] = {
-		[DAPL_ACCESS_UNKNOWN_KEY] = "it used a key that is not valid",
-		[DAPL_ACCESS_FOREIGN_KEY] = "it used the key of another zone or endpoint",
-		[DAPL_ACCESS_NO_RIGHT] = "it used a key without the right for that operation",
-		[DAPL_ACCESS_OUT_OF_BOUNDS] = "it went outside the memory of its key",
-	};
+	enum roce_syndrome syndrome = ROCE_NAK_ACCESS;
 
-	return refuse(qp, ROCE_NAK_ACCESS, causes[access]);
-}
-
-static DAPL_COLD enum roce_verdict fail_recv(struct roce_qp *qp, DAT_DTO_COMPLETION_STATUS status,
-					     enum roce_syndrome syndrome, const char *cause)
-{
-	dapl_recv_done(qp->ep, qp->responder.recv, status, true);
-	qp->responder.recv = NULL;
-	return refuse(qp, syndrome, cause);
+	if (verdict == SOFT_NEEDS_RECV)
+		return ROCE_NEEDS_RECV;
+	if (verdict == SOFT_MISALIGNED || verdict == SOFT_RECV_TOO_SHORT)
+		syndrome = ROCE_NAK_INVALID_REQUEST;
+	else if (verdict == SOFT_RECV_FREED)
+		syndrome = ROCE_NAK_OPERATION;
+	return refuse(qp, syndrome, soft_verdict_text(verdict));
 }
 
 DAPL_INLINE enum roce_verdict advance(struct roce_responder *responder, unsigned int traits,
@@ -50,34 +42,21 @@ DAPL_INLINE enum roce_verdict advance(struct roce_responder *responder, unsigned
 static enum roce_verdict execute_send(struct roce_qp *qp, const struct roce_packet *packet)
 {
 	struct roce_responder *responder = &qp->responder;
-	uint32_t offset = responder->received, length = packet->length;
 	unsigned int traits = roce_traits(packet);
-	bool last = traits & ROCE_ENDS_MESSAGE;
+	struct soft_send_part part = { .offset = responder->received,
+				       .length = packet->length,
+				       .last = traits & ROCE_ENDS_MESSAGE,
+				       .solicited = packet->solicited,
+				       .invalidates = traits & ROCE_HAS_IETH,
+				       .key = packet->key };
 	uint8_t *payload = packet->payload;
-	struct dapl_work *work = responder->recv;
-	DAT_DTO_COMPLETION_STATUS status;
+	enum soft_verdict verdict;
 
-	if (!work && !(work = responder->recv = dapl_recv_take(qp->ep)))
-		return ROCE_NEEDS_RECV;
-	status = soft_check_recv(qp->ep, work, offset, length);
-	if (unlikely(status == DAT_DTO_ERR_LOCAL_LENGTH))
-		return fail_recv(qp, status, ROCE_NAK_INVALID_REQUEST,
-				 "its send is longer than the receive");
-	if (unlikely(status))
-		return fail_recv(qp, status, ROCE_NAK_OPERATION,
-				 "the LMR of the receive for its send has been freed");
-	if (unlikely(traits & ROCE_HAS_IETH) && !soft_recv_invalidate(qp->ep, work, packet->key))
-		return fail_recv(qp, DAT_DTO_ERR_LOCAL_MM_ERROR, ROCE_NAK_ACCESS,
-				 "it may not invalidate the key that it names");
-	roce_shift_by_tail(&responder->tail, &payload, &length, &offset, last);
-	soft_cursor_scatter(soft_cursor_at(work->segments, offset), (char *)payload, length, last);
-	if (last) {
-		work->length = offset + length;
-		responder->recv = NULL;
-		qp->host->receives_filled++;
-		dapl_recv_done(qp->ep, work, DAT_DTO_SUCCESS, packet->solicited);
-	}
-	return advance(responder, traits, packet->length, 1);
+	roce_shift_by_tail(&responder->tail, &payload, &part.length, &part.offset, part.last);
+	part.payload = (const char *)payload;
+	verdict = soft_execute_send(&responder->core, qp->ep, &part);
+	return unlikely(verdict) ? decline(qp, verdict)
+				 : advance(responder, traits, packet->length, 1);
 }
 
 /* All that is left of it is checked for each packet, as the key may have been revoked meanwhile. */
@@ -88,9 +67,8 @@ static enum roce_verdict execute_write(struct roce_qp *qp, const struct roce_pac
 	unsigned int traits = roce_traits(packet);
 	bool last = traits & ROCE_ENDS_MESSAGE;
 	uint8_t *payload = packet->payload;
-	struct dapl_work *work = NULL;
-	enum dapl_access access;
-	char *memory = NULL;
+	enum soft_verdict verdict;
+	char *memory;
 
 	if (traits & ROCE_STARTS_MESSAGE) {
 		responder->write_address = packet->address;
@@ -101,25 +79,18 @@ static enum roce_verdict execute_write(struct roce_qp *qp, const struct roce_pac
 	if (unlikely(last ? length != left : length > left))
 		return refuse(qp, ROCE_NAK_INVALID_REQUEST,
 			      "its write is not as long as it announced");
-	/* An empty write touches nothing, so it needs no key. */
-	if (responder->write_length &&
-	    unlikely(access = dapl_check_access(
-			     qp->ep, responder->write_key, DAT_MEM_PRIV_REMOTE_WRITE_FLAG,
-			     responder->write_address, responder->write_length, &memory)))
-		return refuse_access(qp, access);
-	if ((traits & ROCE_HAS_IMMEDIATE) && !(work = dapl_recv_take(qp->ep)))
+	verdict = soft_check_access(qp->ep, responder->write_key, DAT_MEM_PRIV_REMOTE_WRITE_FLAG,
+				    responder->write_address, responder->write_length, &memory);
+	if (unlikely(verdict))
+		return decline(qp, verdict);
+	if ((traits & ROCE_HAS_IMMEDIATE) && !soft_claim_recv(&responder->core, qp->ep))
 		return ROCE_NEEDS_RECV;
 	roce_shift_by_tail(&responder->tail, &payload, &length, &offset, last);
 	if (memory)
-		DAPL_ONE_SIDED(soft_place(memory + offset, (char *)payload, length,
-					  last ? 0 : SOFT_TAIL_SIZE));
-	if (work) {
-		qp->host->receives_filled++;
-		work->op = DAPL_OP_RECV_IMMEDIATE;
-		work->immediate = packet->immediate;
-		work->length = responder->write_length;
-		dapl_recv_done(qp->ep, work, DAT_DTO_SUCCESS, packet->solicited);
-	}
+		soft_place_write(memory + offset, (char *)payload, length, last);
+	if (traits & ROCE_HAS_IMMEDIATE)
+		soft_execute_immediate(&responder->core, qp->ep, packet->immediate,
+				       responder->write_length, packet->solicited);
 	return advance(responder, traits, packet->length, 1);
 }
 
@@ -140,16 +111,16 @@ static enum roce_verdict owe_response(struct roce_qp *qp, struct roce_response r
 
 static enum roce_verdict execute_read(struct roce_qp *qp, const struct roce_packet *packet)
 {
-	enum dapl_access access;
+	enum soft_verdict verdict;
 	char *memory;
 
 	if (packet->dma_length > DAPL_MAX_MESSAGE)
 		return refuse(qp, ROCE_NAK_INVALID_REQUEST,
 			      "it asked to read more than 1 GiB at once");
-	if (packet->dma_length &&
-	    (access = dapl_check_access(qp->ep, packet->key, DAT_MEM_PRIV_REMOTE_READ_FLAG,
-					packet->address, packet->dma_length, &memory)))
-		return refuse_access(qp, access);
+	verdict = soft_check_access(qp->ep, packet->key, DAT_MEM_PRIV_REMOTE_READ_FLAG,
+				    packet->address, packet->dma_length, &memory);
+	if (verdict)
+		return decline(qp, verdict);
 	return owe_response(qp, (struct roce_response){ .key = packet->key,
 							.address = packet->address,
 							.length = packet->dma_length });
@@ -163,17 +134,12 @@ static enum roce_verdict execute_atomic(struct roce_qp *qp, const struct roce_pa
 					    .operand_mask = adds ? 0 : UINT64_MAX,
 					    .compare = packet->compare,
 					    .compare_mask = UINT64_MAX };
-	char *memory = NULL;
-	enum dapl_access access =
-		dapl_check_access(qp->ep, packet->key, DAT_IB_MEM_PRIV_REMOTE_ATOMIC,
-				  packet->address, sizeof(uint64_t), &memory);
-	uint64_t original;
+	uint64_t original = 0;
+	enum soft_verdict verdict =
+		soft_execute_atomic(qp->ep, packet->key, packet->address, &atomic, &original);
 
-	if (access)
-		return refuse_access(qp, access);
-	if ((uintptr_t)memory % sizeof(uint64_t))
-		return refuse(qp, ROCE_NAK_INVALID_REQUEST, "its atomic operation is not aligned");
-	DAPL_ONE_SIDED(original = soft_atomic_apply(&atomic, memory));
+	if (verdict)
+		return decline(qp, verdict);
 	return owe_response(qp, (struct roce_response){ .atomic = true, .address = original });
 }
 

@@ -76,7 +76,7 @@ struct roce_host {
 	uint32_t polls, idle_polls;
 	bool leased, input_was_empty;
 	uint64_t now_ns; /* when the packets that are being handled were read */
-	uint32_t socket_drops, receives_filled;
+	uint32_t socket_drops;
 	uint32_t backlog;     /* datagrams read since the socket was last found empty */
 	uint64_t overflow_ns; /* when it dropped a packet, if it has not been empty since; or 0 */
 	struct dapl_list due; /* QPs that have something to send */

@@ -40,7 +40,7 @@ static void release_ep(void *host, struct dapl_ep *ep)
 }
 
 /* Nothing that completed can be lost. But a peer of another make might retry for ever. */
-static bool exit_host(void *opened)
+static bool exit_host(void *opened, uint64_t waited_ns DAPL_UNUSED)
 {
 	struct roce_host *host = opened;
 
@@ -182,6 +182,17 @@ static void shut_down(struct soft_conn *conn)
 	roce_cm_disconnect(conn->wire);
 }
 
+/* Work succeeds only once it is acknowledged, so the peer never lacks any. */
+static struct soft_peer_state peer_state(struct soft_conn *conn)
+{
+	const struct roce_qp *qp = ((struct roce_id *)conn->wire)->qp;
+
+	if (!qp)
+		return (struct soft_peer_state){ 0 };
+	return (struct soft_peer_state){ .lacks_receive = qp->requester.rnr_naks > 0,
+					 .requests_completed = qp->requester.oldest_psn };
+}
+
 /* The peer is told when the wire is released. */
 static void abort_conn(struct soft_conn *conn)
 {
@@ -294,6 +305,7 @@ const struct soft_link roce_link = {
 	.post = post,
 	.transmit = transmit,
 	.resume = resume,
+	.peer_state = peer_state,
 	.shutdown = shut_down,
 	.abort = abort_conn,
 	.free_address = free_address,

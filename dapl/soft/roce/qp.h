@@ -9,13 +9,8 @@
 #ifndef DAPL_SOFT_ROCE_QP_H
 #define DAPL_SOFT_ROCE_QP_H
 
-#include "dapl/soft/core/placement.h"
+#include "dapl/soft/core/responder.h"
 #include "dapl/soft/roce/host.h"
-
-/*
- * Between two ends of this library, an RNR NAK's MSN has this flag, and a count of receives filled.
- */
-#define ROCE_MSN_DISCONNECTING (1U << 23)
 
 /* After this long without an ACK, each time-out also sends a keepalive and repeats the RTU. */
 #define ROCE_PROBE_AFTER_NS (50 * DAPL_NS_PER_MS)
@@ -63,9 +58,6 @@ struct roce_requester {
 
 	bool awaits_receive; /* after an RNR NAK, until the deadline */
 	unsigned int rnr_naks, rnr_retries;
-	/* While disconnecting: the MSN of the RNR NAKs, and since when it has been that. */
-	uint32_t rnr_msn;
-	uint64_t rnr_msn_ns;
 
 	struct roce_tail tail; /* of the oldest work, if it is a read */
 	uint32_t first_read, read_count, max_reads;
@@ -95,7 +87,7 @@ struct roce_responder {
 	/* The message that is arriving. */
 	unsigned int arriving; /* ROCE_IS_SEND, ROCE_IS_WRITE or 0 */
 	uint32_t received;
-	struct dapl_work *recv;
+	struct soft_responder core;
 	uint64_t write_address;
 	uint32_t write_key, write_length;
 	struct roce_tail tail;

@@ -549,32 +549,6 @@ static void repair_loss(struct roce_qp *qp, uint32_t lost)
 		requester->resend.end = requester->unacked_psn + lost;
 }
 
-/*
- * A graceful disconnect waits for as long as the peer's IA goes on filling receives, on any
- * connection. Two ends that are both disconnecting, with sends that nobody wants, part cleanly.
- */
-static bool gives_up_disconnecting(struct roce_qp *qp, uint32_t msn)
-{
-	struct roce_requester *requester = &qp->requester;
-	bool mutual = qp->peer_is_ours && (msn & ROCE_MSN_DISCONNECTING);
-
-	if (!requester->rnr_msn_ns || msn != requester->rnr_msn) {
-		requester->rnr_msn = msn;
-		requester->rnr_msn_ns = qp->host->now_ns;
-	}
-	if (qp->host->now_ns - requester->rnr_msn_ns <=
-	    dapl_setting_ns(qp->host->ia,
-			    mutual ? DAPL_SET_SOFT_GRACE_MS : DAPL_SET_DISCONNECT_TIMEOUT_MS))
-		return false;
-	if (mutual)
-		roce_qp_end(qp);
-	else
-		roce_qp_break(
-			qp,
-			"it has posted no receive for DAPL_DISCONNECT_TIMEOUT_MS, so the last sends are given up");
-	return true;
-}
-
 /* A peer of ours holds the packet and sends an ACK once it has a receive, so waits can grow. */
 static void wait_for_receive(struct roce_qp *qp, const struct roce_packet *nak)
 {
@@ -582,8 +556,7 @@ static void wait_for_receive(struct roce_qp *qp, const struct roce_packet *nak)
 	uint64_t delay_ns = roce_rnr_delay_ns(nak->syndrome & ROCE_SYNDROME_CODE);
 
 	qp->host->counters[DAPL_PACKETS_RNR_NAKS_RECEIVED]++;
-	if (requester->awaits_receive || (qp->ep->state == DAT_EP_STATE_DISCONNECT_PENDING &&
-					  gives_up_disconnecting(qp, nak->msn)))
+	if (requester->awaits_receive)
 		return;
 	if (requester->rnr_retries != ENDLESS_RNR_RETRIES &&
 	    requester->rnr_naks >= requester->rnr_retries) {

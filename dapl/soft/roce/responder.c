@@ -299,11 +299,6 @@ static bool send_nak(struct roce_qp *qp, uint32_t psn, unsigned int syndrome)
 	packet.syndrome = (uint8_t)syndrome;
 	if (syndrome == ROCE_NAK_SEQUENCE && qp->peer_is_ours)
 		packet.msn = qp->responder.gap_end - psn;
-	if (not_ready && qp->peer_is_ours)
-		packet.msn =
-			qp->host->receives_filled % ROCE_MSN_DISCONNECTING |
-			(qp->ep->state == DAT_EP_STATE_DISCONNECT_PENDING ? ROCE_MSN_DISCONNECTING
-									  : 0);
 	if (!roce_output_headers(qp->path, &packet))
 		return false;
 	qp->host->counters[not_ready ? DAPL_PACKETS_RNR_NAKS_SENT : DAPL_PACKETS_NAKS_SENT]++;

@@ -267,6 +267,8 @@ static bool make_grant(struct shm_conn *shm)
 		.theirs = shm->theirs,
 		.peer = shm->peer,
 		.pid = shm->peer_pid,
+		.nonce = shm->peer_nonce,
+		.nonce_address = shm->peer_nonce_address,
 		.bell = shm->bell,
 		.ep = shm->stream.conn->dat->ep->object.handle,
 	};
@@ -311,6 +313,8 @@ static void run(struct shm_conn *shm, const void *private_data, size_t size)
 	soft_conn_lock(conn);
 	shm->stage = SHM_RUNNING;
 	rdmap_open(&shm->stream, DAPL_MAX_READS, private_data, size);
+	if (!shm->stream.datagram)
+		rdmap_enable_status(&shm->stream);
 	shm_attend(shm);
 	error = dapl_watch_set(reactor_of(shm), &shm->socket, EPOLLIN);
 	if (error) {
@@ -336,7 +340,7 @@ static void break_off(struct shm_conn *shm, int error)
 	dapl_watch_suspend(reactor_of(shm), &shm->socket);
 	shm->hung_up = true;
 	if (rdmap_is_open(&shm->stream)) {
-		shm_peer_hangs_up(shm);
+		rdmap_peer_leaves(&shm->stream);
 		rdmap_service(&shm->stream, true);
 	}
 	soft_conn_unlock(conn);
@@ -478,8 +482,8 @@ static const struct rdmap_carrier carrier = {
 	.awaits_shortcut = shm_awaits_shortcut,
 	.receive = shm_receive,
 	.shutdown = shm_shutdown,
-	.gauge_peer = shm_gauge_peer,
-	.tend_backlog = shm_tend_backlog,
+	.await_status = shm_await_status,
+	.peer_is_there = shm_peer_is_there,
 	.free_address = shm_free_address,
 	.seal = shm_seal,
 	.stop_copies = shm_stop_stream_copies,
@@ -572,7 +576,6 @@ const struct soft_link shm_link = {
 	.title = "shared memory",
 	.open = shm_host_open,
 	.close = shm_host_close,
-	.exit = shm_exit,
 	.bind = bind_socket,
 	.listen = start_listening,
 	.unbind = soft_close_acceptor,
@@ -589,8 +592,9 @@ const struct soft_link shm_link = {
 	.post = shm_post,
 	.transmit = rdmap_link_transmit,
 	.resume = rdmap_link_resume,
+	.give_credit = shm_give_credit,
+	.peer_state = shm_peer_state,
 	.shutdown = rdmap_link_shutdown,
 	.abort = rdmap_link_abort,
-	.shutdown_expired = rdmap_link_shutdown_expired,
 	.free_address = rdmap_link_free_address,
 };

@@ -19,8 +19,6 @@
 #include "dapl/util/os.h"
 #include "dapl/util/tsan.h"
 
-/* What a copy is allowed where /proc cannot be trusted to show its end. */
-#define BLIND_WAIT_NS (500 * DAPL_NS_PER_MS)
 #define SWEEP_PERIOD_NS (20 * DAPL_NS_PER_MS)
 
 enum thread_activity { OUTSIDE_COPY, MAY_BE_COPYING, NOT_KNOWN };
@@ -64,15 +62,31 @@ static bool has_frozen_flag(const char *after_name)
 	return field && (strtoul(field, NULL, 10) & pf_frozen);
 }
 
+/*
+ * A copy can sleep interruptibly too, on a fault that userfaultfd or FUSE serves. These are where
+ * the cgroup v2 freezer holds a thread, and where a signal handler usually waits.
+ */
+static bool is_outside_any_copy(const char *place)
+{
+	static const char *const places[] = { "freezer", "signal", "sigsuspend",
+					      "pause",	 "futex",  "nanosleep" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(places); i++)
+		if (strstr(place, places[i]))
+			return true;
+	return false;
+}
+
 static enum thread_activity activity_of(pid_t pid, pid_t thread)
 {
 	char text[192];
 	int error = read_thread_file(pid, thread, "stat", text, sizeof(text));
 	const char *name_end = strrchr(text, ')'), *place;
 
-	if (error)
-		return error == ENOENT || error == ESRCH ? OUTSIDE_COPY : NOT_KNOWN;
-	switch (name_end && name_end[1] ? name_end[2] : 'X') {
+	/* With hidepid, the entry of a live thread can be missing too. */
+	if (error || !name_end || !name_end[1])
+		return NOT_KNOWN;
+	switch (name_end[2]) {
 	case 'R':
 		return MAY_BE_COPYING;
 	case 'D':
@@ -82,11 +96,9 @@ static enum thread_activity activity_of(pid_t pid, pid_t thread)
 		place = sleeping_place(pid, thread, text, sizeof(text));
 		return strstr(place, "refrigerator") ? OUTSIDE_COPY : MAY_BE_COPYING;
 	case 'S':
-		/* The one interruptible sleep inside a copy is a fault that the program serves. */
-		place = sleeping_place(pid, thread, text, sizeof(text));
-		if (!*place)
-			return NOT_KNOWN;
-		return strstr(place, "userfault") ? MAY_BE_COPYING : OUTSIDE_COPY;
+		return is_outside_any_copy(sleeping_place(pid, thread, text, sizeof(text)))
+			       ? OUTSIDE_COPY
+			       : NOT_KNOWN;
 	default:
 		return OUTSIDE_COPY;
 	}
@@ -102,24 +114,34 @@ bool shm_can_see_threads(void)
 	       activity_of(getpid(), (pid_t)syscall(SYS_gettid)) == MAY_BE_COPYING;
 }
 
-/* The peer has announced a copy. True if it may be in the kernel. */
-static bool stop_copy(const struct shm_grant *grant, uint64_t waited_ns)
+/* Whether the thread has ended, or its number now belongs to another program, as after an exec. */
+static bool has_left_program(const struct shm_grant *grant, pid_t thread)
 {
-	enum thread_activity activity;
+	uint64_t nonce = 0;
+	const struct iovec local = { &nonce, sizeof(nonce) };
+	const struct iovec remote = { dapl_pointer(grant->nonce_address), sizeof(nonce) };
+
+	if (syscall(SYS_tgkill, grant->pid, thread, 0) && errno == ESRCH)
+		return true;
+	if (process_vm_readv(thread, &local, 1, &remote, 1, 0) < 0)
+		return errno == ESRCH || errno == EFAULT;
+	return nonce != grant->nonce;
+}
+
+/* The peer has announced a copy. True if it may be in the kernel. */
+static bool stop_copy(const struct shm_grant *grant)
+{
+	pid_t thread = grant->theirs->copying_thread;
 
 	__atomic_store_n(&grant->theirs->copy_range.iov_len, 0, __ATOMIC_SEQ_CST);
-	activity = activity_of(grant->pid, grant->theirs->copying_thread);
-	if (activity == OUTSIDE_COPY)
-		return false;
-	/* A killed thread finishes its copy, but after an exec its number is another program's. */
-	return (activity == MAY_BE_COPYING && shm_is_alive(grant->peer)) ||
-	       waited_ns < BLIND_WAIT_NS;
+	/* The thread of a killed process still finishes the copy that it is in. */
+	return activity_of(grant->pid, thread) != OUTSIDE_COPY &&
+	       (shm_is_alive(grant->peer) || !has_left_program(grant, thread));
 }
 
 struct search {
 	uint32_t key;
 	DAT_EP_HANDLE ep;
-	uint64_t waited_ns;
 	bool found;
 };
 
@@ -134,7 +156,7 @@ static bool search_chain(const struct shm_grant *grant, struct search *search)
 		any |= key != 0;
 		if (key && (!search->key || key == search->key) &&
 		    (!search->ep || grant->ep == search->ep))
-			search->found |= stop_copy(grant, search->waited_ns);
+			search->found |= stop_copy(grant);
 	}
 	return any;
 }
@@ -143,9 +165,9 @@ static bool search_chain(const struct shm_grant *grant, struct search *search)
  * A peer announces its copy and then sees to it that its bit is set. Here the bit is cleared before
  * the look at the announcement, so one of the two sides sets it again.
  */
-bool shm_stop_copies(struct shm_grants *grants, uint32_t key, DAT_EP_HANDLE ep, uint64_t waited_ns)
+bool shm_stop_copies(struct shm_grants *grants, uint32_t key, DAT_EP_HANDLE ep)
 {
-	struct search search = { key, ep, waited_ns, false };
+	struct search search = { key, ep, false };
 	_Atomic uint64_t *copiers = grants->presence->copiers;
 
 	for (unsigned int word = 0; word < grants->copier_words; word++) {
@@ -189,8 +211,7 @@ static void discard(struct shm_grants *grants, struct shm_grant *grant)
 
 static bool orphan_may_copy(const struct shm_grant *grant)
 {
-	return atomic_load(&grant->theirs->copying_key) &&
-	       stop_copy(grant, dapl_now_ns() - grant->orphaned_ns);
+	return atomic_load(&grant->theirs->copying_key) && stop_copy(grant);
 }
 
 /* The list of orphans changes only under the control lock as well, which a timer holds. */
@@ -211,7 +232,6 @@ static void sweep_orphans(struct dapl_timer *sweep)
 void shm_grant_end(struct shm_grants *grants, struct shm_grant *grant)
 {
 	dapl_ia_lock(grants->ia);
-	grant->orphaned_ns = dapl_now_ns();
 	if (orphan_may_copy(grant)) {
 		dapl_list_append(&grants->orphans, &grant->orphan_link);
 		dapl_timer_start(&grants->ia->reactor, &grants->sweep, SWEEP_PERIOD_NS);

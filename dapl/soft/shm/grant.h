@@ -16,11 +16,11 @@ struct shm_grant {
 	struct shm_end *theirs;
 	struct shm_presence *peer;
 	pid_t pid;
+	uint64_t nonce, nonce_address; /* a word that only the peer's program has there */
 	uint32_t bell;
 	DAT_EP_HANDLE ep;
 
 	struct dapl_list orphan_link;
-	uint64_t orphaned_ns;
 };
 
 /* An IA's grants. */
@@ -45,10 +45,9 @@ void shm_grant_end(struct shm_grants *grants, struct shm_grant *grant);
 
 /*
  * Stops the copies under a key that is no longer published, or through an endpoint that is sealed;
- * with neither, all copies. True if one may still be running in the kernel. waited_ns is the time
- * since the caller first asked.
+ * with neither, all copies. True unless it is certain that none is running in the kernel.
  */
-bool shm_stop_copies(struct shm_grants *grants, uint32_t key, DAT_EP_HANDLE ep, uint64_t waited_ns);
+bool shm_stop_copies(struct shm_grants *grants, uint32_t key, DAT_EP_HANDLE ep);
 
 /* No lock. Whether /proc shows what a peer's thread is doing. Without that no keys are shared. */
 bool shm_can_see_threads(void);

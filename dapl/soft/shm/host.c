@@ -69,15 +69,6 @@ void *shm_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 	return host;
 }
 
-/* The peers hold the rings, so there is nothing to wait for. */
-bool shm_exit(void *opened)
-{
-	struct shm_host *host = opened;
-
-	atomic_store(&host->presence->has_exited, 1);
-	return false;
-}
-
 void shm_host_close(void *opened)
 {
 	struct shm_host *host = opened;

@@ -15,7 +15,7 @@
 #include "dapl/soft/rdmap/protocol.h"
 
 /* Changes with the layout, and includes the size of a pointer. Other builds meet over TCP. */
-#define SHM_MAGIC (UINT64_C(0x6461706c73680300) + sizeof(void *))
+#define SHM_MAGIC (UINT64_C(0x6461706c73680400) + sizeof(void *))
 
 /* Processors fetch cache lines in pairs. */
 #define SHM_APART _Alignas(2 * DAPL_CACHE_LINE)
@@ -46,9 +46,13 @@ struct shm_presence {
 	char unused[sizeof(pthread_mutex_t) - sizeof(atomic_uint)];
 	/* A bit, numbered as the bells are, for each peer that may be in a copy by the kernel. */
 	SHM_APART _Atomic uint64_t copiers[SHM_BELLS / 64];
-	atomic_uint has_exited; /* by calling exit, as opposed to being killed */
 	SHM_APART struct shm_board boards[SHM_BOARDS];
 };
+
+DAPL_INLINE bool shm_has_died(const struct shm_presence *presence)
+{
+	return atomic_load_explicit(&presence->life, memory_order_relaxed) & FUTEX_OWNER_DIED;
+}
 
 /* After the owner's exec, or the reuse of its pid, a copy would land in another program. */
 DAPL_INLINE bool shm_is_alive(const struct shm_presence *presence)
@@ -68,8 +72,14 @@ enum shm_attention {
  * An entry of a ring. Its payload follows, or lies in the bulk ring if it exceeds SHM_INLINE_MAX.
  */
 struct shm_record {
-	_Atomic uint64_t stamp; /* the record's position + 1; written last */
-	struct rdmap_header header;
+	atomic_uint stamp; /* the record's position + 1; written last */
+	/* As in struct rdmap_header. */
+	uint32_t key;
+	uint64_t offset;
+	uint32_t length;
+	uint8_t opcode, last;
+	struct rdmap_status
+		status; /* the writer's, so that a reply brings it without a cache miss */
 };
 static_assert(sizeof(struct shm_record) + SHM_FIRST_CELL_PAYLOAD == SHM_CELL_SIZE,
 	      "one cache line");
@@ -111,19 +121,19 @@ struct shm_offer {
 /* The state of one end of a connection. */
 struct shm_end {
 	SHM_APART atomic_uint attention;
-	atomic_uint finished; /* it will send nothing more */
-	atomic_uint sealed;   /* it will take nothing more, through the ring or directly */
-	atomic_uint parks;    /* some of what it has consumed has not taken effect yet */
-	atomic_uint wants_room;
+	atomic_uint finished;	/* it will send nothing more */
+	atomic_uint sealed;	/* it will take nothing more, through the ring or directly */
+	atomic_uint is_held_up; /* a request waits there for a receive, or has been discarded */
+	atomic_uint wants_room; /* or a new status */
 	struct rdmap_terminate terminate; /* valid once it has finished */
 	atomic_uint takes_offers;	  /* only while the kernel lets it copy */
 	atomic_uint board; /* its board's index, set before its request or its answer is sent */
-	atomic_uint takes; /* advances while it takes messages, once the peer has finished */
 	atomic_uint address_is_free; /* it has freed the address handle of this datagram path */
 
 	/* How far it has read the peer's ring, and in the upper half the peer's bulk ring. */
 	SHM_APART _Atomic uint64_t consumed;
-	atomic_uint in_ring_pace; /* see pace.h */
+	_Atomic struct rdmap_status status; /* stored before consumed */
+	atomic_uint in_ring_pace;	    /* see pace.h */
 
 	/* Its direct copy that is under way. To revoke it, the peer empties the range. */
 	SHM_APART atomic_uint copying_key;

@@ -159,11 +159,10 @@ static bool copy_half(struct shm_conn *shm, const struct shm_offer_terms *terms)
 	char *memory;
 
 	if (terms->length > SHM_DIRECT_CHUNK_SIZE ||
-	    rdmap_check_access(&shm->stream, terms->takers.key, terms->takers.address,
-			       terms->length + SOFT_TAIL_SIZE,
-			       is_read ? DAT_MEM_PRIV_REMOTE_READ_FLAG
-				       : DAT_MEM_PRIV_REMOTE_WRITE_FLAG,
-			       &memory) != RDMAP_NO_ERROR ||
+	    soft_check_access(shm->stream.ep, terms->takers.key,
+			      is_read ? DAT_MEM_PRIV_REMOTE_READ_FLAG
+				      : DAT_MEM_PRIV_REMOTE_WRITE_FLAG,
+			      terms->takers.address, terms->length + SOFT_TAIL_SIZE, &memory) ||
 	    !shm_copy_for_peer(shm, !is_read, (struct iovec){ memory, terms->length },
 			       terms->offerers))
 		return false;

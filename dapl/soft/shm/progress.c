@@ -115,8 +115,8 @@ void shm_answer_doorbell(struct shm_conn *shm)
 /* Output of our own ends a rest, as the peer may be about to answer it. */
 static DAPL_NOINLINE bool is_resting(struct shm_conn *shm)
 {
-	if (shm->awaits_reply || rdmap_output_waits(&shm->stream) ||
-	    dapl_now_ns() >= shm->rest_end_ns)
+	if (shm->awaits_reply || shm->stream.out.requests.oldest ||
+	    rdmap_output_waits(&shm->stream) || dapl_now_ns() >= shm->rest_end_ns)
 		shm->rest_end_ns = 0;
 	return shm->rest_end_ns;
 }
@@ -145,6 +145,7 @@ DAPL_INLINE bool serve_hot(struct shm_conn *shm)
 		if (shm_receive_short(shm))
 			return true;
 	} else if (!rdmap_output_waits(&shm->stream) && !shm_has_offer(shm) &&
+		   !shm_has_new_status(shm) &&
 		   !(shm->owes_room &&
 		     atomic_load_explicit(&shm->theirs->wants_room, memory_order_relaxed))) {
 		return false;

@@ -2,7 +2,6 @@
 /* The rings of a shared-memory connection. */
 #include <sys/socket.h>
 
-#include "dapl/soft/rdmap/receive_short.h"
 #include "dapl/soft/shm/offer.h"
 
 #define RECORDS_PER_POLL 16
@@ -136,12 +135,13 @@ DAPL_INLINE void publish_record(struct shm_conn *shm, struct rdmap_header header
 	uint64_t position = shm->out_position;
 
 	keep_stamps_honest(shm, position, share);
-	record->header.offset = header.offset;
-	record->header.key = header.key;
-	record->header.length = header.length;
-	record->header.opcode = header.opcode;
-	record->header.last = header.last;
-	atomic_store_explicit(&record->stamp, position + 1, memory_order_release);
+	record->offset = header.offset;
+	record->key = header.key;
+	record->length = header.length;
+	record->opcode = header.opcode;
+	record->last = header.last;
+	record->status = rdmap_own_status(&shm->stream);
+	atomic_store_explicit(&record->stamp, (uint32_t)position + 1, memory_order_release);
 	shm->out_position = position + share;
 	claim_ahead(shm, position, share);
 	shm->has_just_answered = !shm->awaits_reply;
@@ -231,13 +231,46 @@ static void ask_for_room(struct shm_conn *shm)
 }
 
 /* After a fence: either the peer's last look at the ring saw our records, or we see its seal. */
-DAPL_INLINE bool will_be_read(struct shm_conn *shm)
+DAPL_INLINE bool will_be_read(const struct shm_conn *shm)
 {
-	if (likely(!atomic_load_explicit(&shm->theirs->sealed, memory_order_relaxed)) ||
-	    (uint32_t)atomic_load(&shm->theirs->consumed) == (uint32_t)shm->out_position)
-		return true;
-	rdmap_peer_leaves(&shm->stream, RDMAP_PEER_DEPARTED);
-	return false;
+	return likely(!atomic_load_explicit(&shm->theirs->sealed, memory_order_relaxed)) &&
+	       likely(!shm_has_died(shm->peer)) && likely(!shm->hung_up);
+}
+
+bool shm_peer_is_there(struct rdmap_stream *stream)
+{
+	return will_be_read(shm_of(stream));
+}
+
+DAPL_INLINE void read_status(struct shm_conn *shm)
+{
+	shm->status_seen = atomic_load_explicit(&shm->theirs->status, memory_order_acquire);
+	rdmap_note_status(&shm->stream, shm->status_seen);
+}
+
+/* While the connection is hot, each poll looks at the status. */
+void shm_await_status(struct rdmap_stream *stream)
+{
+	struct shm_conn *shm = shm_of(stream);
+
+	if (shm->hot)
+		return;
+	atomic_store(&shm->mine->wants_room, 1);
+	if (shm_has_new_status(shm))
+		shm_kick(shm);
+}
+
+/* The peer maps the rings, so it has all that was put. */
+struct soft_peer_state shm_peer_state(struct soft_conn *conn)
+{
+	const struct shm_conn *shm = shm_of(conn->wire);
+
+	return (struct soft_peer_state){
+		.lacks_receive =
+			rdmap_is_open(&shm->stream) && atomic_load(&shm->theirs->is_held_up),
+		.requests_completed = shm->stream.out.requests.completed,
+		.input = (uint32_t)shm->in_position,
+	};
 }
 
 DAPL_INLINE struct rdmap_header header_of(const struct dapl_work *work, enum rdmap_opcode opcode)
@@ -251,27 +284,35 @@ DAPL_INLINE struct rdmap_header header_of(const struct dapl_work *work, enum rdm
 				      .last = true };
 }
 
-static DAPL_NOINLINE bool announce(struct shm_conn *shm)
+DAPL_INLINE bool fits_one_record(struct shm_conn *shm, const struct dapl_work *work)
 {
-	shm_wake_peer(shm);
-	return will_be_read(shm);
+	return likely(work->length <= SHM_WHOLE_SEND_SIZE) && likely(has_room(shm, work->length));
 }
 
-/* Puts a whole request as one record, and flushes it. After false it takes the long way. */
-DAPL_INLINE bool deliver_record(struct shm_conn *shm, const struct dapl_work *work,
+static DAPL_NOINLINE void finish_post(struct shm_conn *shm, struct dapl_work *work,
+				      unsigned int sent_as)
+{
+	if (atomic_load_explicit(&shm->theirs->attention, memory_order_relaxed) == SHM_COLD)
+		shm_ring_bell(shm);
+	if (!shm->stream.out.requests.oldest)
+		read_status(shm);
+	if (!will_be_read(shm) || !rdmap_complete_bypassed(&shm->stream, work, sent_as))
+		rdmap_post_sent(&shm->stream, work, sent_as);
+}
+
+/* Puts a whole request as one record, for which there is room. */
+DAPL_INLINE void deliver_record(struct shm_conn *shm, struct dapl_work *work,
 				enum rdmap_opcode opcode)
 {
+	unsigned int sent_as = opcode == RDMAP_WRITE ? RDMAP_AS_WRITE : RDMAP_AS_SEND;
 	struct soft_cursor source = soft_cursor_at(work->segments, 0);
-	const struct shm_end *theirs = shm->theirs;
 
-	if (unlikely(work->length > SHM_WHOLE_SEND_SIZE) || unlikely(!has_room(shm, work->length)))
-		return false;
 	put_record(shm, header_of(work, opcode), &source);
 	atomic_thread_fence(memory_order_seq_cst);
-	if (likely(atomic_load_explicit(&theirs->attention, memory_order_relaxed) != SHM_COLD) &&
-	    likely(!atomic_load_explicit(&theirs->sealed, memory_order_relaxed)))
-		return true;
-	return announce(shm);
+	if (unlikely(atomic_load_explicit(&shm->theirs->attention, memory_order_relaxed) ==
+		     SHM_COLD) ||
+	    !will_be_read(shm) || !rdmap_complete_bypassed(&shm->stream, work, sent_as))
+		finish_post(shm, work, sent_as);
 }
 
 /* For such a request deliver_record compiles to no loop and no call. */
@@ -281,24 +322,19 @@ DAPL_INLINE bool takes_one_cell(const struct shm_conn *shm, const struct dapl_wo
 	       likely(ring_fits(shm, SHM_CELL_SIZE));
 }
 
-DAPL_INLINE void finish_post(struct shm_conn *shm, struct dapl_work *work, bool has_gone)
-{
-	if (likely(has_gone))
-		dapl_request_done(shm->stream.ep, work, DAT_DTO_SUCCESS);
-	else
-		rdmap_post(&shm->stream, work, true);
-}
-
 static DAPL_NOINLINE void post_any(struct shm_conn *shm, struct dapl_work *work,
 				   enum rdmap_opcode opcode)
 {
-	finish_post(shm, work, deliver_record(shm, work, opcode));
+	if (fits_one_record(shm, work))
+		deliver_record(shm, work, opcode);
+	else
+		rdmap_post(&shm->stream, work, true);
 }
 
 DAPL_INLINE void post_record(struct shm_conn *shm, struct dapl_work *work, enum rdmap_opcode opcode)
 {
 	if (takes_one_cell(shm, work))
-		finish_post(shm, work, deliver_record(shm, work, opcode));
+		deliver_record(shm, work, opcode);
 	else
 		post_any(shm, work, opcode);
 }
@@ -309,8 +345,10 @@ static DAPL_NOINLINE void post_short_write(struct shm_conn *shm, struct dapl_wor
 
 	if (outcome == RDMAP_DECLINED)
 		post_record(shm, work, RDMAP_WRITE);
+	else if (outcome == RDMAP_COPIED)
+		dapl_request_done(shm->stream.ep, work, DAT_DTO_SUCCESS);
 	else
-		finish_post(shm, work, outcome == RDMAP_COPIED);
+		rdmap_post(&shm->stream, work, true);
 }
 
 /* A small send or write with nothing ahead of it needs no place in any queue. */
@@ -335,8 +373,8 @@ bool shm_flush(struct rdmap_stream *stream)
 		shm_wake_peer(shm);
 	shm->unannounced = false;
 	shm->copied_this_turn = 0;
-	if (!will_be_read(shm))
-		return false;
+	if (stream->out.requests.oldest)
+		read_status(shm);
 	if (unlikely(shm->needs_room) && !shm->hot)
 		ask_for_room(shm);
 	shm->needs_room = false;
@@ -357,11 +395,26 @@ DAPL_INLINE void step_over_record(struct shm_conn *shm, uint32_t length)
 	shm->in_bulk_position += bulk_share(length);
 }
 
+/* A request that the record's message answers has to complete before that message does. */
+DAPL_INLINE void heed_status(struct shm_conn *shm, const struct shm_record *record)
+{
+	if (likely(shm->in_position >= shm->fresh_position))
+		rdmap_note_status(&shm->stream, record->status);
+	else
+		read_status(shm);
+	if (unlikely(shm->stream.out.requests.oldest))
+		rdmap_retire(&shm->stream);
+}
+
 /* False if the record has to stay. */
 DAPL_INLINE bool take_record(struct shm_conn *shm)
 {
 	const struct shm_record *record = shm_record_at(shm->in_ring, shm->in_position);
-	struct rdmap_header header = record->header;
+	struct rdmap_header header = { .offset = record->offset,
+				       .key = record->key,
+				       .length = record->length,
+				       .opcode = record->opcode,
+				       .last = record->last };
 
 	/* The compiler must not go back to the ring for what has been checked. */
 	__asm__("" : "+m"(header));
@@ -369,6 +422,7 @@ DAPL_INLINE bool take_record(struct shm_conn *shm)
 		rdmap_fail(&shm->stream, DDP_CATASTROPHE, NULL);
 		return false;
 	}
+	heed_status(shm, record);
 	if (unlikely(
 		    !rdmap_receive(&shm->stream, &header, payload_of(shm, record, header.length)) ||
 		    !rdmap_is_open(&shm->stream)))
@@ -381,18 +435,42 @@ DAPL_INLINE bool take_record(struct shm_conn *shm)
 	return true;
 }
 
+DAPL_INLINE void publish_status(struct shm_conn *shm)
+{
+	shm->status_told = rdmap_own_status(&shm->stream);
+	atomic_store_explicit(&shm->mine->status, shm->status_told, memory_order_release);
+}
+
+/* A hot connection tells its credits in batches, as the peer may be polling their cache line. */
+void shm_give_credit(struct soft_conn *conn)
+{
+	struct shm_conn *shm = shm_of(conn->wire);
+
+	if (!shm->hot || rdmap_peer_needs_credit(&shm->stream, shm->status_told))
+		publish_status(shm);
+}
+
 DAPL_INLINE void publish_consumed(struct shm_conn *shm)
 {
+	publish_status(shm);
 	atomic_store_explicit(&shm->mine->consumed,
 			      shm_both_positions(shm->in_position, shm->in_bulk_position),
 			      memory_order_release);
 }
 
+DAPL_INLINE bool is_held_up(const struct shm_conn *shm)
+{
+	return !shm->stream.datagram && !rdmap_input_is_clear(&shm->stream);
+}
+
+/* The peer takes a clear flag to mean that the status covers all that has been consumed. */
 DAPL_INLINE void publish_progress(struct shm_conn *shm)
 {
-	if (unlikely(shm->parks != rdmap_is_diverted(&shm->stream))) {
-		shm->parks = rdmap_is_diverted(&shm->stream);
-		atomic_store_explicit(&shm->mine->parks, shm->parks, memory_order_release);
+	if (unlikely(shm->is_held_up != is_held_up(shm))) {
+		shm->is_held_up = !shm->is_held_up;
+		publish_status(shm);
+		atomic_store_explicit(&shm->mine->is_held_up, shm->is_held_up,
+				      memory_order_release);
 	}
 	publish_consumed(shm);
 }
@@ -440,20 +518,24 @@ DAPL_INLINE void expect_to_answer(struct shm_conn *shm)
 DAPL_INLINE bool take_whole_message(struct shm_conn *shm, uint32_t most)
 {
 	const struct shm_record *record = shm_record_at(shm->in_ring, shm->in_position);
-	const volatile struct rdmap_header *header = &record->header;
+	const volatile struct shm_record *header = record;
 	uint32_t length = header->length, opcode = header->opcode;
 	uint64_t offset = header->offset;
+	struct rdmap_input *in = &shm->stream.in;
 	const char *payload;
 	bool taken = false;
 
 	if (length > most || unlikely(!header->last))
 		return false;
 	payload = payload_of(shm, record, length);
-	if (opcode == RDMAP_SEND && likely(!offset))
-		taken = rdmap_receive_short_send(&shm->stream, payload, length);
-	else if (opcode == RDMAP_WRITE && length <= SHM_FIRST_CELL_PAYLOAD && !shm->pace.chunks)
-		taken = rdmap_receive_short_write(&shm->stream, header->key, offset, payload,
-						  length);
+	heed_status(shm, record);
+	if (opcode == RDMAP_SEND && likely(!offset)) {
+		taken = soft_execute_whole_send(&in->responder, shm->stream.ep, payload, length);
+	} else if (opcode == RDMAP_WRITE && length <= SHM_FIRST_CELL_PAYLOAD && !shm->pace.chunks) {
+		taken = !soft_execute_write(shm->stream.ep, header->key, offset, payload, length,
+					    true);
+		in->writes_placed += taken;
+	}
 	if (likely(taken))
 		step_over_record(shm, length);
 	return taken;
@@ -501,6 +583,8 @@ bool shm_receive_short(struct shm_conn *shm)
 {
 	unsigned int taken;
 
+	if (!rdmap_input_is_clear(&shm->stream))
+		return false;
 	expect_to_answer(shm);
 	taken = take_whole_messages(shm, SHM_FIRST_CELL_PAYLOAD);
 	if (unlikely(!taken))
@@ -540,8 +624,11 @@ void shm_receive(struct rdmap_stream *stream, bool all)
 	}
 	if (unlikely(!rdmap_is_open(&shm->stream)))
 		return;
+	if (unlikely(rdmap_is_stalled(stream)))
+		shm->fresh_position = shm->in_position + SHM_RING_SIZE;
 	shm->streaming = taken > 0;
-	if (taken || unlikely(shm->parks != rdmap_is_diverted(&shm->stream))) {
+	if (taken || unlikely(shm->is_held_up != is_held_up(shm)) ||
+	    !rdmap_same_status(shm->status_told, rdmap_own_status(stream))) {
 		publish_progress(shm);
 		shm->owes_room = true;
 	}
@@ -552,6 +639,12 @@ void shm_receive(struct rdmap_stream *stream, bool all)
 	    shm->owes_room) {
 		shm->owes_room = false;
 		offer_room(shm);
+	}
+	if (unlikely(stream->out.requests.oldest)) {
+		read_status(shm);
+		rdmap_retire(stream);
+		if (rdmap_awaits_status(stream))
+			shm_await_status(stream);
 	}
 	if (unlikely(shm_has_offer(shm)))
 		shm_answer_offer(shm);
@@ -566,6 +659,16 @@ void shm_shutdown(struct rdmap_stream *stream)
 
 	atomic_store(&shm->mine->finished, 1);
 	shutdown(shm->socket.fd, SHUT_WR);
+}
+
+/* Whichever side frees its address last sees the other's flag, so nobody needs waking. */
+void shm_free_address(struct rdmap_stream *stream)
+{
+	struct shm_conn *shm = shm_of(stream);
+
+	atomic_store(&shm->mine->address_is_free, 1);
+	if (atomic_load(&shm->theirs->address_is_free))
+		rdmap_peer_frees_address(stream);
 }
 
 void shm_seal(struct rdmap_stream *stream)

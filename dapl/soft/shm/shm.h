@@ -3,7 +3,7 @@
 #ifndef DAPL_SOFT_SHM_SHM_H
 #define DAPL_SOFT_SHM_SHM_H
 
-#include "dapl/soft/rdmap/stream.h"
+#include "dapl/soft/rdmap/completion.h"
 #include "dapl/soft/shm/bulk.h"
 #include "dapl/soft/shm/grant.h"
 #include "dapl/soft/shm/layout.h"
@@ -68,9 +68,11 @@ struct shm_conn {
 	bool unannounced;  /* something was put since the peer was last woken */
 	bool needs_room;
 	bool owes_room; /* something was consumed since the peer was last told */
-	bool hot, streaming, parks;
+	bool hot, streaming, is_held_up;
 	bool hung_up;
-	uint64_t progress_when_gauged; /* the peer's */
+	struct rdmap_status status_told, status_seen; /* in our end, and in the peer's */
+	/* A record before this may have waited for so long that its status has wrapped. */
+	uint64_t fresh_position;
 	uint32_t idle_polls;
 	struct dapl_list hot_link, bulky_link;
 	uint32_t bulk_position_at_trim;
@@ -131,16 +133,6 @@ DAPL_INLINE struct shm_poller *shm_poller_of(const struct shm_conn *shm)
 /* host.c: the link's operations. */
 void *shm_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE]);
 void shm_host_close(void *opened);
-bool shm_exit(void *opened);
-
-/* ending.c */
-
-/* The peer has shut its socket down, or closed it. */
-void shm_peer_hangs_up(struct shm_conn *shm);
-/* The carrier's operations. */
-enum rdmap_uptake shm_gauge_peer(struct rdmap_stream *stream);
-void shm_tend_backlog(struct rdmap_stream *stream, bool is_taking);
-void shm_free_address(struct rdmap_stream *stream);
 
 enum shm_loss { SHM_NO_SHARED_MEMORY, SHM_NO_DIRECT_COPY, SHM_LOSSES };
 /*
@@ -174,6 +166,11 @@ bool shm_flush(struct rdmap_stream *stream);
 /* For a hot connection with input. True if it took short messages, and that will do for now. */
 bool shm_receive_short(struct shm_conn *shm);
 void shm_receive(struct rdmap_stream *stream, bool all);
+void shm_give_credit(struct soft_conn *conn);
+void shm_await_status(struct rdmap_stream *stream);
+bool shm_peer_is_there(struct rdmap_stream *stream);
+struct soft_peer_state shm_peer_state(struct soft_conn *conn);
+void shm_free_address(struct rdmap_stream *stream);
 void shm_shutdown(struct rdmap_stream *stream);
 void shm_seal(struct rdmap_stream *stream);
 void shm_close(struct rdmap_stream *stream, const struct rdmap_terminate *terminate);
@@ -208,7 +205,14 @@ DAPL_INLINE uint64_t shm_both_positions(uint64_t position, uint32_t bulk_positio
 DAPL_INLINE bool shm_was_drained(const struct shm_conn *shm)
 {
 	return shm->consumed == shm_both_positions(shm->out_position, shm->out_bulk_position) &&
-	       !atomic_load_explicit(&shm->theirs->parks, memory_order_acquire);
+	       !atomic_load_explicit(&shm->theirs->is_held_up, memory_order_acquire);
+}
+
+/* Whether a request waits for the peer's status, and that has changed. */
+DAPL_INLINE bool shm_has_new_status(const struct shm_conn *shm)
+{
+	return rdmap_awaits_status(&shm->stream) &&
+	       !rdmap_same_status(atomic_load(&shm->theirs->status), shm->status_seen);
 }
 
 DAPL_INLINE struct shm_record *shm_record_at(char *ring, uint64_t position)
@@ -219,11 +223,11 @@ DAPL_INLINE struct shm_record *shm_record_at(char *ring, uint64_t position)
 DAPL_INLINE bool shm_has_input(const struct shm_conn *shm)
 {
 	return atomic_load_explicit(&shm_record_at(shm->in_ring, shm->in_position)->stamp,
-				    memory_order_acquire) == shm->in_position + 1;
+				    memory_order_acquire) == (uint32_t)shm->in_position + 1;
 }
 
 /* zone.c: the carrier's operation. */
-bool shm_stop_stream_copies(struct rdmap_stream *stream, uint64_t waited_ns);
+bool shm_stop_stream_copies(struct rdmap_stream *stream);
 
 /* direct.c */
 

@@ -95,16 +95,16 @@ void shm_zone_revoke(struct dapl_region *region)
 }
 
 /* Until the LMR is freed its key still holds, through the ring. */
-static bool stop_lmr_copies(struct shm_host *host, struct dapl_lmr *lmr, uint64_t waited_ns)
+static bool stop_lmr_copies(struct shm_host *host, struct dapl_lmr *lmr)
 {
 	/* With an RMR bound to it, it is not going to be freed. */
 	if (!table_for(&lmr->region) || lmr->bound_rmrs)
 		return false;
 	shm_zone_revoke(&lmr->region);
-	return shm_stop_copies(&host->grants, lmr->region.key, DAT_HANDLE_NULL, waited_ns);
+	return shm_stop_copies(&host->grants, lmr->region.key, DAT_HANDLE_NULL);
 }
 
-static bool stop_ep_copies(struct shm_host *host, struct dapl_ep *ep, uint64_t waited_ns)
+static bool stop_ep_copies(struct shm_host *host, struct dapl_ep *ep)
 {
 	struct soft_conn *conn =
 		ep->conn && ep->conn->state != DAPL_CONN_OPENING ? ep->conn->impl : NULL;
@@ -113,29 +113,29 @@ static bool stop_ep_copies(struct shm_host *host, struct dapl_ep *ep, uint64_t w
 	if (conn && conn->link == &shm_link)
 		shm_seal(conn->wire);
 	dapl_ia_lock_within(ep->object.group);
-	may_copy = shm_stop_copies(&host->grants, 0, ep->object.handle, waited_ns);
+	may_copy = shm_stop_copies(&host->grants, 0, ep->object.handle);
 	dapl_ia_unlock_within(ep->object.group);
 	return may_copy;
 }
 
-bool shm_stop_stream_copies(struct rdmap_stream *stream, uint64_t waited_ns)
+bool shm_stop_stream_copies(struct rdmap_stream *stream)
 {
 	struct shm_conn *shm = shm_of(stream);
 
-	return shm->grant && stop_ep_copies(shm->host, stream->ep, waited_ns);
+	return shm->grant && stop_ep_copies(shm->host, stream->ep);
 }
 
-bool shm_zone_stop_copies(struct dapl_object *object, uint64_t waited_ns)
+bool shm_zone_stop_copies(struct dapl_object *object)
 {
 	struct shm_host *host = soft_host_of(soft_engine_of(object->ia), &shm_link);
 
 	if (!host)
 		return false;
 	if (object->kind == DAPL_LMR)
-		return stop_lmr_copies(host, (struct dapl_lmr *)object, waited_ns);
+		return stop_lmr_copies(host, (struct dapl_lmr *)object);
 	if (object->kind == DAPL_EP)
-		return stop_ep_copies(host, (struct dapl_ep *)object, waited_ns);
-	return shm_stop_copies(&host->grants, 0, DAT_HANDLE_NULL, waited_ns);
+		return stop_ep_copies(host, (struct dapl_ep *)object);
+	return shm_stop_copies(&host->grants, 0, DAT_HANDLE_NULL);
 }
 
 static void make_table(const struct dapl_pz *pz)

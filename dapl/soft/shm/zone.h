@@ -18,7 +18,7 @@ size_t shm_zone_share(struct dapl_pz *pz, int fds[SHM_MAX_FDS]);
 /* Data. */
 void shm_zone_publish(const struct dapl_region *region);
 void shm_zone_revoke(struct dapl_region *region);
-bool shm_zone_stop_copies(struct dapl_object *object, uint64_t waited_ns);
+bool shm_zone_stop_copies(struct dapl_object *object);
 
 /*
  * No lock. Provides the memory of an LMR that owns it; where that cannot be shared, private memory.

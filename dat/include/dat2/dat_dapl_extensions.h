@@ -60,7 +60,8 @@
 
 /*
  * A flag for dat_ep_post_rdma_write: the write completes only once its data is in the peer's
- * memory. An iWARP device, which reports rdma_write_for_rdma_read_req, completes it earlier.
+ * memory, even if that is an iWARP device's. Other writes that are reported always do. An IA that
+ * is such a device, which reports rdma_write_for_rdma_read_req, completes it earlier.
  */
 #define DAT_DAPL_COMPLETION_DELIVERED_FLAG ((DAT_COMPLETION_FLAGS)0x80)
 /*
@@ -68,10 +69,7 @@
  * a peer that polls. That is quicker for a lone read, and slower for a stream of them.
  */
 #define DAT_DAPL_COMPLETION_DIRECT_FLAG ((DAT_COMPLETION_FLAGS)0x40)
-/*
- * For an endpoint's recv_completion_flags: the sends of a peer that has left wait for receives
- * without a time limit, and so does the event that ends the connection. A device ignores it.
- */
+/* Allowed in an endpoint's recv_completion_flags, and has no effect. */
 #define DAT_DAPL_COMPLETION_PATIENT_FLAG ((DAT_COMPLETION_FLAGS)0x100)
 
 #define DAT_DAPL_LMR_ALLOC_OP 0x0800

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* How a connection ends, on every link. */
+#include "dapl/soft/core/ending.h"
+
+/* A receiver that reposts as it goes runs out for a moment, which is no reason to flush sends. */
+#define DRAIN_CHECK_NS (100 * DAPL_NS_PER_MS)
+/* With nothing at stake, the end of a connection gets this long to reach the peer cleanly. */
+#define CLEAN_END_NS (500 * DAPL_NS_PER_MS)
+
+static void check_drain(struct dapl_timer *timer)
+{
+	struct soft_conn *conn = container_of(timer, struct soft_conn, drain_check);
+	struct soft_peer_state before = conn->last_peer_state, peer;
+
+	if (conn->dat->state != DAPL_CONN_DRAINING)
+		return;
+	peer = conn->last_peer_state = conn->link->peer_state(conn);
+	if (before.lacks_receive && peer.lacks_receive &&
+	    peer.requests_completed == before.requests_completed)
+		dapl_conn_drained(conn->dat);
+	else
+		dapl_group_timer_start(soft_group_of(conn), timer, DRAIN_CHECK_NS);
+}
+
+void soft_drain(struct dapl_conn *dat)
+{
+	struct soft_conn *conn = dat->impl;
+
+	conn->last_peer_state = conn->link->peer_state(conn);
+	conn->drain_check.expired = check_drain;
+	dapl_group_timer_start(soft_group_of(conn), &conn->drain_check, DRAIN_CHECK_NS);
+	conn->link->transmit(conn);
+}
+
+void soft_shutdown(struct dapl_conn *dat)
+{
+	struct soft_conn *conn = dat->impl;
+
+	soft_conn_lock(conn);
+	conn->last_peer_state = conn->link->peer_state(conn);
+	conn->link->shutdown(conn);
+	soft_conn_unlock(conn);
+}
+
+/* The peer's successes count as ours do, so the time-out also waits while its data arrives. */
+DAT_EVENT_NUMBER soft_shutdown_expired(struct dapl_conn *dat)
+{
+	struct soft_conn *conn = dat->impl;
+	uint32_t input_before = conn->last_peer_state.input;
+	struct soft_peer_state peer = conn->last_peer_state = conn->link->peer_state(conn);
+
+	return peer.lacks_successes || peer.lacks_end || peer.must_reply ||
+			       peer.input != input_before
+		       ? 0
+		       : DAT_CONNECTION_EVENT_DISCONNECTED;
+}
+
+bool soft_must_linger(struct soft_peer_state peer, uint64_t waited_ns)
+{
+	return peer.lacks_successes || (peer.lacks_end && waited_ns < CLEAN_END_NS);
+}

@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Credits and acknowledgements between two ends of this library (rdmap/completion.h).
+ *
+ * A status is an empty write. It rides in front of other output whenever it has changed, and goes
+ * alone only if the peer has asked for it or is running out of credits.
+ */
+#include "dapl/soft/iwarp/tcp.h"
+
+/* In the write's key. */
+#define LACKS_RECEIVE 2U
+
+void tcp_enable_extensions(struct tcp_conn *tcp)
+{
+	rdmap_enable_status(&tcp->stream);
+	tcp->max_ulpdu = TCP_MAX_ULPDU;
+}
+
+static bool has_changed(const struct tcp_conn *tcp)
+{
+	return !rdmap_same_status(rdmap_own_status(&tcp->stream), tcp->status.told) ||
+	       tcp->stream.conn->needs_recv != tcp->status.told_of_lack;
+}
+
+static bool is_wanted(const struct tcp_conn *tcp)
+{
+	return tcp->status.peer_asked || rdmap_peer_needs_credit(&tcp->stream, tcp->status.told);
+}
+
+void tcp_put_status(struct tcp_conn *tcp)
+{
+	struct rdmap_stream *stream = &tcp->stream;
+	struct rdmap_status status = rdmap_own_status(stream);
+	bool lacks_receive = stream->conn->needs_recv;
+
+	tcp_put_empty_write(tcp, TCP_EMPTY_WRITE_KEY | (lacks_receive ? LACKS_RECEIVE : 0),
+			    (uint64_t)status.receive_limit << 32 | status.executed,
+			    RDMAP_CARRIES_STATUS |
+				    (stream->out.must_ask ? RDMAP_ASKS_FOR_STATUS : 0));
+	stream->out.must_ask = false;
+	tcp->status.told = status;
+	tcp->status.told_of_lack = lacks_receive;
+	/* The peer has to hear again when its send finds a receive. */
+	tcp->status.peer_asked &= lacks_receive;
+}
+
+void tcp_offer_status(struct tcp_conn *tcp, bool is_free)
+{
+	if (tcp->stream.has_status && !tcp->output_is_ending && tcp->output_end < TCP_OUTPUT_SIZE &&
+	    (tcp->stream.out.must_ask || (has_changed(tcp) && (is_free || is_wanted(tcp)))))
+		tcp_put_status(tcp);
+}
+
+void tcp_put_last_status(struct tcp_conn *tcp)
+{
+	if (tcp->stream.has_status && !tcp->output_is_ending &&
+	    rdmap_own_status(&tcp->stream).executed != tcp->status.told.executed)
+		tcp_put_status(tcp);
+}
+
+void tcp_send_overdue_status(struct tcp_conn *tcp)
+{
+	uint32_t filled = tcp->stream.in.responder.receives_filled;
+
+	if (!tcp->stream.has_status || (int32_t)(filled - tcp->status.told.receive_limit) <= 0)
+		return;
+	tcp_offer_status(tcp, true);
+	tcp_send_buffered(tcp);
+}
+
+void tcp_take_status(struct tcp_conn *tcp, const struct rdmap_header *header)
+{
+	rdmap_note_status(
+		&tcp->stream,
+		(struct rdmap_status){ .executed = (uint32_t)header->offset,
+				       .receive_limit = (uint32_t)(header->offset >> 32) });
+	tcp->status.peer_lacks_receive = header->key & LACKS_RECEIVE;
+	rdmap_retire(&tcp->stream);
+}
+
+/*
+ * An application that answered its last message before it polled again is likely to do so now, and
+ * then the acknowledgement needs no system call of its own.
+ */
+void tcp_acknowledge(struct tcp_conn *tcp, bool has_new_input)
+{
+	struct soft_conn *conn = tcp->stream.conn;
+
+	if (!has_changed(tcp))
+		tcp->status.peer_asked = conn->needs_recv;
+	else if (has_new_input && !(tcp->status.replies_at_once && conn->lane->leased))
+		rdmap_output_has_room(&tcp->stream);
+	else
+		soft_defer_transmit(conn);
+}
+
+/* More receives may follow, and a send. In a conversation a single credit can wait for that. */
+void tcp_give_credit(struct soft_conn *conn)
+{
+	struct tcp_conn *tcp = conn->wire;
+
+	if (rdmap_peer_needs_credit(&tcp->stream, tcp->status.told) &&
+	    !(tcp->status.replies_at_once && tcp->stream.ep->recv_count == 1))
+		soft_defer_transmit(conn);
+}
+
+/* The checkup follows activity, and acknowledges the sends that now find their receives. */
+void tcp_resume(struct soft_conn *conn)
+{
+	tcp_of(conn->wire)->was_active = true;
+	rdmap_link_resume(conn);
+}
+
+void tcp_transmit_deferred(struct soft_conn *conn)
+{
+	struct tcp_conn *tcp = conn->wire;
+
+	if (tcp->status.peer_asked)
+		tcp->status.replies_at_once = false;
+	rdmap_transmit(&tcp->stream);
+}

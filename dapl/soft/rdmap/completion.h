@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * When a request that has been sent succeeds. Data lock.
+ *
+ * Two ends of this library tell each other their status. A send succeeds once the status shows a
+ * receive for it, which is usually known before the post: a credit. A write that is reported
+ * succeeds once the status acknowledges it. A standard iWARP peer has no status, so there both
+ * succeed when the carrier has taken them.
+ */
+#ifndef DAPL_SOFT_RDMAP_COMPLETION_H
+#define DAPL_SOFT_RDMAP_COMPLETION_H
+
+#include "dapl/soft/rdmap/stream.h"
+
+/* The messages that a request has become, in its link_state. A direct copy or a bind has none. */
+enum rdmap_sent_as {
+	RDMAP_AS_WRITE = 1 << 0,
+	RDMAP_AS_SEND = 1 << 1, /* or immediate data: it takes a receive */
+	RDMAP_AS_READ = 1 << 2, /* or an atomic: a response completes it */
+};
+
+/* The peer is this library. Before the first request is sent. */
+void rdmap_enable_status(struct rdmap_stream *stream);
+
+/* What this side has to tell the peer. A receive of an SRQ counts once a message has taken it. */
+DAPL_INLINE struct rdmap_status rdmap_own_status(const struct rdmap_stream *stream)
+{
+	uint32_t filled = stream->in.responder.receives_filled;
+	uint32_t posted = unlikely(stream->in.has_dropped) ? 0 : (uint32_t)stream->ep->recv_count;
+
+	return (struct rdmap_status){ .executed = filled + stream->in.writes_placed,
+				      .receive_limit = filled + posted };
+}
+
+DAPL_INLINE bool rdmap_same_status(struct rdmap_status a, struct rdmap_status b)
+{
+	return a.executed == b.executed && a.receive_limit == b.receive_limit;
+}
+
+/* Whether the peer, which was last told this, has no more credits left than it could be given. */
+DAPL_INLINE bool rdmap_peer_needs_credit(const struct rdmap_stream *stream,
+					 struct rdmap_status told)
+{
+	int32_t left = (int32_t)(told.receive_limit - stream->in.responder.receives_filled);
+
+	return stream->ep->recv_count > left && stream->ep->recv_count - left >= left;
+}
+
+DAPL_INLINE uint64_t rdmap_latest_count(uint64_t known, uint32_t reported, uint64_t near)
+{
+	return dapl_max(known, near + (uint64_t)(int64_t)(int32_t)(reported - (uint32_t)near));
+}
+
+/* Statuses may come out of order. rdmap_retire then completes what this one covers. */
+DAPL_INLINE void rdmap_note_status(struct rdmap_stream *stream, struct rdmap_status status)
+{
+	struct rdmap_ledger *ledger = &stream->out.ledger;
+
+	ledger->executed = rdmap_latest_count(ledger->executed, status.executed, ledger->messages);
+	ledger->receive_limit =
+		rdmap_latest_count(ledger->receive_limit, status.receive_limit, ledger->sends);
+}
+
+/* Whether the oldest request cannot complete until the peer's status changes. */
+DAPL_INLINE bool rdmap_awaits_status(const struct rdmap_stream *stream)
+{
+	const struct dapl_work *oldest = stream->out.requests.oldest;
+
+	return oldest && !(oldest->link_state & RDMAP_AS_READ);
+}
+
+/*
+ * Whether the oldest request needs no acknowledgement, if the peer is there to read it. As on
+ * InfiniBand, a reported success also vouches for the suppressed writes before it.
+ */
+DAPL_INLINE bool rdmap_succeeds_unacknowledged(const struct rdmap_ledger *ledger,
+					       const struct dapl_work *work, unsigned int sent_as)
+{
+	if ((sent_as & RDMAP_AS_SEND) && unlikely(ledger->receive_limit <= ledger->sends))
+		return false;
+	return !soft_is_reported(work) ||
+	       (!(sent_as & RDMAP_AS_WRITE) && likely(ledger->executed >= ledger->last_write));
+}
+
+DAPL_INLINE void rdmap_count_success(struct rdmap_ledger *ledger, unsigned int sent_as)
+{
+	ledger->messages += !!(sent_as & RDMAP_AS_WRITE) + !!(sent_as & RDMAP_AS_SEND);
+	ledger->sends += !!(sent_as & RDMAP_AS_SEND);
+	if (sent_as & RDMAP_AS_WRITE)
+		ledger->last_write = ledger->messages;
+}
+
+/* Whether the carrier may send a new short request by itself, without queueing it first. */
+DAPL_INLINE bool rdmap_may_bypass(const struct rdmap_stream *stream, const struct dapl_work *work)
+{
+	return !stream->out.waits && !rdmap_output_is_closed(stream) &&
+	       !(work->flags & SOFT_FENCES) && stream->out.ledger.at_risk < RDMAP_PARK_SIZE / 2;
+}
+
+/*
+ * Completes such a request, which the peer is there to read. After false nothing has happened, and
+ * the carrier calls rdmap_post_sent.
+ */
+DAPL_INLINE bool rdmap_complete_bypassed(struct rdmap_stream *stream, struct dapl_work *work,
+					 unsigned int sent_as)
+{
+	if (unlikely(stream->out.requests.oldest) ||
+	    !rdmap_succeeds_unacknowledged(&stream->out.ledger, work, sent_as))
+		return false;
+	rdmap_count_success(&stream->out.ledger, sent_as);
+	dapl_request_done(stream->ep, work, DAT_DTO_SUCCESS);
+	return true;
+}
+
+enum rdmap_admission {
+	RDMAP_ADMITTED,
+	RDMAP_NEEDS_ACKNOWLEDGEMENT, /* of earlier requests */
+	RDMAP_NEEDS_CREDIT,	     /* a send that is too long to go without one */
+};
+
+/* Keeps what may have to wait for a receive within what the peer can park. */
+enum rdmap_admission rdmap_admit(const struct rdmap_stream *stream, const struct dapl_work *work);
+
+/* Whether the last message of the first unsent request should ask for the peer's status. */
+bool rdmap_request_asks(struct rdmap_stream *stream, const struct dapl_work *work,
+			unsigned int sent_as);
+/* Has the carrier ask for it at the next flush, unless the latest message did. */
+void rdmap_ask_for_status(struct rdmap_stream *stream);
+
+/* The first unsent request has been put, and its link_state says as what. */
+void rdmap_note_sent(struct rdmap_stream *stream, struct dapl_work *work);
+
+/* Completes the requests that have succeeded. */
+void rdmap_retire(struct rdmap_stream *stream);
+/* A response has come, so all before the oldest read were executed. Returns that read, or NULL. */
+struct dapl_work *rdmap_retire_up_to_read(struct rdmap_stream *stream);
+/* Completes the oldest request, which has been sent. */
+void rdmap_complete_oldest(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATUS status);
+
+#endif

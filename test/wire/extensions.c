@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Credits, acknowledgements and large FPDUs on TCP, which a standard peer never meets. */
+#include "test/wire/rig.h"
+
+#include "test/faults/system.h"
+
+TEST_GROUP("extensions", "wire");
+
+#define OFFERS_STATUS 0x01
+#define ASKS 0x10
+#define CARRIES_STATUS 0x20
+#define OWN_DEPTH 128
+/* An MTU of 1500, less the headers of IP, TCP with timestamps, MPA and DDP, and the CRC. */
+#define PAYLOAD_OF_ONE_SEGMENT (1500 - 20 - 32 - 2 - 18 - 4)
+#define MESSAGE_SIZE 40000
+
+static void use_an_ethernet_mtu(void)
+{
+	require_that(enter_new_network() ||
+			     (become_root_of_a_user_namespace() && enter_new_network()),
+		     "a network namespace");
+	run_command("PATH=$PATH:/usr/sbin:/sbin; ip link set lo mtu 1500");
+}
+
+static size_t largest_payload_of_a_send(struct rig *rig)
+{
+	size_t largest = 0, done = 0;
+
+	while (done < MESSAGE_SIZE) {
+		struct segment segment = iwarp_get(&rig->tcp);
+
+		expect_equal(segment.opcode, SEND);
+		expect_pattern(segment.payload, segment.length, (unsigned int)done);
+		done += segment.length;
+		largest = segment.length > largest ? segment.length : largest;
+	}
+	return largest;
+}
+
+static void put_status(struct rig *rig, uint32_t executed, uint64_t receive_limit)
+{
+	rig_put(rig, (struct segment){ .opcode = WRITE,
+				       .key = 1,
+				       .offset = receive_limit << 32 | executed,
+				       .reserved = CARRIES_STATUS });
+}
+
+/* A standard peer may well make the same request, but it does not go on with a status. */
+static struct rig connect_as(bool own_kind, uint32_t credits)
+{
+	struct rig rig = rig_create(OVER_TCP);
+	const struct frame request = { CRC | ENHANCED, 2, PEER_TO_PEER | OWN_DEPTH,
+				       RTR_BY_WRITE | OWN_DEPTH, 0 };
+
+	expect(rig_accept(&rig, request).flags & OFFERS_STATUS);
+	rig.tcp.is_own_kind = own_kind;
+	if (own_kind)
+		put_status(&rig, 0, credits);
+	else
+		rig_put(&rig, (struct segment){ .opcode = WRITE });
+	return rig;
+}
+
+TEST_EACH(only_the_providers_own_kind_gets_large_fpdus, 2)
+{
+	use_an_ethernet_mtu();
+
+	struct rig rig = connect_as(variant, 1);
+	struct buffer source = buffer_create_filled(rig.node, MESSAGE_SIZE, 0);
+
+	expect(!becomes_readable(rig.tcp.fd, QUIET_US));
+	post_send(&rig.endpoint, local_all(&source), 1);
+	expect_equal(largest_payload_of_a_send(&rig),
+		     variant ? MESSAGE_SIZE : PAYLOAD_OF_ONE_SEGMENT);
+	expect_done(&rig.endpoint, 1);
+	rig_close(&rig);
+}
+
+TEST(only_reported_work_without_a_credit_asks_for_an_acknowledgement)
+{
+	struct rig rig = connect_as(true, 1);
+	struct buffer source = buffer_create(rig.node, 8);
+
+	post_send(&rig.endpoint, NO_DATA, 0);
+	expect_equal(rig_get(&rig).reserved, 0);
+	expect_done(&rig.endpoint, 0);
+	expect_ok(try_write(&rig.endpoint, local_all(&source), remote_all(&source), 1,
+			    DAT_COMPLETION_SUPPRESS_FLAG));
+	expect_equal(rig_get(&rig).reserved, 0);
+	post_write(&rig.endpoint, local_all(&source), remote_all(&source), 2);
+	expect_equal(rig_get(&rig).reserved, ASKS);
+	post_send(&rig.endpoint, NO_DATA, 3);
+	expect_equal(rig_get(&rig).reserved, ASKS);
+	put_status(&rig, 2, 1);
+	expect_no_event(rig.endpoint.request_evd);
+	put_status(&rig, 3, 1);
+	expect_done(&rig.endpoint, 2);
+	expect_no_event(rig.endpoint.request_evd);
+	put_status(&rig, 3, 2);
+	expect_done(&rig.endpoint, 3);
+	rig_close(&rig);
+}
+
+/* It has counted the send as done, so a clean end would hide the loss. */
+TEST(a_standard_peer_that_leaves_an_unreceived_send_breaks_the_connection)
+{
+	set_setting("DAPL_DBG_TYPE", 0);
+
+	struct rig rig = connect_as(false, 0);
+
+	rig_put(&rig, (struct segment){ .opcode = SEND });
+	expect_equal(shutdown(rig.tcp.fd, SHUT_WR), 0);
+	expect_connection_event(&rig.endpoint, DAT_CONNECTION_EVENT_BROKEN);
+	rig_close(&rig);
+}

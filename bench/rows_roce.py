@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-2-Clause
-"""Software RoCE between two network namespaces: against plain UDP, with loss, and with many senders."""
+"""Software RoCE between two network namespaces: against plain UDP, with loss, many senders, and delay."""
 
 import json
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from processes import PORTS, finish, run, serving, start
 from row import Peers, Probe, Row, Setup, Unit
 
 SENDERS = 16
+ROUND_TRIP_MS = 50
 PINGPONG = Dapltest(VETH, "--pingpong -m p SR 8", Unit.LATENCY, ia="roce")
 WRITES = Dapltest(VETH, "-m p RW 1M", Unit.BANDWIDTH, ia="roce")
 
@@ -88,6 +89,23 @@ class Incast:
         return sum(WRITES.value_of(json.loads(output)["results"][0]) for output in outputs)
 
 
+@dataclass(frozen=True)
+class Delayed:
+    """Through the delay line of the tests, after enough writes for the window to have grown."""
+
+    ia: str
+
+    def label(self) -> str:
+        return "ours" if self.ia == "roce" else "ours over TCP"
+
+    def measure(self, setup: Setup) -> float:
+        output = run([str(setup.build / "test/roce/bad_wire"), "-t", "-d", str(ROUND_TRIP_MS * 1000 // 2),
+                      str(setup.build / "test/dapltest/dapltest"), "-T", "P", "--json", "-D", f"{self.ia}-lo", "-L",
+                      "--warmup", "16", "--time", str(max(setup.seconds, 1.0)), "-m", "b", "-p", "8", "RW", "1M"],
+                     build_settings(setup.build) | {"DAPL_SOFT_SHM": "0"})
+        return WRITES.value_of(json.loads(output)["results"][0])
+
+
 def rows(_: Peers) -> list[Row]:
     latency, bandwidth = UdpFloor("udp_poll"), UdpFloor("udp_stream")
     return [
@@ -97,4 +115,6 @@ def rows(_: Peers) -> list[Row]:
         Row("RoCE, MTU 9000", "1 MiB write", Unit.BANDWIDTH, Jumbo(WRITES), (Jumbo(bandwidth),), 0.8),
         Row("RoCE, MTU 1500", "1 MiB write, 1% of packets lost", Unit.BANDWIDTH, Lossy(1), (Lossy(0),), 0.33),
         Row("RoCE, MTU 1500", f"1 MiB write, {SENDERS} senders", Unit.BANDWIDTH, Incast(SENDERS), (Incast(1),), 0.5),
+        Row("RoCE, MTU 1500", f"1 MiB write, round trip of {ROUND_TRIP_MS} ms", Unit.BANDWIDTH, Delayed("roce"),
+            (Delayed("soft"),), 0.33),
     ]

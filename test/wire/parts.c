@@ -190,7 +190,7 @@ TEST(names_resolve_to_addresses_of_this_host)
 	       "link set one up\n"
 	       "link set two up\n");
 	expect_resolution("lo", "127.0.0.1");
-	expect_resolution("default", "127.0.0.1");
+	expect_resolution("default", "198.51.100.1");
 	expect_resolution("127.0.0.9", "127.0.0.9");
 	expect_resolution("one", "2001:db8::1");
 	expect_resolution("2001:db8::1", "2001:db8::1");

@@ -44,7 +44,7 @@ join_two_hosts() {
 #!/bin/sh
 while [ "\${1#-}" != "\$1" ]; do shift; done
 shift
-exec ${on[*]} env -i PATH="$PATH" TMPDIR="$work" sh -c "\$*"
+exec ${on[*]} env -i HOME="$work" PATH="$PATH" TMPDIR="$work" sh -c "\$*"
 END
 	chmod +x "$work/remote-shell"
 }

@@ -15,17 +15,19 @@ libfabric_libdat_fi_la_SOURCES = \
 	libfabric/base.h \
 	libfabric/buffers.c \
 	libfabric/buffers.h \
+	libfabric/closing.c \
 	libfabric/complete.h \
-	libfabric/conn.c \
-	libfabric/conn.h \
 	libfabric/connect.c \
 	libfabric/counter.c \
 	libfabric/cq.c \
 	libfabric/domain.c \
 	libfabric/endpoint.c \
 	libfabric/eq.c \
+	libfabric/fetch.c \
 	libfabric/info.c \
 	libfabric/internal.h \
+	libfabric/lock.c \
+	libfabric/lock.h \
 	libfabric/map.c \
 	libfabric/map.h \
 	libfabric/match.c \
@@ -33,11 +35,17 @@ libfabric_libdat_fi_la_SOURCES = \
 	libfabric/messages.c \
 	libfabric/mr.c \
 	libfabric/objects.h \
+	libfabric/peer.c \
+	libfabric/post.c \
+	libfabric/post.h \
 	libfabric/progress.c \
 	libfabric/provider.c \
 	libfabric/receive.c \
 	libfabric/rma.c \
 	libfabric/send.c \
+	libfabric/settings.h \
+	libfabric/target.c \
+	libfabric/thread.c \
 	libfabric/transfer.c \
 	libfabric/wait.c \
 	libfabric/wire.c \

@@ -2,6 +2,7 @@
 /* Opens the IA, learns what it can do, and converts between its addresses and endpoint names. */
 #include <arpa/inet.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "libfabric/internal.h"
 
@@ -13,7 +14,7 @@ static bool reports(const DAT_PROVIDER_ATTR *attr, const char *name)
 	return false;
 }
 
-static int describe(DAT_IA_HANDLE ia, struct datfi_adapter *adapter)
+static int describe(const char *name, DAT_IA_HANDLE ia, struct datfi_adapter *adapter)
 {
 	DAT_PROVIDER_ATTR provider = { 0 };
 	DAT_IA_ATTR attr;
@@ -25,22 +26,25 @@ static int describe(DAT_IA_HANDLE ia, struct datfi_adapter *adapter)
 		return datfi_dat_failure("dat_ia_query", result);
 	family = attr.ia_address_ptr->sa_family;
 	if (!reports(&provider, "DAT_IB_RDMA_READ") || (family != AF_INET && family != AF_INET6)) {
-		datfi_warn(FI_LOG_CORE, "IA %s lacks RDMA reads or an IP address\n",
-			   datfi_settings.ia);
+		datfi_warn(FI_LOG_CORE, "IA %s lacks RDMA reads or an IP address\n", name);
+		return -FI_ENODATA;
+	}
+	/* The UD connection manager puts a LID and a QP number in an address of this form. */
+	if (family == AF_INET6 &&
+	    ((const struct sockaddr_in6 *)(void *)attr.ia_address_ptr)->sin6_flowinfo) {
+		datfi_warn(FI_LOG_CORE, "IA %s has no IP address; use its name that ends in s\n",
+			   name);
 		return -FI_ENODATA;
 	}
 	*adapter = (struct datfi_adapter){
-		.has_atomics = reports(&provider, DAT_IB_ATTR_FETCH_AND_ADD) &&
-			       reports(&provider, DAT_IB_ATTR_CMP_AND_SWAP),
 		.shares_receives =
 			provider.srq_supported && reports(&provider, DAT_DAPL_ATTR_SEND_WAITS),
-		.passive_sends_first = reports(&provider, DAT_DAPL_ATTR_PASSIVE_SENDS_FIRST),
+		.is_device = !reports(&provider, DAT_DAPL_ATTR_OWN_CHECKS),
 		.pins_memory = !reports(&provider, DAT_DAPL_ATTR_UNPINNED_MEMORY),
 		.is_iwarp_device = provider.rdma_write_for_rdma_read_req,
 		.max_transfer = attr.max_rdma_size,
 		.max_reads_in = attr.max_rdma_read_per_ep_in,
 		.max_reads_out = attr.max_rdma_read_per_ep_out,
-		.max_requests = attr.max_dto_per_ep,
 		.max_events = attr.max_evd_qlen,
 		.max_lmrs = attr.max_lmrs,
 	};
@@ -49,39 +53,59 @@ static int describe(DAT_IA_HANDLE ia, struct datfi_adapter *adapter)
 	return 0;
 }
 
-int datfi_adapter_open(DAT_IA_HANDLE *ia, struct datfi_adapter *adapter)
+int datfi_adapter_open(const char *name, DAT_IA_HANDLE *ia, struct datfi_adapter *adapter)
 {
-	/* Whatever an asynchronous event tells also ends a connection, which is event enough. */
+	/* Asynchronous events are not needed: each that matters also ends a connection. */
 	DAT_EVD_HANDLE no_evd = DAT_EVD_ASYNC_EXISTS;
-	DAT_RETURN opened = dat_ia_open((DAT_NAME_PTR)datfi_settings.ia, 0, &no_evd, ia);
+	DAT_RETURN opened = dat_ia_open((DAT_NAME_PTR)name, 0, &no_evd, ia);
 	int result;
 
 	if (opened)
 		return datfi_dat_failure("dat_ia_open", opened);
-	result = describe(*ia, adapter);
+	result = describe(name, *ia, adapter);
 	if (result)
 		dat_ia_close(*ia, DAT_CLOSE_ABRUPT_FLAG);
 	return result;
 }
 
-static struct datfi_adapter probed;
-static bool can_serve;
+/* What was found when an IA was first opened. It is kept for the life of the process. */
+struct probe {
+	struct probe *next;
+	bool can_serve;
+	struct datfi_adapter adapter;
+	char name[];
+};
 
-static void probe(void)
+static pthread_mutex_t probes_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct probe *probes;
+
+static struct probe *add_probe(const char *name)
 {
+	size_t size = strlen(name) + 1;
+	struct probe *probe = malloc(sizeof(*probe) + size);
 	DAT_IA_HANDLE ia;
 
-	can_serve = !datfi_adapter_open(&ia, &probed);
-	if (can_serve)
+	if (!probe)
+		return NULL;
+	memcpy(probe->name, name, size);
+	probe->can_serve = !datfi_adapter_open(name, &ia, &probe->adapter);
+	if (probe->can_serve)
 		dat_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG);
+	probe->next = probes;
+	return probes = probe;
 }
 
-const struct datfi_adapter *datfi_adapter_probe(void)
+const struct datfi_adapter *datfi_adapter_probe(const char *name)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	const struct probe *probe;
 
-	pthread_once(&once, probe);
-	return can_serve ? &probed : NULL;
+	pthread_mutex_lock(&probes_lock);
+	for (probe = probes; probe && strcmp(probe->name, name) != 0; probe = probe->next)
+		;
+	if (!probe)
+		probe = add_probe(name);
+	pthread_mutex_unlock(&probes_lock);
+	return probe && probe->can_serve ? &probe->adapter : NULL;
 }
 
 void datfi_name_set_address(struct datfi_name *name, const struct sockaddr_storage *address)

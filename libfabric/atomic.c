@@ -1,168 +1,118 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * fi_atomic(3), on DAT's 64-bit add and compare-and-swap. The target makes no call.
- *
- * The initiator guesses each aligned word that an operation touches, computes the outcome, and
- * swaps it in if the guess was right. A wrong guess returns the word, for the next round.
+ * The initiator's side of fi_atomic(3). An operation goes to the target's provider in as many parts
+ * as it takes, and each part is answered.
  */
 #include "libfabric/arithmetic.h"
-#include "libfabric/conn.h"
-
-#define WORD sizeof(uint64_t)
-#define MOST_WORDS (DATFI_ATOMIC_SIZE / WORD + 1)
-
-/* The calls that only write, that fetch too, and that compare too. */
-enum family { WRITING, FETCHING, COMPARING };
-
-/* It lies in the operation's bounce buffer. Operands are at the offsets of their targets. */
-struct progress {
-	uint64_t fetched[MOST_WORDS];
-	uint64_t guess[MOST_WORDS]; /* once a word is settled, its earlier value */
-	uint64_t operand[MOST_WORDS], compare[MOST_WORDS];
-	bool settled[MOST_WORDS];
-	size_t start, end; /* in bytes, from the first word */
-	enum fi_datatype datatype;
-	enum fi_op op;
-};
-static_assert(sizeof(struct progress) <= DATFI_INJECT_SIZE, "it fits in a bounce buffer");
+#include "libfabric/post.h"
 
 struct request {
 	const struct fi_msg_atomic *message;
-	enum family family;
+	enum datfi_atomic_family family;
 	const struct fi_ioc *compare, *result;
 	size_t compare_count, result_count;
 };
 
-static struct progress *progress_of(const struct datfi_op *op)
+/* The bytes of the target that the part at this offset covers. */
+static size_t part_size(const struct datfi_peer *peer, const struct datfi_op *op, size_t offset)
 {
-	return (struct progress *)(void *)op->bounce->bytes;
+	size_t room = peer->terms.payload - sizeof(struct datfi_atomic_part);
+
+	if (op->atomic.part.family == DATFI_COMPARING)
+		room /= 2;
+	return datfi_min(room - room % DATFI_LARGEST_ELEMENT, op->length - offset);
 }
 
-static size_t word_count(const struct progress *progress)
+static bool post_part(struct datfi_peer *peer, struct datfi_op *op)
 {
-	return (progress->end + WORD - 1) / WORD;
-}
+	struct datfi_atomic_part *part = &op->atomic.part;
+	size_t size = part_size(peer, op, op->transferred), vectors = datfi_operand_count(part);
+	size_t body_size = sizeof(*part) + vectors * size;
+	struct datfi_buffer *buffer = datfi_packet_begin(peer, body_size);
+	char *operands;
 
-static bool is_on_whole_words(const struct progress *progress, enum fi_op op)
-{
-	return progress->op == op &&
-	       (progress->datatype == FI_INT64 || progress->datatype == FI_UINT64);
-}
-
-/* Later operations may follow one that is sure to end in its first round. */
-static bool takes_one_round(const struct progress *progress)
-{
-	return progress->op == FI_ATOMIC_READ || is_on_whole_words(progress, FI_SUM) ||
-	       is_on_whole_words(progress, FI_CSWAP);
-}
-
-/* What the word becomes if the guess is right. */
-static uint64_t outcome(const struct progress *progress, size_t word)
-{
-	size_t size = datfi_datatype_size(progress->datatype);
-	uint64_t value = progress->guess[word];
-
-	for (size_t offset = 0; offset < WORD; offset += size)
-		if (word * WORD + offset >= progress->start && word * WORD + offset < progress->end)
-			datfi_apply(progress->datatype, progress->op, (char *)&value + offset,
-				    (const char *)&progress->operand[word] + offset,
-				    (const char *)&progress->compare[word] + offset);
-	return value;
-}
-
-static void post_word(struct datfi_conn *conn, const struct datfi_op *op, size_t word, bool is_last)
-{
-	const struct progress *progress = progress_of(op);
-	DAT_LMR_TRIPLET local = datfi_buffer_triplet(
-		op->bounce, offsetof(struct progress, fetched) + word * WORD, WORD);
-	DAT_RMR_TRIPLET remote = { op->remote[0].address + word * WORD, WORD,
-				   datfi_atomic_key(op->remote[0].key) };
-	struct datfi_ticket ticket = datfi_next_post(conn, is_last);
-
-	datfi_check_post(conn,
-			 is_on_whole_words(progress, FI_SUM)
-				 ? dat_ib_post_fetch_and_add(conn->handle, progress->operand[word],
-							     &local, ticket.cookie, &remote,
-							     ticket.flags)
-				 : dat_ib_post_cmp_and_swap(conn->handle, progress->guess[word],
-							    outcome(progress, word), &local,
-							    ticket.cookie, &remote, ticket.flags));
-}
-
-static size_t unsettled_count(const struct progress *progress)
-{
-	size_t count = 0;
-
-	for (size_t word = 0; word < word_count(progress); word++)
-		count += !progress->settled[word];
-	return count;
-}
-
-static bool post_round(struct datfi_conn *conn, struct datfi_op *op)
-{
-	const struct progress *progress = progress_of(op);
-	size_t left = unsettled_count(progress);
-
-	if (!datfi_has_room(conn, (uint32_t)left))
+	if (!buffer)
 		return false;
-	for (size_t word = 0; left; word++)
-		if (!progress->settled[word])
-			post_word(conn, op, word, !--left);
-	conn->is_paused = !takes_one_round(progress);
-	datfi_await_posts(conn, op);
+	part->offset = (uint32_t)op->transferred;
+	datfi_atomic_part_encode(datfi_body(buffer), *part);
+	operands = datfi_body(buffer) + sizeof(*part);
+	if (vectors > 0)
+		datfi_gather_part(operands, op->iov, op->transferred, size);
+	if (vectors > 1)
+		datfi_gather_part(operands + size, op->atomic.compare, op->transferred, size);
+	datfi_packet_post(peer, buffer,
+			  (struct datfi_header){ .type = DATFI_ATOMIC, .data = (uint32_t)size },
+			  body_size);
+	peer->connection.rma_posts++;
+	op->transferred += size;
 	return true;
 }
 
-/* An operation that would leave the fetched value as it is took effect when that was fetched. */
-static void settle(struct progress *progress)
+/* A packet could pass an RDMA read, and a write that has to be posted again after a break. */
+static bool post_atomic(struct datfi_peer *peer, struct datfi_op *op)
 {
-	for (size_t word = 0; word < word_count(progress); word++) {
-		bool was_right = progress->fetched[word] == progress->guess[word];
-
-		if (progress->settled[word])
-			continue;
-		progress->guess[word] = progress->fetched[word];
-		progress->settled[word] = was_right || is_on_whole_words(progress, FI_SUM) ||
-					  outcome(progress, word) == progress->guess[word];
-	}
+	if (peer->posted_rma)
+		return false;
+	while (op->transferred < op->length)
+		if (!post_part(peer, op))
+			return false;
+	TAILQ_INSERT_TAIL(&peer->atomics, op, link);
+	return true;
 }
 
-static void end_round(struct datfi_conn *conn, struct datfi_op *op, int error)
+static void end_atomic(struct datfi_peer *peer UNUSED, struct datfi_op *op, int error)
 {
-	struct progress *progress = progress_of(op);
-
-	if (!error) {
-		if (!takes_one_round(progress))
-			conn->is_paused = false;
-		settle(progress);
-		if (unsettled_count(progress)) {
-			TAILQ_INSERT_HEAD(&conn->backlog, op, link);
-			return;
-		}
-		datfi_scatter(op->iov, (const char *)progress->guess + progress->start, op->length);
-	}
-	datfi_transfer_release(op, false);
-	datfi_rma_complete(op, error);
+	datfi_op_drop_copy(op);
+	datfi_access_complete(op, error);
 }
 
-static const struct datfi_stage atomic_stage = { post_round, end_round };
+static const struct datfi_stage atomic_stage = { post_atomic, end_atomic, false };
+
+/* The first parts of a long operation are answered while it still heads the queue. */
+static struct datfi_op *oldest_unanswered(const struct datfi_peer *peer)
+{
+	struct datfi_op *op = TAILQ_FIRST(&peer->atomics);
+
+	if (!op)
+		op = TAILQ_FIRST(&peer->queues[DATFI_ACCESSES]);
+	return op && op->stage == &atomic_stage && op->atomic.answered < op->transferred ? op
+											 : NULL;
+}
+
+int datfi_result_arrived(struct datfi_peer *peer, const struct datfi_packet *packet)
+{
+	struct datfi_op *op = oldest_unanswered(peer);
+	int error = (int)packet->header.data;
+	size_t size;
+
+	if (!op)
+		return -FI_EIO;
+	size = part_size(peer, op, op->atomic.answered);
+	if (packet->body_size != (error || op->atomic.part.family == DATFI_WRITING ? 0 : size))
+		return -FI_EIO;
+	datfi_scatter_part(op->atomic.result, op->atomic.answered, packet->body, packet->body_size);
+	op->atomic.answered += size;
+	if (error)
+		op->error = error;
+	if (op->atomic.answered == op->length) {
+		TAILQ_REMOVE(&peer->atomics, op, link);
+		end_atomic(peer, op, op->error);
+	}
+	return 0;
+}
 
 /* Returns the most elements for one call, or 0 if the operation is not supported. */
-static size_t element_limit(enum fi_datatype datatype, enum fi_op op, enum family family)
+static size_t element_limit(enum fi_datatype datatype, enum fi_op op,
+			    enum datfi_atomic_family family)
 {
-	size_t size = datfi_datatype_size(datatype);
-	bool is_bitwise = op == FI_BOR || op == FI_BAND || op == FI_BXOR || op == FI_MSWAP;
-
-	if (!size || (unsigned int)op > FI_MSWAP || (family == COMPARING) != (op >= FI_CSWAP) ||
-	    (op == FI_ATOMIC_READ && family != FETCHING) ||
-	    (is_bitwise && !datfi_datatype_is_integer(datatype)))
-		return 0;
-	return DATFI_ATOMIC_SIZE / size;
+	return datfi_atomic_is_valid(datatype, op, family)
+		       ? DATFI_ATOMIC_SIZE / datfi_datatype_size(datatype)
+		       : 0;
 }
 
-static size_t element_count(const struct fi_ioc *ioc, size_t count)
+static uint64_t element_count(const struct fi_ioc *ioc, size_t count)
 {
-	size_t elements = 0;
+	uint64_t elements = 0;
 
 	for (size_t i = 0; i < count; i++)
 		elements += datfi_min(ioc[i].count, DATFI_ATOMIC_SIZE + 1);
@@ -170,7 +120,7 @@ static size_t element_count(const struct fi_ioc *ioc, size_t count)
 }
 
 /* FI_ATOMIC_READ has no operands to count. */
-static size_t request_count(const struct request *request)
+static uint64_t request_count(const struct request *request)
 {
 	return request->message->op == FI_ATOMIC_READ
 		       ? element_count(request->result, request->result_count)
@@ -180,7 +130,8 @@ static size_t request_count(const struct request *request)
 static int check(const struct request *request, uint64_t flags)
 {
 	const struct fi_msg_atomic *message = request->message;
-	size_t limit = element_limit(message->datatype, message->op, request->family), count;
+	size_t limit = element_limit(message->datatype, message->op, request->family);
+	uint64_t count;
 
 	if (!limit)
 		return -FI_EOPNOTSUPP;
@@ -190,15 +141,16 @@ static int check(const struct request *request, uint64_t flags)
 	    request->compare_count > DATFI_IOV_LIMIT || message->rma_iov_count != 1)
 		return -FI_EINVAL;
 	count = request_count(request);
-	if (count > limit)
+	if (count > limit || ((flags & DATFI_INJECT_CALL) &&
+			      count * datfi_datatype_size(message->datatype) > DATFI_INJECT_SIZE))
 		return -FI_EMSGSIZE;
 	if (!count || count > message->rma_iov->count ||
-	    (request->family >= FETCHING &&
+	    (request->family >= DATFI_FETCHING &&
 	     element_count(request->result, request->result_count) < count) ||
-	    (request->family == COMPARING &&
+	    (request->family == DATFI_COMPARING &&
 	     element_count(request->compare, request->compare_count) != count))
 		return -FI_EINVAL;
-	if (message->rma_iov->addr % datfi_datatype_size(message->datatype)) {
+	if (message->rma_iov->addr % datfi_datatype_alignment(message->datatype)) {
 		datfi_warn(FI_LOG_EP_DATA, "the target of an atomic operation is not aligned\n");
 		return -FI_EINVAL;
 	}
@@ -214,49 +166,44 @@ static void to_iov(struct iovec *iov, const struct fi_ioc *ioc, size_t count, si
 static void describe(struct datfi_op *op, const struct request *request)
 {
 	const struct fi_msg_atomic *message = request->message;
-	size_t size = datfi_datatype_size(message->datatype), start = message->rma_iov->addr % WORD;
-	size_t length = request_count(request) * size;
-	struct progress *progress = progress_of(op);
-	struct iovec iov[DATFI_IOV_LIMIT];
+	size_t size = datfi_datatype_size(message->datatype);
 
-	*progress = (struct progress){ .start = start,
-				       .end = start + length,
-				       .datatype = message->datatype,
-				       .op = message->op };
-	if (message->op != FI_ATOMIC_READ) {
-		to_iov(iov, message->msg_iov, message->iov_count, size);
-		datfi_gather((char *)progress->operand + start, iov, message->iov_count);
-	}
-	to_iov(iov, request->compare, request->compare_count, size);
-	datfi_gather((char *)progress->compare + start, iov, request->compare_count);
-	memcpy(progress->guess, progress->compare, sizeof(progress->guess));
-	to_iov(op->iov, request->result, request->result_count, size);
-	op->iov_count = request->result_count;
-	op->length = request->result_count ? length : 0;
-	op->remote[0] = (struct datfi_segment){ .address = message->rma_iov->addr - start,
-						.key = message->rma_iov->key };
+	op->length = (size_t)request_count(request) * size;
+	op->iov_count = message->op == FI_ATOMIC_READ ? 0 : message->iov_count;
+	to_iov(op->iov, message->msg_iov, op->iov_count, size);
+	to_iov(op->atomic.compare, request->compare, request->compare_count, size);
+	to_iov(op->atomic.result, request->result, request->result_count, size);
+	op->atomic.part = (struct datfi_atomic_part){ .address = message->rma_iov->addr,
+						      .key = (uint32_t)message->rma_iov->key,
+						      .length = (uint32_t)op->length,
+						      .datatype = (uint8_t)message->datatype,
+						      .op = (uint8_t)message->op,
+						      .family = (uint8_t)request->family };
+	op->atomic.answered = 0;
 	op->stage = &atomic_stage;
 }
 
+/* Short operands are always copied, so that they may lie on the caller's stack. */
 static int submit(struct datfi_ep *ep, const struct request *request, uint64_t flags)
 {
 	const struct fi_msg_atomic *message = request->message;
 	int result = check(request, flags);
 	struct datfi_op *op;
 
-	flags |= FI_ATOMIC | (request->family == WRITING ? FI_WRITE : FI_READ);
+	flags |= FI_ATOMIC | (request->family == DATFI_WRITING ? FI_WRITE : FI_READ);
 	if (!result)
-		result = datfi_rma_begin(ep, message->addr, message->context, flags, &op);
+		result = datfi_access_begin(ep, message->addr, message->context, flags, &op);
 	if (result)
 		return result;
-	op->bounce = datfi_buffer_take(ep->domain, sizeof(struct progress));
-	if (!op->bounce) {
-		datfi_op_free(op);
-		return -FI_ENOMEM;
-	}
 	describe(op, request);
-	datfi_rma_submit(op);
-	return 0;
+	if (op->iov_count && (op->length <= DATFI_INJECT_SIZE || (flags & FI_INJECT)))
+		result = datfi_op_hold_copy(
+			op, request->family == DATFI_COMPARING ? op->atomic.compare : NULL);
+	if (result)
+		datfi_op_free(op);
+	else
+		datfi_access_submit(op);
+	return result;
 }
 
 static ssize_t start(struct fid_ep *fid, const struct request *request, uint64_t flags)
@@ -300,7 +247,7 @@ static ssize_t atomic_writev(struct fid_ep *ep, const struct fi_ioc *ioc, void *
 			     enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	return start_at(ep, message_of(ioc, count, peer, datatype, op, context),
-			(struct request){ .family = WRITING }, address, key, 0);
+			(struct request){ .family = DATFI_WRITING }, address, key, 0);
 }
 
 static ssize_t atomic_write(struct fid_ep *ep, const void *buffer, size_t count, void *desc UNUSED,
@@ -314,7 +261,7 @@ static ssize_t atomic_write(struct fid_ep *ep, const void *buffer, size_t count,
 static ssize_t atomic_writemsg(struct fid_ep *ep, const struct fi_msg_atomic *message,
 			       uint64_t flags)
 {
-	return start(ep, &(struct request){ .message = message, .family = WRITING }, flags);
+	return start(ep, &(struct request){ .message = message, .family = DATFI_WRITING }, flags);
 }
 
 static ssize_t atomic_inject(struct fid_ep *ep, const void *buffer, size_t count, fi_addr_t peer,
@@ -324,7 +271,8 @@ static ssize_t atomic_inject(struct fid_ep *ep, const void *buffer, size_t count
 	const struct fi_ioc ioc = { (void *)buffer, count };
 
 	return start_at(ep, message_of(&ioc, 1, peer, datatype, op, NULL),
-			(struct request){ .family = WRITING }, address, key, DATFI_INJECT_CALL);
+			(struct request){ .family = DATFI_WRITING }, address, key,
+			DATFI_INJECT_CALL);
 }
 
 static ssize_t atomic_readwritev(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc UNUSED,
@@ -334,8 +282,8 @@ static ssize_t atomic_readwritev(struct fid_ep *ep, const struct fi_ioc *ioc, vo
 				 void *context)
 {
 	return start_at(ep, message_of(ioc, count, peer, datatype, op, context),
-			(struct request){ NULL, FETCHING, NULL, result, 0, result_count }, address,
-			key, 0);
+			(struct request){ NULL, DATFI_FETCHING, NULL, result, 0, result_count },
+			address, key, 0);
 }
 
 static ssize_t atomic_readwrite(struct fid_ep *ep, const void *buffer, size_t count,
@@ -352,7 +300,8 @@ static ssize_t atomic_readwritemsg(struct fid_ep *ep, const struct fi_msg_atomic
 				   struct fi_ioc *result, void **result_desc UNUSED,
 				   size_t result_count, uint64_t flags)
 {
-	return start(ep, &(struct request){ message, FETCHING, NULL, result, 0, result_count },
+	return start(ep,
+		     &(struct request){ message, DATFI_FETCHING, NULL, result, 0, result_count },
 		     flags);
 }
 
@@ -364,10 +313,10 @@ static ssize_t atomic_compwritev(struct fid_ep *ep, const struct fi_ioc *ioc, vo
 				 uint64_t key, enum fi_datatype datatype, enum fi_op op,
 				 void *context)
 {
-	return start_at(
-		ep, message_of(ioc, count, peer, datatype, op, context),
-		(struct request){ NULL, COMPARING, compare, result, compare_count, result_count },
-		address, key, 0);
+	return start_at(ep, message_of(ioc, count, peer, datatype, op, context),
+			(struct request){ NULL, DATFI_COMPARING, compare, result, compare_count,
+					  result_count },
+			address, key, 0);
 }
 
 static ssize_t atomic_compwrite(struct fid_ep *ep, const void *buffer, size_t count,
@@ -388,15 +337,15 @@ static ssize_t atomic_compwritemsg(struct fid_ep *ep, const struct fi_msg_atomic
 				   void **result_desc UNUSED, size_t result_count, uint64_t flags)
 {
 	return start(ep,
-		     &(struct request){ message, COMPARING, compare, result, compare_count,
+		     &(struct request){ message, DATFI_COMPARING, compare, result, compare_count,
 					result_count },
 		     flags);
 }
 
-static int report_limit(const struct datfi_domain *domain, enum fi_datatype datatype, enum fi_op op,
-			enum family family, size_t *count)
+static int report_limit(enum fi_datatype datatype, enum fi_op op, enum datfi_atomic_family family,
+			size_t *count)
 {
-	size_t limit = domain->adapter.has_atomics ? element_limit(datatype, op, family) : 0;
+	size_t limit = element_limit(datatype, op, family);
 
 	if (!limit)
 		return -FI_EOPNOTSUPP;
@@ -405,36 +354,37 @@ static int report_limit(const struct datfi_domain *domain, enum fi_datatype data
 	return 0;
 }
 
-static int atomic_writevalid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op,
+static int atomic_writevalid(struct fid_ep *ep UNUSED, enum fi_datatype datatype, enum fi_op op,
 			     size_t *count)
 {
-	return report_limit(datfi_ep_of(ep)->domain, datatype, op, WRITING, count);
+	return report_limit(datatype, op, DATFI_WRITING, count);
 }
 
-static int atomic_readwritevalid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op,
+static int atomic_readwritevalid(struct fid_ep *ep UNUSED, enum fi_datatype datatype, enum fi_op op,
 				 size_t *count)
 {
-	return report_limit(datfi_ep_of(ep)->domain, datatype, op, FETCHING, count);
+	return report_limit(datatype, op, DATFI_FETCHING, count);
 }
 
-static int atomic_compwritevalid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op,
+static int atomic_compwritevalid(struct fid_ep *ep UNUSED, enum fi_datatype datatype, enum fi_op op,
 				 size_t *count)
 {
-	return report_limit(datfi_ep_of(ep)->domain, datatype, op, COMPARING, count);
+	return report_limit(datatype, op, DATFI_COMPARING, count);
 }
 
-int datfi_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+int datfi_query_atomic(struct fid_domain *domain UNUSED, enum fi_datatype datatype, enum fi_op op,
 		       struct fi_atomic_attr *attr, uint64_t flags)
 {
-	enum family family = flags == FI_COMPARE_ATOMIC ? COMPARING : flags ? FETCHING : WRITING;
+	enum datfi_atomic_family family = flags == FI_COMPARE_ATOMIC ? DATFI_COMPARING
+					  : flags		     ? DATFI_FETCHING
+								     : DATFI_WRITING;
 	int result;
 
 	if (flags & FI_TAGGED)
 		return -FI_EOPNOTSUPP;
 	if (flags && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC)
 		return -FI_EBADFLAGS;
-	result = report_limit(container_of(domain, struct datfi_domain, fid), datatype, op, family,
-			      attr ? &attr->count : NULL);
+	result = report_limit(datatype, op, family, attr ? &attr->count : NULL);
 	if (!result && attr)
 		attr->size = datfi_datatype_size(datatype);
 	return result;

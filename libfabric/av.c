@@ -92,7 +92,7 @@ static int av_insert(struct fid_av *fid, const void *names, size_t count, fi_add
 	return inserted;
 }
 
-/* A host and a port do not give an endpoint's secret. */
+/* An address cannot be made from a host and a port, as it needs the endpoint's secret. */
 static int av_insertsvc(struct fid_av *av UNUSED, const char *node UNUSED,
 			const char *service UNUSED, fi_addr_t *address UNUSED,
 			uint64_t flags UNUSED, void *context UNUSED)
@@ -107,14 +107,13 @@ static int av_insertsym(struct fid_av *av, const char *node, size_t node_count U
 	return av_insertsvc(av, node, service, addresses, flags, context);
 }
 
-/* The peer stays, with its connections and with what it has sent. */
+/* A peer keeps its connection, and its messages can still be received. */
 static void remove_one(struct datfi_av *av, fi_addr_t address)
 {
 	struct datfi_ep *ep;
 
 	LIST_FOREACH (ep, &av->endpoints, av_link)
-		if (address < ep->peer_capacity)
-			ep->peers[address] = NULL;
+		datfi_peer_unaddress(ep, address);
 	datfi_map_remove(&av->by_name, &av->entries[address]->node);
 	free(av->entries[address]);
 	av->entries[address] = NULL;

@@ -5,6 +5,9 @@
 #ifndef DATFI_BASE_H
 #define DATFI_BASE_H
 
+#include <config.h>
+
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -68,6 +71,35 @@ DATFI_INLINE void datfi_scatter(const struct iovec *iov, const char *from, size_
 			memcpy(iov->iov_base, from, piece);
 		from += piece;
 		length -= piece;
+	}
+}
+
+/* Moves *iov to the element that holds this byte of a vector, and returns its offset there. */
+static inline size_t datfi_iov_seek(const struct iovec **iov, size_t offset)
+{
+	while (offset >= (*iov)->iov_len)
+		offset -= (*iov)++->iov_len;
+	return offset;
+}
+
+/* These two copy the bytes of a vector from an offset on. The vector holds them all. */
+static inline void datfi_gather_part(char *to, const struct iovec *iov, size_t offset,
+				     size_t length)
+{
+	for (size_t piece; length; to += piece, offset += piece, length -= piece) {
+		offset = datfi_iov_seek(&iov, offset);
+		piece = datfi_min(iov->iov_len - offset, length);
+		memcpy(to, (const char *)iov->iov_base + offset, piece);
+	}
+}
+
+static inline void datfi_scatter_part(const struct iovec *iov, size_t offset, const char *from,
+				      size_t length)
+{
+	for (size_t piece; length; from += piece, offset += piece, length -= piece) {
+		offset = datfi_iov_seek(&iov, offset);
+		piece = datfi_min(iov->iov_len - offset, length);
+		memcpy((char *)iov->iov_base + offset, from, piece);
 	}
 }
 

@@ -4,10 +4,9 @@
 
 #include <sys/mman.h>
 
-#include "libfabric/internal.h"
-
 #define CACHE_LINE 64
 #define SLAB_SIZE (128 << 10)
+#define GROWTH_PAUSE_US 100000
 
 struct datfi_slab *datfi_slab_create(const struct datfi_domain *domain, size_t size, size_t count)
 {
@@ -45,21 +44,20 @@ void datfi_slab_free(struct datfi_slab *slab)
 	if (!slab)
 		return;
 	if (slab->lmr)
-		dat_lmr_free(slab->lmr);
+		datfi_revoke(dat_lmr_free, slab->lmr);
 	munmap(slab->memory, slab->stride * slab->count);
 	free(slab);
 }
 
-struct datfi_buffer *datfi_buffers_grow(struct datfi_domain *domain, uint32_t size_class)
+static bool grow(struct datfi_domain *domain, uint32_t size_class)
 {
 	const size_t sizes[DATFI_SIZE_CLASSES] = { DATFI_SMALL_BUFFER, DATFI_MEDIUM_BUFFER,
-						   sizeof(struct datfi_header) +
-							   domain->terms.payload };
+						   datfi_largest_packet(domain) };
 	size_t size = sizes[size_class];
 	struct datfi_slab *slab = datfi_slab_create(domain, size, SLAB_SIZE / size + 1);
 
 	if (!slab)
-		return NULL;
+		return false;
 	slab->next = domain->slabs;
 	domain->slabs = slab;
 	for (size_t i = slab->count; i-- > 0;) {
@@ -68,7 +66,39 @@ struct datfi_buffer *datfi_buffers_grow(struct datfi_domain *domain, uint32_t si
 		buffer->size_class = size_class;
 		datfi_buffer_give(domain, buffer);
 	}
+	return true;
+}
+
+bool datfi_buffers_reserve(struct datfi_domain *domain)
+{
+	return grow(domain, DATFI_SIZE_CLASSES - 1);
+}
+
+struct datfi_buffer *datfi_buffers_find(struct datfi_domain *domain, uint32_t size_class)
+{
+	int64_t now = datfi_now_us();
+
+	if (now >= domain->next_growth_us && !grow(domain, size_class))
+		domain->next_growth_us = now + GROWTH_PAUSE_US;
+	while (!domain->free_buffers[size_class] && size_class + 1 < DATFI_SIZE_CLASSES)
+		size_class++;
 	return domain->free_buffers[size_class];
+}
+
+int datfi_op_hold_copy(struct datfi_op *op, struct iovec *second)
+{
+	char *copy = op->held_copy = malloc((second ? 2 : 1) * op->length + 1);
+
+	if (!copy)
+		return -FI_ENOMEM;
+	datfi_gather_part(copy, op->iov, 0, op->length);
+	op->iov[0] = (struct iovec){ copy, op->length };
+	op->iov_count = 1;
+	if (second) {
+		datfi_gather_part(copy + op->length, second, 0, op->length);
+		*second = (struct iovec){ copy + op->length, op->length };
+	}
+	return 0;
 }
 
 void datfi_buffers_free(struct datfi_domain *domain)

@@ -5,14 +5,18 @@
 
 #include <stdlib.h>
 
-#include "libfabric/objects.h"
+#include "libfabric/internal.h"
 
 #define DATFI_SMALL_BUFFER 224
 #define DATFI_MEDIUM_BUFFER (sizeof(struct datfi_header) + DATFI_INJECT_SIZE)
 /* More operations than this go back to the heap when they finish. */
 #define DATFI_KEPT_OPS 4096
 
-/* These three need no lock. */
+DATFI_INLINE size_t datfi_largest_packet(const struct datfi_domain *domain)
+{
+	return sizeof(struct datfi_header) + domain->terms.payload;
+}
+
 struct datfi_slab *datfi_slab_create(const struct datfi_domain *domain, size_t size, size_t count);
 void datfi_slab_free(struct datfi_slab *slab);
 
@@ -21,18 +25,21 @@ static inline struct datfi_buffer *datfi_slab_buffer(const struct datfi_slab *sl
 	return (struct datfi_buffer *)(void *)(slab->memory + index * slab->stride);
 }
 
-struct datfi_buffer *datfi_buffers_grow(struct datfi_domain *domain, uint32_t size_class);
+/* Makes the first of the largest buffers, with which any packet can go sooner or later. */
+bool datfi_buffers_reserve(struct datfi_domain *domain);
+/* Returns a free buffer of an empty class, or else of a larger one, and leaves it listed. */
+struct datfi_buffer *datfi_buffers_find(struct datfi_domain *domain, uint32_t size_class);
 void datfi_buffers_free(struct datfi_domain *domain);
 
-/* The size is at most that of the domain's largest packet. NULL if there is no memory. */
+/* The size is at most that of the domain's largest packet. NULL during a shortage. */
 DATFI_INLINE struct datfi_buffer *datfi_buffer_take(struct datfi_domain *domain, size_t size)
 {
 	uint32_t size_class = (size > DATFI_SMALL_BUFFER) + (size > DATFI_MEDIUM_BUFFER);
 	struct datfi_buffer *buffer = domain->free_buffers[size_class];
 
-	if (unlikely(!buffer) && !(buffer = datfi_buffers_grow(domain, size_class)))
+	if (unlikely(!buffer) && !(buffer = datfi_buffers_find(domain, size_class)))
 		return NULL;
-	domain->free_buffers[size_class] = STAILQ_NEXT(buffer, link);
+	domain->free_buffers[buffer->size_class] = STAILQ_NEXT(buffer, link);
 	return buffer;
 }
 
@@ -81,14 +88,33 @@ DATFI_INLINE void datfi_op_free(struct datfi_op *op)
 	domain->free_op_count++;
 }
 
-DATFI_INLINE void datfi_op_set_iov(struct datfi_op *op, const struct iovec *iov, size_t count)
+/* The descriptors may be NULL. */
+DATFI_INLINE void datfi_op_set_iov(struct datfi_op *op, const struct iovec *iov, void **descriptors,
+				   size_t count)
 {
 	op->iov_count = count;
 	op->length = 0;
 	for (size_t i = 0; i < count; i++) {
 		op->iov[i] = iov[i];
 		op->length += iov[i].iov_len;
+		if (descriptors && unlikely(descriptors[i]) &&
+		    !(op->flags & DATFI_HAS_DESCRIPTORS)) {
+			memcpy(op->descriptors, descriptors, count * sizeof(*descriptors));
+			op->flags |= DATFI_HAS_DESCRIPTORS;
+		}
 	}
+}
+
+/*
+ * Frees the caller's buffers: the operation's iov, and a second vector of the same length if there
+ * is one, are replaced by copies.
+ */
+int datfi_op_hold_copy(struct datfi_op *op, struct iovec *second);
+
+static inline void datfi_op_drop_copy(struct datfi_op *op)
+{
+	free(op->held_copy);
+	op->held_copy = NULL;
 }
 
 #endif

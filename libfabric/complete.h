@@ -15,24 +15,28 @@ DATFI_INLINE void datfi_cq_write(struct datfi_cq *cq, struct datfi_completion co
 {
 	if (unlikely(!cq))
 		return;
+	datfi_assert_owner(&cq->wait.domain->lock);
 	if (likely(cq->tail - cq->head < cq->capacity) || datfi_cq_grow(cq))
 		cq->ring[cq->tail++ & (cq->capacity - 1)] = completion;
-	if (unlikely(!LIST_EMPTY(&cq->wait.sleepers)))
-		datfi_wake(&cq->wait);
+	datfi_wake(&cq->wait);
 }
 
-DATFI_INLINE void datfi_count(const struct datfi_ep *ep, enum datfi_counted what, int error)
+DATFI_INLINE fi_addr_t datfi_source_address(const struct datfi_ep *ep,
+					    const struct datfi_peer *peer)
 {
-	struct datfi_counter *counter = ep->counters[what];
+	return ep->caps & FI_SOURCE ? datfi_av_address(ep->av, &peer->name) : FI_ADDR_NOTAVAIL;
+}
 
+/* The counter may be NULL. */
+DATFI_INLINE void datfi_count(struct datfi_counter *counter, int error)
+{
 	if (likely(!counter))
 		return;
 	if (error)
 		counter->errors++;
 	else
 		counter->successes++;
-	if (!LIST_EMPTY(&counter->wait.sleepers))
-		datfi_wake(&counter->wait);
+	datfi_wake(&counter->wait);
 }
 
 /* A failure is reported even where a success would not be. */
@@ -46,7 +50,7 @@ DATFI_INLINE void datfi_complete_transmit(const struct datfi_ep *ep, enum datfi_
 						  .source = FI_ADDR_NOTAVAIL,
 						  .error = error,
 					  });
-	datfi_count(ep, what, error);
+	datfi_count(ep->counters[what], error);
 }
 
 #endif

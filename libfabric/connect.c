@@ -1,272 +1,217 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Peers, and the making and ending of connections to them.
+ * Making, replacing and freeing the connection to a peer.
  *
- * A thread accepts connections, so that the first RMA operation needs no call from its target.
- * It leaves them on a list, from which the application's next call adopts them.
- *
- * If two endpoints dial each other at once, the one with the greater name refuses the other's
- * request. Nothing has been posted by then, so the loser moves its backlog to the connection that
- * it accepts.
+ * A connection that ends without a goodbye is dialled again, by both sides. If the peer answers,
+ * the session goes on where it stopped; if not, the peer is dead. When two endpoints dial each
+ * other at once, the one with the greater name refuses the other's request.
  */
-#include <signal.h>
+#include <fcntl.h>
 #include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
-#include "libfabric/conn.h"
+#include "libfabric/post.h"
 
-#define CONNECT_TIMEOUT_US (60 * 1000 * 1000)
-#define REQUEST_QUEUE_LENGTH 1024
-#define SEND_QUEUE_DEPTH 192
 #define READS_IN_FLIGHT 16
 /* Above this a rendezvous is quicker on shared memory, where it saves two copies. */
 #define SHM_EAGER_LIMIT (8 << 10)
+/* How long either side may lack the memory or descriptors for a connection before it fails. */
+#define SHORTAGE_US 1000000
+/* A listener with no descriptor left could not even refuse, and its callers would wait for ever. */
+#define SPARE_DESCRIPTORS 16
 
-/* Connect lock. */
-static struct datfi_peer *find_or_add_peer(struct datfi_ep *ep, const struct datfi_name *name)
-{
-	struct datfi_node *node = datfi_map_find(&ep->peers_by_name, datfi_name_key(name));
-	struct datfi_peer *peer;
-
-	if (node)
-		return container_of(node, struct datfi_peer, node);
-	peer = calloc(1, sizeof(*peer));
-	if (!peer)
-		return NULL;
-	peer->name = *name;
-	datfi_map_add(&ep->peers_by_name, &peer->node, datfi_name_key(name));
-	LIST_INSERT_HEAD(&ep->all_peers, peer, link);
-	return peer;
-}
-
-static bool widen_peer_table(struct datfi_ep *ep)
-{
-	size_t capacity = ep->av->capacity;
-	struct datfi_peer **peers = realloc(ep->peers, capacity * sizeof(struct datfi_peer *));
-
-	if (!peers)
-		return false;
-	ep->peers = peers;
-	while (ep->peer_capacity < capacity)
-		peers[ep->peer_capacity++] = NULL;
-	return true;
-}
-
-int datfi_peer_resolve(struct datfi_ep *ep, fi_addr_t address, struct datfi_peer **peer)
-{
-	const struct datfi_name *name;
-
-	*peer = datfi_known_peer(ep, address);
-	if (*peer)
-		return 0;
-	if (!ep->is_enabled)
-		return -FI_EOPBADSTATE;
-	name = datfi_av_name(ep->av, address);
-	if (!name) {
-		datfi_warn(FI_LOG_AV, "address %llu is not in the address vector\n",
-			   (unsigned long long)address);
-		return -FI_EINVAL;
-	}
-	if (address >= ep->peer_capacity && !widen_peer_table(ep))
-		return -FI_ENOMEM;
-	pthread_mutex_lock(&ep->domain->connect_lock);
-	*peer = ep->peers[address] = find_or_add_peer(ep, name);
-	pthread_mutex_unlock(&ep->domain->connect_lock);
-	return *peer ? 0 : -FI_ENOMEM;
-}
-
-/* A window of packets, a DATFI_CREDIT for each of ours, DATFI_GOODBYE, and the one being read. */
+/* A window of packets, a DATFI_CREDIT for each of ours, and some slack for the one being read. */
 static size_t own_receive_count(const struct datfi_domain *domain)
 {
 	return 2 * domain->terms.window + 2;
 }
 
-static int post_own_receives(struct datfi_conn *conn)
+static int post_own_receives(struct datfi_peer *peer)
 {
-	const struct datfi_domain *domain = conn->ep->domain;
+	struct datfi_connection *connection = &peer->connection;
+	const struct datfi_domain *domain = peer->ep->domain;
 	int result = 0;
 
-	for (size_t i = 0; conn->receives && i < conn->receives->count && !result; i++)
-		result = datfi_post_receive(domain, conn->handle,
-					    datfi_slab_buffer(conn->receives, i));
+	connection->receives =
+		datfi_slab_create(domain, datfi_largest_packet(domain), own_receive_count(domain));
+	if (!connection->receives)
+		return -FI_ENOMEM;
+	for (size_t i = 0; i < connection->receives->count && !result; i++)
+		result = datfi_post_receive(domain, connection->handle,
+					    datfi_slab_buffer(connection->receives, i));
 	return result;
 }
 
-static int create_dat_endpoint(struct datfi_conn *conn)
+/* A new descriptor has the lowest free number, so that shows how many can be left at most. */
+static bool has_spare_descriptors(const struct datfi_domain *domain)
 {
-	const struct datfi_domain *domain = conn->ep->domain;
+	int lowest = fcntl(domain->thread.timer_fd, F_DUPFD_CLOEXEC, 0);
+	struct rlimit limit;
+
+	if (lowest < 0)
+		return false;
+	close(lowest);
+	return getrlimit(RLIMIT_NOFILE, &limit) ||
+	       (rlim_t)lowest + SPARE_DESCRIPTORS < limit.rlim_cur;
+}
+
+static struct datfi_key key_of_handle(DAT_EP_HANDLE handle)
+{
+	return (struct datfi_key){ .second = (uintptr_t)handle };
+}
+
+static int create_connection(struct datfi_peer *peer, enum datfi_connection_state state)
+{
+	struct datfi_connection *connection = &peer->connection;
+	struct datfi_domain *domain = peer->ep->domain;
 	const struct datfi_adapter *adapter = &domain->adapter;
-	bool takes_packets = conn->channel == DATFI_MESSAGES;
 	const DAT_EP_ATTR attr = {
-		.max_message_size = sizeof(struct datfi_header) + domain->terms.payload,
+		.max_message_size = (DAT_SEG_LENGTH)datfi_largest_packet(domain),
 		.max_rdma_size = adapter->max_transfer,
-		/* The application may compute for any time before it next makes progress. */
 		.recv_completion_flags = DAT_DAPL_COMPLETION_PATIENT_FLAG,
-		.max_recv_dtos =
-			takes_packets && !domain->srq ? (DAT_COUNT)own_receive_count(domain) : 1,
-		.max_request_dtos = (DAT_COUNT)conn->depth,
+		.max_recv_dtos = domain->srq ? 1 : (DAT_COUNT)own_receive_count(domain),
+		.max_request_dtos = (DAT_COUNT)datfi_queue_depth(domain),
 		.max_recv_iov = 1,
 		.max_request_iov = 1,
 		.max_rdma_read_in = (DAT_COUNT)datfi_min(READS_IN_FLIGHT, adapter->max_reads_in),
 		.max_rdma_read_out = (DAT_COUNT)datfi_min(READS_IN_FLIGHT, adapter->max_reads_out),
 	};
 	DAT_EVD_HANDLE evd = domain->evd;
-	DAT_RETURN result = takes_packets && domain->srq
-				    ? dat_ep_create_with_srq(domain->ia, domain->pz, evd, evd, evd,
-							     domain->srq, &attr, &conn->handle)
-				    : dat_ep_create(domain->ia, domain->pz, evd, evd, evd, &attr,
-						    &conn->handle);
+	DAT_RETURN result;
 
+	datfi_assert_owner(&domain->lock);
+	if (!has_spare_descriptors(domain))
+		return -FI_EMFILE;
+	result = domain->srq ? dat_ep_create_with_srq(domain->ia, domain->pz, evd, evd, evd,
+						      domain->srq, &attr, &connection->handle)
+			     : dat_ep_create(domain->ia, domain->pz, evd, evd, evd, &attr,
+					     &connection->handle);
 	if (result)
 		return datfi_dat_failure("dat_ep_create", result);
-	if (takes_packets && !domain->srq) {
-		conn->receives =
-			datfi_slab_create(domain, attr.max_message_size, own_receive_count(domain));
-		if (!conn->receives)
-			return -FI_ENOMEM;
-	}
-	return post_own_receives(conn);
+	connection->state = state;
+	datfi_map_add(&domain->connections, &connection->node, key_of_handle(connection->handle));
+	return domain->srq ? 0 : post_own_receives(peer);
 }
 
-/* For a connection that is on no list. */
-static void discard_conn(struct datfi_conn *conn)
+struct datfi_peer *datfi_peer_of_handle(struct datfi_domain *domain, DAT_EP_HANDLE handle)
 {
-	if (conn->handle)
-		dat_ep_free(conn->handle);
-	datfi_slab_free(conn->receives);
-	free(conn);
+	struct datfi_node *node = datfi_map_find(&domain->connections, key_of_handle(handle));
+
+	domain->last_peer = node ? container_of(node, struct datfi_peer, connection.node) : NULL;
+	return domain->last_peer;
 }
 
-/* It needs no lock. */
-static int create_conn(struct datfi_ep *ep, struct datfi_peer *peer, enum datfi_channel channel,
-		       struct datfi_conn **created)
+static void log_posts(const struct datfi_peer *peer, const char *purpose, uint64_t count)
 {
-	const struct datfi_adapter *adapter = &ep->domain->adapter;
-	struct datfi_conn *conn = calloc(1, sizeof(*conn));
-	int result;
+	if (count)
+		datfi_inform(FI_LOG_EP_CTRL, "posted %llu DAT requests for %s over %s to %s\n",
+			     (unsigned long long)count, purpose, peer->connection.link_name,
+			     DATFI_NAME_TEXT(&peer->name));
+}
 
-	if (!conn)
-		return -FI_ENOMEM;
-	conn->ep = ep;
-	conn->peer = peer;
-	conn->channel = channel;
-	conn->is_shared = adapter->passive_sends_first && adapter->shares_receives &&
-			  memcmp(&peer->name, &ep->name, sizeof(ep->name)) != 0;
-	conn->depth = (uint32_t)datfi_min(SEND_QUEUE_DEPTH, adapter->max_requests);
-	TAILQ_INIT(&conn->backlog);
-	TAILQ_INIT(&conn->posted);
-	TAILQ_INIT(&conn->unconfirmed);
-	TAILQ_INIT(&conn->announced);
-	STAILQ_INIT(&conn->packets);
-	result = create_dat_endpoint(conn);
-	if (result)
-		discard_conn(conn);
+void datfi_connection_free(struct datfi_peer *peer)
+{
+	struct datfi_connection *connection = &peer->connection;
+	struct datfi_domain *domain = peer->ep->domain;
+
+	if (connection->state == DATFI_UNCONNECTED)
+		return;
+	log_posts(peer, "messages", connection->posts - connection->rma_posts);
+	log_posts(peer, "RMA", connection->rma_posts);
+	datfi_map_remove(&domain->connections, &connection->node);
+	if (domain->last_peer == peer)
+		domain->last_peer = NULL;
+	datfi_revoke(dat_ep_free, connection->handle);
+	datfi_slab_free(connection->receives);
+	datfi_interrupt_transfers(peer);
+	*connection = (struct datfi_connection){ .state = DATFI_UNCONNECTED };
+}
+
+static DAT_RETURN disconnect_abruptly(DAT_EP_HANDLE handle)
+{
+	return dat_ep_disconnect(handle, DAT_CLOSE_ABRUPT_FLAG);
+}
+
+void datfi_connection_break(struct datfi_peer *peer)
+{
+	if (peer->connection.state == DATFI_BREAKING)
+		return;
+	peer->connection.state = DATFI_BREAKING;
+	datfi_revoke(disconnect_abruptly, peer->connection.handle);
+}
+
+static void dial_later(struct datfi_peer *peer)
+{
+	datfi_connection_free(peer);
+	peer->wants_connection = peer != peer->ep->loop_end;
+	datfi_defer(peer);
+}
+
+/* libfabric's log is off by default, and an MPI library would only print an error number. */
+static void name_ulimit(struct datfi_peer *peer, bool is_own_shortage)
+{
+	struct datfi_domain *domain = peer->ep->domain;
+
+	if (!domain->has_named_ulimit)
+		fprintf(stderr,
+			"libfabric provider dat: cannot connect to %s: %s has no file descriptors "
+			"left; each peer takes one, so raise ulimit -n\n",
+			DATFI_NAME_TEXT(&peer->name), is_own_shortage ? "this process" : "it");
+	domain->has_named_ulimit = true;
+}
+
+static void wait_out_shortage(struct datfi_peer *peer, int error, bool is_own_shortage)
+{
+	int64_t now = datfi_now_us();
+
+	if (!peer->shortage_deadline_us)
+		peer->shortage_deadline_us = now + SHORTAGE_US;
+	if (now >= peer->shortage_deadline_us && error == FI_EMFILE)
+		name_ulimit(peer, is_own_shortage);
+	/* A session that has started may hold completed sends, which are never given up. */
+	if (now < peer->shortage_deadline_us || peer->session.has_started)
+		dial_later(peer);
 	else
-		*created = conn;
-	return result;
+		datfi_session_end(peer, peer->fate, error);
 }
 
-static void enrol(struct datfi_conn *conn)
+static int request_connection(struct datfi_peer *peer)
 {
-	LIST_INSERT_HEAD(&conn->peer->all_conns, conn, link);
-	datfi_map_add(&conn->ep->domain->conns, &conn->node,
-		      (struct datfi_key){ .second = (uintptr_t)conn->handle });
-}
-
-static void free_conn(struct datfi_conn *conn, int error)
-{
-	datfi_conn_end(conn, error);
-	LIST_REMOVE(conn, link);
-	free(conn);
-}
-
-/* Connect lock. */
-static void adopt_accepted(struct datfi_domain *domain)
-{
-	struct datfi_conn *conn;
-
-	while ((conn = LIST_FIRST(&domain->accepted))) {
-		struct datfi_conn **own = &conn->peer->conns[conn->channel];
-
-		LIST_REMOVE(conn, link);
-		enrol(conn);
-		if (!conn->is_shared ||
-		    (*own && ((*own)->was_accepted || (*own)->state != DATFI_CONNECTING)))
-			continue;
-		if (*own) {
-			TAILQ_CONCAT(&conn->backlog, &(*own)->backlog, link);
-			conn->peer->dialled[conn->channel] = DAT_HANDLE_NULL;
-			free_conn(*own, FI_ECANCELED);
-		}
-		*own = conn;
-	}
-}
-
-void datfi_adopt_accepted(struct datfi_domain *domain)
-{
-	pthread_mutex_lock(&domain->connect_lock);
-	adopt_accepted(domain);
-	pthread_mutex_unlock(&domain->connect_lock);
-}
-
-/* Connect lock. */
-static int dial(struct datfi_conn *conn)
-{
-	const struct datfi_domain *domain = conn->ep->domain;
-	struct datfi_peer *peer = conn->peer;
-	struct sockaddr_storage address = datfi_name_address(&peer->name, &domain->adapter);
-	struct datfi_hello hello = { conn->channel, domain->terms, .caller = conn->ep->name };
+	const struct datfi_ep *ep = peer->ep;
+	struct sockaddr_storage address = datfi_name_address(&peer->name, &ep->domain->adapter);
+	struct datfi_hello hello = { datfi_session_greeting(peer), .caller = ep->name };
 	uint8_t bytes[DATFI_HELLO_SIZE];
 	DAT_RETURN result;
 
 	memcpy(hello.secret, peer->name.secret, sizeof(hello.secret));
 	datfi_hello_encode(bytes, &hello);
-	result = dat_ep_connect(conn->handle, (DAT_IA_ADDRESS_PTR)&address,
-				le16toh(peer->name.qualifier), CONNECT_TIMEOUT_US, sizeof(bytes),
+	/* A stopped peer may answer at any time. DAT itself notices a host that is down. */
+	result = dat_ep_connect(peer->connection.handle, (DAT_IA_ADDRESS_PTR)&address,
+				le16toh(peer->name.qualifier), DAT_TIMEOUT_INFINITE, sizeof(bytes),
 				bytes, DAT_QOS_BEST_EFFORT, DAT_CONNECT_DEFAULT_FLAG);
-	if (result)
-		return datfi_dat_failure("dat_ep_connect", result);
-	if (conn->is_shared)
-		peer->dialled[conn->channel] = conn->handle;
-	return 0;
+	return result ? datfi_dat_failure("dat_ep_connect", result) : 0;
 }
 
-/* Connect lock. */
-static int choose_conn(struct datfi_ep *ep, struct datfi_peer *peer, enum datfi_channel channel)
+void datfi_dial(struct datfi_peer *peer)
 {
-	struct datfi_conn *conn;
-	int result;
+	int result = create_connection(peer, DATFI_DIALLING);
 
-	adopt_accepted(ep->domain);
-	if (peer->conns[channel])
-		return 0;
-	/* The peer may have replaced a broken connection before we heard that it had broken. */
-	LIST_FOREACH (conn, &peer->all_conns, link) {
-		if (conn->channel == channel && conn->is_shared && conn->state < DATFI_FAILING) {
-			peer->conns[channel] = conn;
-			return 0;
-		}
-	}
-	result = create_conn(ep, peer, channel, &conn);
-	if (result)
-		return result;
-	result = dial(conn);
-	if (result) {
-		discard_conn(conn);
-		return result;
-	}
-	enrol(conn);
-	peer->conns[channel] = conn;
-	return 0;
+	peer->wants_connection = true;
+	if (!result)
+		result = request_connection(peer);
+	if (result == -FI_ENOMEM || result == -FI_EMFILE)
+		wait_out_shortage(peer, -result, true);
+	else if (result)
+		datfi_session_end(peer, DATFI_DEAD, -result);
 }
 
-int datfi_peer_connect(struct datfi_ep *ep, struct datfi_peer *peer, enum datfi_channel channel)
+void datfi_connect(struct datfi_peer *peer)
 {
-	int result;
-
-	pthread_mutex_lock(&ep->domain->connect_lock);
-	result = choose_conn(ep, peer, channel);
-	pthread_mutex_unlock(&ep->domain->connect_lock);
-	return result;
+	if (peer->connection.state == DATFI_UNCONNECTED && !peer->wants_connection) {
+		peer->error = 0;
+		datfi_dial(peer);
+	}
 }
 
 /* It compares every byte of every secret, so that its time tells a stranger nothing. */
@@ -286,35 +231,49 @@ static struct datfi_ep *endpoint_with_secret(const struct datfi_domain *domain,
 	return found;
 }
 
-/* DAT is asked, as the application may not have made a call since the connection ended. */
-static bool own_request_wins(const struct datfi_ep *ep, const struct datfi_peer *peer,
-			     enum datfi_channel channel)
+/* The caller may know of a break that has not reached us. A packet on the connection reveals it. */
+static bool keeps_own_connection(struct datfi_peer *peer)
 {
-	DAT_EP_STATE state;
+	enum datfi_connection_state state = peer->connection.state;
 
-	return peer->dialled[channel] && memcmp(&ep->name, &peer->name, sizeof(ep->name)) > 0 &&
-	       !dat_ep_get_status(peer->dialled[channel], &state, NULL, NULL) &&
-	       state != DAT_EP_STATE_DISCONNECTED;
+	if (state == DATFI_DIALLING)
+		return memcmp(&peer->ep->name, &peer->name, sizeof(peer->name)) > 0;
+	if (state == DATFI_CONNECTED) {
+		peer->session.update_is_due = true;
+		datfi_pump(peer);
+	}
+	return state != DATFI_UNCONNECTED;
 }
 
-/*
- * A caller on an IA without SRQs, which its small window shows, dials for itself even if we have
- * dialled it. It may also be unable to take anything on its connection before it has sent.
- */
-static bool caller_shares(const struct datfi_hello *hello)
+/* These two return 0 if the request was accepted, or else a refusal. */
+static uint8_t accept_from(struct datfi_peer *peer, DAT_CR_HANDLE request,
+			   const struct datfi_greeting *callers)
 {
-	return hello->terms.window >= DATFI_LARGE_WINDOW;
+	uint8_t bytes[DATFI_GREETING_SIZE];
+	struct datfi_greeting own;
+	int result;
+
+	datfi_connection_free(peer);
+	result = create_connection(peer, DATFI_ACCEPTING);
+	if (result)
+		return result == -FI_EMFILE ? DATFI_OUT_OF_DESCRIPTORS : DATFI_OUT_OF_MEMORY;
+	if (!datfi_session_resume(peer, callers))
+		return DATFI_TRY_AGAIN;
+	own = datfi_session_greeting(peer);
+	datfi_greeting_encode(bytes, &own);
+	if (dat_cr_accept(request, peer->connection.handle, sizeof(bytes), bytes))
+		return DATFI_OUT_OF_MEMORY;
+	peer->error = 0;
+	return 0;
 }
 
-/* Returns 0 if the request was accepted, or else a refusal. Connect lock. */
-static uint8_t accept_request(struct datfi_domain *domain, DAT_CR_HANDLE request)
+static uint8_t answer(struct datfi_domain *domain, DAT_CR_HANDLE request)
 {
-	uint8_t welcome[DATFI_WELCOME_SIZE];
 	struct datfi_hello hello;
 	struct datfi_peer *peer;
-	struct datfi_conn *conn;
 	struct datfi_ep *ep;
 	DAT_CR_PARAM param;
+	uint8_t refusal;
 
 	if (dat_cr_query(request, DAT_CR_FIELD_ALL, &param) ||
 	    !datfi_hello_parse(param.private_data, (size_t)param.private_data_size, &hello) ||
@@ -323,82 +282,38 @@ static uint8_t accept_request(struct datfi_domain *domain, DAT_CR_HANDLE request
 			       "refused a caller that has the name of no open endpoint\n");
 		return DATFI_UNKNOWN_ENDPOINT;
 	}
-	peer = find_or_add_peer(ep, &hello.caller);
-	if (peer && caller_shares(&hello) && own_request_wins(ep, peer, hello.channel))
-		return DATFI_CROSSED;
-	if (!peer || create_conn(ep, peer, hello.channel, &conn))
-		return DATFI_OUT_OF_RESOURCES;
-	conn->was_accepted = true;
-	conn->is_shared = conn->is_shared && caller_shares(&hello);
-	conn->terms = hello.terms;
-	datfi_welcome_encode(welcome, domain->terms);
-	if (dat_cr_accept(request, conn->handle, sizeof(welcome), welcome)) {
-		discard_conn(conn);
-		return DATFI_OUT_OF_RESOURCES;
+	if (!ep->is_enabled)
+		return DATFI_TRY_AGAIN;
+	if (ep->is_closing && !datfi_peer_find(ep, &hello.caller))
+		return DATFI_UNKNOWN_ENDPOINT;
+	peer = datfi_peer_for_caller(ep, &hello.caller);
+	if (!peer)
+		return DATFI_OUT_OF_MEMORY;
+	if (peer->fate == DATFI_CLOSED)
+		return DATFI_UNKNOWN_ENDPOINT;
+	if (keeps_own_connection(peer))
+		return DATFI_TRY_AGAIN;
+	refusal = accept_from(peer, request, &hello.greeting);
+	if (refusal) {
+		datfi_connection_free(peer);
+		datfi_defer(peer);
 	}
-	LIST_INSERT_HEAD(&domain->accepted, conn, link);
-	return 0;
+	return refusal;
 }
 
-static void *run_acceptor(void *argument)
+void datfi_connection_request(struct datfi_domain *domain, DAT_CR_HANDLE request)
 {
-	struct datfi_domain *domain = argument;
+	uint8_t refusal = answer(domain, request);
 
-	for (;;) {
-		DAT_EVENT event;
-		DAT_RETURN result =
-			dat_evd_wait(domain->request_evd, DAT_TIMEOUT_INFINITE, 1, &event, NULL);
-		DAT_CR_HANDLE request;
-		uint8_t refusal;
-
-		if (DAT_GET_TYPE(result) == DAT_INTERRUPTED_CALL)
-			continue;
-		if (result)
-			return NULL;
-		request = event.event_data.cr_arrival_event_data.cr_handle;
-		pthread_mutex_lock(&domain->connect_lock);
-		refusal = accept_request(domain, request);
-		pthread_mutex_unlock(&domain->connect_lock);
-		if (refusal)
-			dat_cr_reject(request, sizeof(refusal), &refusal);
-	}
+	if (refusal)
+		dat_cr_reject(request, sizeof(refusal), &refusal);
 }
 
-int datfi_acceptor_start(struct datfi_domain *domain)
-{
-	sigset_t all, former;
-	DAT_PSP_HANDLE psp;
-	DAT_RETURN result;
-	int error;
-
-	result = dat_evd_create(domain->ia, REQUEST_QUEUE_LENGTH, DAT_HANDLE_NULL, DAT_EVD_CR_FLAG,
-				&domain->request_evd);
-	if (!result)
-		result = dat_psp_create_any(domain->ia, &domain->qualifier, domain->request_evd,
-					    DAT_PSP_CONSUMER_FLAG, &psp);
-	if (result)
-		return datfi_dat_failure("listening", result);
-	/* The application's signals must go to its own threads. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &former);
-	error = pthread_create(&domain->acceptor, NULL, run_acceptor, domain);
-	pthread_sigmask(SIG_SETMASK, &former, NULL);
-	if (!error)
-		pthread_setname_np(domain->acceptor, "dat-fi-accept");
-	return -error;
-}
-
-void datfi_acceptor_stop(struct datfi_domain *domain)
-{
-	dat_evd_set_unwaitable(domain->request_evd);
-	pthread_join(domain->acceptor, NULL);
-}
-
-static const char *link_of(const struct datfi_conn *conn)
+static const char *link_of(DAT_EP_HANDLE handle)
 {
 	DAT_EP_PARAM param;
 
-	if (dat_ep_query(conn->handle, DAT_EP_FIELD_ALL, &param))
+	if (dat_ep_query(handle, DAT_EP_FIELD_ALL, &param))
 		return "";
 	for (DAT_COUNT i = 0; i < param.ep_attr.ep_provider_specific_count; i++)
 		if (!strcmp(param.ep_attr.ep_provider_specific[i].name, DAT_DAPL_EP_ATTR_LINK))
@@ -406,139 +321,101 @@ static const char *link_of(const struct datfi_conn *conn)
 	return "";
 }
 
-static void establish(struct datfi_conn *conn, const DAT_CONNECTION_EVENT_DATA *data)
+static void start_posting(struct datfi_peer *peer)
 {
-	const char *link = link_of(conn);
-	size_t limit = datfi_settings.eager_limit;
+	struct datfi_connection *connection = &peer->connection;
+	size_t limit = peer->ep->domain->settings[DATFI_SET_EAGER_LIMIT];
 
-	if (conn->state != DATFI_CONNECTING)
-		return;
-	if (!conn->was_accepted &&
-	    !datfi_welcome_parse(data->private_data, (size_t)data->private_data_size,
-				 &conn->terms)) {
-		datfi_conn_fail(conn, FI_ECONNREFUSED);
-		return;
-	}
-	conn->peer->is_local = !strcmp(link, "shm");
+	snprintf(connection->link_name, sizeof(connection->link_name), "%s",
+		 link_of(connection->handle));
+	peer->is_local = !strcmp(connection->link_name, "shm");
 	if (!limit)
-		limit = conn->peer->is_local ? SHM_EAGER_LIMIT : DATFI_LARGEST_EAGER;
-	conn->eager_limit =
-		datfi_min(limit, datfi_min(conn->terms.payload, conn->ep->domain->terms.payload));
-	conn->state = DATFI_CONNECTED;
-	if (conn->channel == DATFI_RMA)
-		conn->peer->rma_error = 0;
-	snprintf(conn->link_name, sizeof(conn->link_name), "%s", link);
-	datfi_inform(FI_LOG_EP_CTRL, "connected to %s for %s over %s\n",
-		     DATFI_NAME_TEXT(&conn->peer->name),
-		     conn->channel == DATFI_RMA ? "RMA" : "messages", link);
-	datfi_conn_pump(conn);
+		limit = peer->is_local ? SHM_EAGER_LIMIT : DATFI_LARGEST_EAGER;
+	peer->eager_limit = datfi_min(limit, peer->terms.payload);
+	peer->fate = DATFI_PRESUMED_ALIVE;
+	peer->shortage_deadline_us = 0;
+	peer->session.has_started = true;
+	/* The accepting side waits for a packet, and may have missed the end of a congestion. */
+	peer->session.update_is_due = connection->state == DATFI_DIALLING || peer->ended_sessions ||
+				      peer->session.credits_taken;
+	connection->state = DATFI_CONNECTED;
+	datfi_inform(FI_LOG_EP_CTRL, "connected to %s over %s\n", DATFI_NAME_TEXT(&peer->name),
+		     connection->link_name);
+	datfi_post_packets_again(peer);
+	datfi_pump(peer);
 }
 
-/* The peer's own request is normally here by now. If it is not, ours is tried again. */
-static bool dial_again_if_crossed(struct datfi_conn *conn, const DAT_CONNECTION_EVENT_DATA *data)
+void datfi_connection_try_start(struct datfi_peer *peer)
 {
-	struct datfi_domain *domain = conn->ep->domain;
-	bool is_dialling;
+	const struct datfi_connection *connection = &peer->connection;
 
-	if (conn->state != DATFI_CONNECTING || data->private_data_size < 1 ||
-	    *(const uint8_t *)data->private_data != DATFI_CROSSED)
-		return false;
-	pthread_mutex_lock(&domain->connect_lock);
-	is_dialling = !dat_ep_reset(conn->handle) && !dial(conn);
-	pthread_mutex_unlock(&domain->connect_lock);
-	return is_dialling;
+	if (connection->state == DATFI_ACCEPTING && connection->is_established &&
+	    connection->has_received)
+		start_posting(peer);
 }
 
-static int error_of_event(DAT_EVENT_NUMBER number)
+static void establish(struct datfi_peer *peer, const DAT_CONNECTION_EVENT_DATA *data)
 {
-	switch (number) {
-	case DAT_CONNECTION_EVENT_PEER_REJECTED:
-	case DAT_CONNECTION_EVENT_NON_PEER_REJECTED:
-		return FI_ECONNREFUSED;
-	case DAT_CONNECTION_EVENT_TIMED_OUT:
-		return FI_ETIMEDOUT;
-	case DAT_CONNECTION_EVENT_UNREACHABLE:
-		return FI_EHOSTUNREACH;
-	default:
-		return FI_ECONNRESET;
+	struct datfi_greeting greeting;
+
+	peer->connection.is_established = true;
+	if (peer->connection.state != DATFI_DIALLING)
+		datfi_connection_try_start(peer);
+	else if (datfi_greeting_parse(data->private_data, (size_t)data->private_data_size,
+				      &greeting) &&
+		 datfi_session_resume(peer, &greeting))
+		start_posting(peer);
+	else
+		datfi_session_end(peer, DATFI_DEAD, FI_EIO);
+}
+
+/* Only a peer that we have had a session with is known not to have closed in good order. */
+static void take_refusal(struct datfi_peer *peer, uint8_t refusal)
+{
+	if (refusal == DATFI_TRY_AGAIN)
+		dial_later(peer);
+	else if (refusal == DATFI_OUT_OF_MEMORY || refusal == DATFI_OUT_OF_DESCRIPTORS)
+		wait_out_shortage(peer, refusal == DATFI_OUT_OF_MEMORY ? FI_ENOMEM : FI_EMFILE,
+				  false);
+	else if (peer->session.has_started)
+		datfi_session_end(peer, DATFI_DEAD, FI_ECONNRESET);
+	else
+		datfi_session_end(peer, peer->fate == DATFI_DEAD ? DATFI_DEAD : DATFI_ABSENT,
+				  FI_ECONNREFUSED);
+}
+
+static void replace_connection(struct datfi_peer *peer)
+{
+	if (peer->fate == DATFI_CLOSED) {
+		datfi_session_end(peer, DATFI_CLOSED, FI_ECONNRESET);
+	} else if (peer->connection.drops_packets || peer == peer->ep->loop_end) {
+		dial_later(peer);
+	} else {
+		datfi_connection_free(peer);
+		datfi_dial(peer);
 	}
 }
 
-static bool can_hear_from(const struct datfi_peer *peer)
-{
-	const struct datfi_conn *conn;
-
-	LIST_FOREACH (conn, &peer->all_conns, link)
-		if (conn->channel == DATFI_MESSAGES && conn->state != DATFI_ENDED &&
-		    (conn->was_accepted || conn->is_shared))
-			return true;
-	return false;
-}
-
-/*
- * The next RMA operation connects anew. Messages may have been lost, so their connection is never
- * replaced; and it is kept, as unexpected messages refer to it.
- */
-static void lose(struct datfi_conn *conn, int error)
-{
-	struct datfi_peer *peer = conn->peer;
-	struct datfi_ep *ep = conn->ep;
-
-	if (conn->error)
-		error = conn->error;
-	/* A refusal does not show a death: the peer may have closed before it was first dialled. */
-	if (conn->channel == DATFI_MESSAGES && error == FI_ECONNREFUSED)
-		peer->said_goodbye = true;
-	if (!peer->said_goodbye && (conn->channel == DATFI_MESSAGES || peer->pending[DATFI_RMA]))
-		datfi_warn(FI_LOG_EP_CTRL, "lost the connection to %s: %s\n",
-			   DATFI_NAME_TEXT(&peer->name), fi_strerror(error));
-	pthread_mutex_lock(&ep->domain->connect_lock);
-	if (peer->dialled[conn->channel] == conn->handle)
-		peer->dialled[conn->channel] = DAT_HANDLE_NULL;
-	pthread_mutex_unlock(&ep->domain->connect_lock);
-	if (conn->channel == DATFI_RMA) {
-		if (!conn->was_accepted && conn->state == DATFI_CONNECTING)
-			peer->rma_error = error;
-		if (peer->conns[DATFI_RMA] == conn)
-			peer->conns[DATFI_RMA] = NULL;
-		free_conn(conn, error);
-		return;
-	}
-	peer->error = error;
-	datfi_conn_end(conn, error);
-	peer->is_silent = !can_hear_from(peer);
-	if (peer->is_silent && !peer->said_goodbye)
-		datfi_fail_receives_from(ep, peer);
-}
-
-void datfi_connection_event(struct datfi_conn *conn, const DAT_EVENT *event)
+void datfi_connection_event(struct datfi_peer *peer, const DAT_EVENT *event)
 {
 	const DAT_CONNECTION_EVENT_DATA *data = &event->event_data.connect_event_data;
 
-	if (event->event_number == DAT_CONNECTION_EVENT_ESTABLISHED)
-		establish(conn, data);
-	else if (event->event_number != DAT_CONNECTION_EVENT_PEER_REJECTED ||
-		 !dial_again_if_crossed(conn, data))
-		lose(conn, error_of_event(event->event_number));
-}
-
-void datfi_peers_free(struct datfi_ep *ep)
-{
-	for (struct datfi_peer *peer = LIST_FIRST(&ep->all_peers), *next; peer; peer = next) {
-		struct datfi_conn *conn;
-
-		next = LIST_NEXT(peer, link);
-		peer->error = FI_ECANCELED;
-		LIST_FOREACH (conn, &peer->all_conns, link)
-			datfi_conn_end(conn, FI_ECANCELED);
-		for (conn = LIST_FIRST(&peer->all_conns); conn;) {
-			struct datfi_conn *ended = conn;
-
-			conn = LIST_NEXT(conn, link);
-			free(ended);
-		}
-		free(peer);
+	switch (event->event_number) {
+	case DAT_CONNECTION_EVENT_ESTABLISHED:
+		establish(peer, data);
+		break;
+	case DAT_CONNECTION_EVENT_PEER_REJECTED:
+	case DAT_CONNECTION_EVENT_NON_PEER_REJECTED:
+		take_refusal(peer, data->private_data_size ? *(const uint8_t *)data->private_data
+							   : DATFI_UNKNOWN_ENDPOINT);
+		break;
+	case DAT_CONNECTION_EVENT_TIMED_OUT:
+		datfi_session_end(peer, DATFI_DEAD, FI_ETIMEDOUT);
+		break;
+	case DAT_CONNECTION_EVENT_UNREACHABLE:
+		datfi_session_end(peer, DATFI_DEAD, FI_EHOSTUNREACH);
+		break;
+	default:
+		replace_connection(peer);
 	}
-	datfi_map_free(&ep->peers_by_name);
-	free(ep->peers);
 }

@@ -153,7 +153,6 @@ int datfi_counter_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr,
 	}
 	counter->fid =
 		(struct fid_cntr){ { FI_CLASS_CNTR, context, &counter_fid_ops }, &counter_ops };
-	datfi_domain_hold(domain);
 	*opened = &counter->fid;
 	return 0;
 }

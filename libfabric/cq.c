@@ -5,9 +5,9 @@
 #include "libfabric/complete.h"
 
 #define FIRST_CAPACITY 128
-/* A caller whose sends keep the queue from ever being empty must still hear from its peers. */
+/* One read in this many polls even if the queue has entries, as sends alone can keep it filled. */
 #define READS_PER_PROGRESS 16
-/* Events that complete nothing do not end a read, but a flood of them must not hold it for ever. */
+/* A read polls again after DAT events that complete nothing, but only this often. */
 #define BATCHES_PER_READ 4
 
 static struct datfi_cq *cq_of(struct fid_cq *fid)
@@ -62,8 +62,9 @@ DATFI_INLINE ssize_t take(struct datfi_cq *cq, char *entries, size_t count, fi_a
 }
 
 /*
- * MPI libraries read until the queue is empty before they act on what they have read. So the read
- * that follows a fruitful poll makes no poll of its own, which would only delay their reply.
+ * MPI libraries read until the queue is empty before they act on what they have read. So after a
+ * poll that found entries, the first read of the empty queue does not poll: that would delay a
+ * reply.
  */
 DATFI_INLINE bool should_poll(struct datfi_cq *cq)
 {
@@ -143,7 +144,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	return result;
 }
 
-static bool has_news(const void *argument)
+static bool is_worth_reading(const void *argument)
 {
 	const struct datfi_cq *cq = argument;
 
@@ -160,7 +161,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_
 	if (cq->wait.kind == FI_WAIT_NONE)
 		return -FI_ENOSYS;
 	datfi_lock(cq->wait.domain);
-	result = datfi_wait(&cq->wait, has_news, cq, timeout_ms);
+	result = datfi_wait(&cq->wait, is_worth_reading, cq, timeout_ms);
 	if (!result || result == -FI_ETIMEDOUT || result == -FI_EINTR)
 		result = take(cq, entries, count, sources);
 	if (result == -FI_EAGAIN)
@@ -193,7 +194,7 @@ int datfi_cq_trywait(struct fid *fid)
 
 	datfi_lock(cq->wait.domain);
 	result = datfi_waitable_arm(&cq->wait);
-	if (!result && has_news(cq))
+	if (!result && is_worth_reading(cq))
 		result = -FI_EAGAIN;
 	cq->signalled = false;
 	datfi_unlock(cq->wait.domain);
@@ -268,7 +269,6 @@ int datfi_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct
 	}
 	cq->entry_size = entry_sizes[attr->format];
 	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
-	datfi_domain_hold(domain);
 	*opened = &cq->fid;
 	return 0;
 }

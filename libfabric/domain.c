@@ -1,14 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Domains: an open IA, its EVD and its receive buffers. */
-#include "libfabric/buffers.h"
-#include "libfabric/internal.h"
+#include <sys/resource.h>
+
+#include "libfabric/post.h"
 
 /* An EVD that overflows loses nothing, so this only has to suit the usual case. */
 #define EVENT_QUEUE_LENGTH 16384
+/* Pinning memory for one message costs about as much as copying this much. */
+#define PINNED_COPY_LIMIT (256 << 10)
 
 /*
- * With an SRQ the window is not a promise of buffers, as a send waits for one. It is a little
- * smaller than the SRQ, so that one peer alone never has to. Pinned memory is kept well under the
+ * With an SRQ a credit reserves no buffer, since a send can wait for one. The window is a little
+ * smaller than the SRQ, so that a single peer never waits. Pinned memory is kept well under the
  * usual limit of 8 MiB.
  */
 static struct datfi_terms choose_terms(const struct datfi_adapter *adapter)
@@ -17,7 +20,25 @@ static struct datfi_terms choose_terms(const struct datfi_adapter *adapter)
 		return (struct datfi_terms){ 4, DATFI_INJECT_SIZE };
 	if (adapter->pins_memory)
 		return (struct datfi_terms){ 96, 8 << 10 };
-	return (struct datfi_terms){ 256, DATFI_LARGEST_EAGER };
+	return (struct datfi_terms){ DATFI_LARGEST_WINDOW, DATFI_LARGEST_EAGER };
+}
+
+static void choose_limits(struct datfi_domain *domain)
+{
+	size_t *copy_limit = &domain->settings[DATFI_SET_COPY_LIMIT];
+	struct rlimit locked;
+
+	domain->terms = choose_terms(&domain->adapter);
+	domain->announced_byte_limit = SIZE_MAX;
+	if (!domain->adapter.pins_memory)
+		return;
+	/* With a small window, each few packets also cost a round trip. */
+	if (!*copy_limit)
+		*copy_limit = datfi_min(PINNED_COPY_LIMIT,
+					(size_t)4 * domain->terms.window * domain->terms.payload);
+	/* Announced sends may wait for ever, so they must leave room for all else that pins. */
+	if (!getrlimit(RLIMIT_MEMLOCK, &locked) && locked.rlim_cur / 4 < SIZE_MAX)
+		domain->announced_byte_limit = (size_t)(locked.rlim_cur / 4);
 }
 
 static int create_srq(struct datfi_domain *domain)
@@ -29,8 +50,7 @@ static int create_srq(struct datfi_domain *domain)
 
 	if (created)
 		return datfi_dat_failure("dat_srq_create", created);
-	domain->receives = datfi_slab_create(
-		domain, sizeof(struct datfi_header) + domain->terms.payload, count);
+	domain->receives = datfi_slab_create(domain, datfi_largest_packet(domain), count);
 	if (!domain->receives)
 		return -FI_ENOMEM;
 	for (size_t i = 0; i < count && !result; i++)
@@ -43,15 +63,20 @@ static int create_dat_objects(struct datfi_domain *domain)
 {
 	DAT_COUNT length = (DAT_COUNT)datfi_min(EVENT_QUEUE_LENGTH, domain->adapter.max_events);
 	DAT_RETURN result = dat_pz_create(domain->ia, &domain->pz);
+	DAT_PSP_HANDLE psp;
 
 	if (!result)
-		result = dat_evd_create(domain->ia, length, DAT_HANDLE_NULL,
-					DAT_EVD_DTO_FLAG | DAT_EVD_CONNECTION_FLAG, &domain->evd);
+		result = dat_evd_create(
+			domain->ia, length, DAT_HANDLE_NULL,
+			DAT_EVD_DTO_FLAG | DAT_EVD_CONNECTION_FLAG | DAT_EVD_CR_FLAG, &domain->evd);
 	if (!result)
-		result = dat_cno_fd_create(domain->ia, &domain->cno_fd, &domain->cno);
+		result = dat_psp_create_any(domain->ia, &domain->qualifier, domain->evd,
+					    DAT_PSP_CONSUMER_FLAG, &psp);
 	if (result)
 		return datfi_dat_failure("opening a domain", result);
-	domain->terms = choose_terms(&domain->adapter);
+	domain->credit_packets = datfi_credit_packets_create(domain);
+	if (!domain->credit_packets || !datfi_buffers_reserve(domain))
+		return -FI_ENOMEM;
 	return domain->adapter.shares_receives ? create_srq(domain) : 0;
 }
 
@@ -61,14 +86,15 @@ static void destroy(struct datfi_domain *domain)
 	if (domain->srq)
 		dat_srq_free(domain->srq);
 	datfi_slab_free(domain->receives);
+	datfi_slab_free(domain->credit_packets);
 	datfi_buffers_free(domain);
 	if (domain->ia)
 		dat_ia_close(domain->ia, DAT_CLOSE_ABRUPT_FLAG);
-	datfi_map_free(&domain->conns);
+	datfi_map_free(&domain->connections);
 	datfi_map_free(&domain->announced);
-	datfi_map_free(&domain->mrs);
-	pthread_mutex_destroy(&domain->lock);
-	pthread_mutex_destroy(&domain->connect_lock);
+	datfi_map_free(&domain->mrs_by_descriptor);
+	datfi_map_free(&domain->mrs_by_key);
+	datfi_lock_destroy(&domain->lock);
 	free(domain);
 }
 
@@ -97,7 +123,7 @@ static int domain_close(struct fid *fid)
 
 	if (domain->users)
 		return -FI_EBUSY;
-	datfi_acceptor_stop(domain);
+	datfi_thread_stop(domain);
 	domain->fabric->users--;
 	destroy(domain);
 	return 0;
@@ -158,21 +184,23 @@ int datfi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	DAT_IA_HANDLE ia;
 	int result;
 
-	if (!attr || (attr->name && strcmp(attr->name, datfi_settings.ia) != 0))
+	if (!attr)
 		return -FI_EINVAL;
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
-	pthread_mutex_init(&domain->lock, NULL);
-	pthread_mutex_init(&domain->connect_lock, NULL);
-	domain->needs_lock = attr->threading != FI_THREAD_DOMAIN;
-	result = datfi_adapter_open(&ia, &domain->adapter);
+	datfi_lock_init(&domain->lock, attr->threading == FI_THREAD_DOMAIN);
+	datfi_read_settings(domain->settings);
+	domain->closing = (struct datfi_waitable){ .domain = domain, .event_fd = -1 };
+	result = datfi_adapter_open(attr->name ? attr->name : datfi_default_ia(), &ia,
+				    &domain->adapter);
 	if (!result) {
 		domain->ia = ia;
+		choose_limits(domain);
 		result = create_dat_objects(domain);
 	}
 	if (!result)
-		result = datfi_acceptor_start(domain);
+		result = datfi_thread_start(domain);
 	if (result) {
 		destroy(domain);
 		return result;

@@ -4,13 +4,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "libfabric/conn.h"
+#include "libfabric/post.h"
 
 #define DEFAULT_MIN_MULTI_RECV 64
-/* A close waits for a peer to take what has completed until it has taken nothing for this long. */
-#define LINGER_MS 30000
-/* Another thread may handle the events that a close waits for, and does not wake it. */
-#define RECHECK_MS 10
 
 static struct datfi_ep *ep_of(struct fid *fid)
 {
@@ -43,17 +39,21 @@ static int bind_cq(struct datfi_ep *ep, struct datfi_cq *cq, uint64_t flags)
 	return result;
 }
 
-/* The target of an RMA operation makes no call, so it has nothing to count. */
 static int bind_counter(struct datfi_ep *ep, struct datfi_counter *counter, uint64_t flags)
 {
-	static const uint64_t counted_flags[DATFI_COUNTED] = { [DATFI_COUNT_SEND] = FI_SEND,
-							       [DATFI_COUNT_RECV] = FI_RECV,
-							       [DATFI_COUNT_READ] = FI_READ,
-							       [DATFI_COUNT_WRITE] = FI_WRITE };
+	static const uint64_t counted_flags[DATFI_COUNTED] = {
+		[DATFI_COUNT_SEND] = FI_SEND,
+		[DATFI_COUNT_RECV] = FI_RECV,
+		[DATFI_COUNT_READ] = FI_READ,
+		[DATFI_COUNT_WRITE] = FI_WRITE,
+		[DATFI_COUNT_REMOTE_READ] = FI_REMOTE_READ,
+		[DATFI_COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
+	};
+	uint64_t remote = ep->caps & FI_RMA_EVENT ? FI_REMOTE_READ | FI_REMOTE_WRITE : 0;
 
 	if (counter->wait.domain != ep->domain)
 		return -FI_EINVAL;
-	if (flags & ~(FI_SEND | FI_RECV | FI_READ | FI_WRITE))
+	if (flags & ~(FI_SEND | FI_RECV | FI_READ | FI_WRITE | remote))
 		return -FI_EBADFLAGS;
 	for (int i = 0; i < DATFI_COUNTED; i++)
 		if ((flags & counted_flags[i]) && ep->counters[i])
@@ -77,9 +77,10 @@ static int bind_av(struct datfi_ep *ep, struct datfi_av *av)
 	return 0;
 }
 
+/* OpenSHMEM binds counters to an endpoint that it has enabled. */
 static int bind_object(struct datfi_ep *ep, struct fid *other, uint64_t flags)
 {
-	if (ep->is_enabled)
+	if (ep->is_enabled && !(other && other->fclass == FI_CLASS_CNTR))
 		return -FI_EOPBADSTATE;
 	switch (other ? other->fclass : FI_CLASS_UNSPEC) {
 	case FI_CLASS_CQ:
@@ -108,18 +109,11 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 static int enable(struct datfi_ep *ep)
 {
-	struct datfi_domain *domain = ep->domain;
-
-	if (ep->is_enabled)
-		return 0;
 	if (!ep->av)
 		return -FI_ENOAV;
 	if (!ep->tx.cq && !ep->rx.cq)
 		return -FI_ENOCQ;
 	ep->is_enabled = true;
-	pthread_mutex_lock(&domain->connect_lock);
-	LIST_INSERT_HEAD(&domain->endpoints, ep, link);
-	pthread_mutex_unlock(&domain->connect_lock);
 	return 0;
 }
 
@@ -153,94 +147,6 @@ static int ep_control(struct fid *fid, int command, void *argument)
 	return result;
 }
 
-static bool has_injects(const struct datfi_ops *ops)
-{
-	const struct datfi_op *op;
-
-	TAILQ_FOREACH (op, ops, link)
-		if (op->flags & DATFI_INJECT_CALL)
-			return true;
-	return false;
-}
-
-static bool has_rma_injects(const struct datfi_peer *peer)
-{
-	const struct datfi_conn *conn = peer->conns[DATFI_RMA];
-
-	return conn && (has_injects(&conn->posted) || has_injects(&conn->backlog));
-}
-
-/*
- * Returns how much a close still has to wait for: injected operations, which their caller could
- * not wait for, and then packets that DAT has not completed. DAT delivers what it has completed.
- */
-static uint64_t wind_down(struct datfi_conn *conn)
-{
-	const struct datfi_peer *peer = conn->peer;
-	bool is_silent = conn->was_accepted && !conn->has_received && !conn->is_shared;
-	uint64_t outstanding = peer->pending[conn->channel] + conn->posts - conn->completed;
-
-	if (conn->state != DATFI_CONNECTED)
-		return conn->state == DATFI_CONNECTING &&
-		       (conn->was_accepted || has_injects(&conn->backlog));
-	if (conn->channel == DATFI_RMA)
-		return has_injects(&conn->posted) || has_injects(&conn->backlog) ? outstanding : 0;
-	if (peer->said_goodbye || is_silent)
-		return 0;
-	/* An injected write may still have CQ data to send, which must go before the goodbye. */
-	if (has_injects(&conn->backlog) || has_rma_injects(peer))
-		return outstanding + 2;
-	/* The goodbye does not wait for held messages: a peer that is closing too reads none. */
-	if (!conn->goodbye_post &&
-	    datfi_post_control(conn, (struct datfi_header){ .type = DATFI_GOODBYE }))
-		conn->goodbye_post = conn->posts;
-	if (!conn->goodbye_post || peer->held_bytes)
-		return outstanding + 1;
-	return conn->goodbye_post > conn->completed ? conn->goodbye_post - conn->completed : 0;
-}
-
-struct closing {
-	struct datfi_ep *ep;
-	uint64_t left;
-};
-
-static uint64_t wind_all_down(struct datfi_ep *ep)
-{
-	struct datfi_peer *peer;
-	struct datfi_conn *conn;
-	uint64_t left = 0;
-
-	LIST_FOREACH (peer, &ep->all_peers, link)
-		LIST_FOREACH (conn, &peer->all_conns, link)
-			left += wind_down(conn);
-	return left;
-}
-
-static bool has_advanced(const void *argument)
-{
-	const struct closing *closing = argument;
-
-	return wind_all_down(closing->ep) != closing->left;
-}
-
-static void linger(struct datfi_ep *ep)
-{
-	struct datfi_waitable wait = { .domain = ep->domain, .kind = FI_WAIT_FD, .epoll_fd = -1 };
-	int64_t deadline = datfi_now_us() + LINGER_MS * 1000;
-	struct closing closing = { .ep = ep };
-
-	while ((closing.left = wind_all_down(ep))) {
-		if (!datfi_wait(&wait, has_advanced, &closing, RECHECK_MS)) {
-			deadline = datfi_now_us() + LINGER_MS * 1000;
-		} else if (!datfi_ms_until(deadline)) {
-			datfi_warn(FI_LOG_EP_CTRL,
-				   "dropping what a peer has not taken for %d seconds\n",
-				   LINGER_MS / 1000);
-			return;
-		}
-	}
-}
-
 /* What is outstanding is dropped with no completion, as fi_endpoint(3) says. */
 static void unbind_completions(struct datfi_ep *ep)
 {
@@ -266,13 +172,8 @@ static int ep_close(struct fid *fid)
 	ep->is_closing = true;
 	unbind_completions(ep);
 	datfi_receives_free(ep);
-	if (ep->is_enabled) {
-		pthread_mutex_lock(&domain->connect_lock);
-		LIST_REMOVE(ep, link);
-		pthread_mutex_unlock(&domain->connect_lock);
-		datfi_adopt_accepted(domain);
-		linger(ep);
-	}
+	datfi_leave_peers(ep);
+	LIST_REMOVE(ep, link);
 	datfi_peers_free(ep);
 	if (ep->av) {
 		LIST_REMOVE(ep, av_link);
@@ -284,14 +185,19 @@ static int ep_close(struct fid *fid)
 	return 0;
 }
 
+/* An operation that is past cancelling completes as usual, and fi_cancel(3) has no error for it. */
 static ssize_t ep_cancel(fid_t fid, void *context)
 {
 	struct datfi_ep *ep = ep_of(fid);
+	int result;
 
 	datfi_lock(ep->domain);
-	datfi_cancel_receive(ep, context);
+	result = datfi_cancel_receive(ep, context);
+	for (struct datfi_peer *peer = LIST_FIRST(&ep->all_peers); peer && result == -FI_ENOENT;
+	     peer = LIST_NEXT(peer, link))
+		result = datfi_cancel_send(peer, context);
 	datfi_unlock(ep->domain);
-	return 0;
+	return result == -FI_ENOENT ? 0 : result;
 }
 
 static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *size)
@@ -428,7 +334,7 @@ int datfi_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	int result;
 
 	if (!info || !info->ep_attr || !info->tx_attr || !info->rx_attr ||
-	    info->ep_attr->type != FI_EP_RDM || (info->caps & ~datfi_caps_of(&domain->adapter)) ||
+	    info->ep_attr->type != FI_EP_RDM || (info->caps & ~DATFI_CAPS) ||
 	    (info->tx_attr->op_flags & ~DATFI_TX_OP_FLAGS) ||
 	    (info->rx_attr->op_flags & ~DATFI_RX_OP_FLAGS))
 		return -FI_EINVAL;
@@ -449,6 +355,8 @@ int datfi_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 				   .atomic = &datfi_atomic_ops };
 	ep->domain = domain;
 	ep->caps = info->caps;
+	if (!domain->settings[DATFI_SET_EARLY_SENDS])
+		ep->confirmed_levels = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 	ep->tx.default_flags = info->tx_attr->op_flags;
 	ep->rx.default_flags = info->rx_attr->op_flags;
 	ep->tx_size = info->tx_attr->size ? info->tx_attr->size : DATFI_DEFAULT_TX_SIZE;
@@ -456,7 +364,10 @@ int datfi_ep_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	datfi_matcher_init(&ep->tagged);
 	datfi_matcher_init(&ep->untagged);
 	TAILQ_INIT(&ep->claimed);
-	datfi_domain_hold(domain);
+	datfi_lock(domain);
+	domain->users++;
+	LIST_INSERT_HEAD(&domain->endpoints, ep, link);
+	datfi_unlock(domain);
 	*opened = &ep->fid;
 	return 0;
 }

@@ -12,9 +12,9 @@
 #define TX_CAPS (TRANSFER_CAPS | FI_SEND | FI_READ | FI_WRITE)
 #define RX_CAPS                                                                          \
 	(TRANSFER_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | \
-	 FI_MULTI_RECV | FI_SOURCE)
+	 FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT)
 
-/* A read may see a later write, and messages and RMA take different connections. */
+/* An RDMA read may see a later write, and messages and RMA wait in different queues. */
 #define ORDERS                                                                             \
 	(FI_ORDER_SAS | FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_RMA_RAR |    \
 	 FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | \
@@ -23,8 +23,8 @@
 /* The value of FI_MR_BASIC, which stands for those three, and which libfabric 2 deprecates. */
 #define BASIC_MR_MODE 1
 #define CQ_DATA_SIZE sizeof(uint32_t)
-/* What is reported of things that only memory limits. */
-#define PLENTY 65536
+/* The count that is reported for objects that only memory limits. */
+#define UNLIMITED_COUNT 65536
 /* Alternating bits: a tag has no fields. */
 #define PLAIN_TAG_FORMAT UINT64_C(0xaaaaaaaaaaaaaaaa)
 
@@ -36,14 +36,6 @@
 			return false;                                                          \
 		}                                                                              \
 	} while (0)
-
-uint64_t datfi_caps_of(const struct datfi_adapter *adapter)
-{
-	uint64_t caps = TX_CAPS | DOMAIN_CAPS;
-
-	caps |= RX_CAPS;
-	return adapter->has_atomics ? caps : caps & ~FI_ATOMIC;
-}
 
 static bool can_meet_tx(const struct fi_tx_attr *tx, uint64_t caps)
 {
@@ -79,10 +71,17 @@ static bool can_meet_ep(const struct fi_ep_attr *ep)
 	return true;
 }
 
-static bool can_meet_domain(const struct fi_domain_attr *domain)
+/* The rest are for the provider's own use. */
+static size_t mr_count(const struct datfi_adapter *adapter)
 {
-	REQUIRE(!domain->name || !strcmp(domain->name, datfi_settings.ia));
-	REQUIRE(domain->data_progress != FI_PROGRESS_AUTO);
+	return (size_t)adapter->max_lmrs / 2;
+}
+
+static bool can_meet_domain(const struct fi_domain_attr *domain,
+			    const struct datfi_adapter *adapter)
+{
+	REQUIRE(domain->mr_cnt <= mr_count(adapter));
+	REQUIRE(!domain->max_err_data);
 	REQUIRE(domain->cq_data_size <= CQ_DATA_SIZE);
 	REQUIRE(domain->mr_key_size <= sizeof(uint64_t));
 	REQUIRE(domain->max_ep_tx_ctx <= 1 && domain->max_ep_rx_ctx <= 1);
@@ -113,10 +112,13 @@ static size_t rma_iov_limit(uint64_t caps)
 	return caps & FI_ATOMIC ? 1 : DATFI_IOV_LIMIT;
 }
 
-/* Primary capabilities are given only if they are asked for, or if none is. */
+/*
+ * Primary capabilities are given only if they are asked for, or if none is. FI_RMA_EVENT always has
+ * to be asked for, as it adds a packet to every access.
+ */
 static uint64_t choose_caps(uint64_t offered, uint64_t wanted)
 {
-	uint64_t caps = wanted ? wanted | DOMAIN_CAPS | FI_MULTI_RECV : offered;
+	uint64_t caps = wanted ? wanted | DOMAIN_CAPS | FI_MULTI_RECV : offered & ~FI_RMA_EVENT;
 
 	if (!(caps & TRANSFER_CAPS))
 		caps |= offered & TRANSFER_CAPS;
@@ -127,7 +129,8 @@ static uint64_t choose_caps(uint64_t offered, uint64_t wanted)
 	return caps;
 }
 
-static bool can_meet(const struct fi_info *hints, uint64_t offered)
+static bool can_meet(const struct fi_info *hints, uint64_t offered,
+		     const struct datfi_adapter *adapter)
 {
 	REQUIRE(!(hints->caps & ~offered));
 	REQUIRE(hints->addr_format == FI_FORMAT_UNSPEC);
@@ -140,10 +143,11 @@ static bool can_meet(const struct fi_info *hints, uint64_t offered)
 	return (!hints->tx_attr || can_meet_tx(hints->tx_attr, offered)) &&
 	       (!hints->rx_attr || can_meet_rx(hints->rx_attr, offered)) &&
 	       (!hints->ep_attr || can_meet_ep(hints->ep_attr)) &&
-	       (!hints->domain_attr || can_meet_domain(hints->domain_attr));
+	       (!hints->domain_attr || can_meet_domain(hints->domain_attr, adapter));
 }
 
-/* The addresses in an fi_info only describe a place. Having no secret, they are not valid names. */
+/* The addresses in an fi_info give only a host. They have no secret, so fi_av_insert refuses them.
+ */
 static bool resolve(const struct datfi_adapter *adapter, const char *node, uint64_t flags,
 		    struct datfi_name *place)
 {
@@ -189,7 +193,7 @@ static void describe_transfers(struct fi_info *info, const struct fi_info *hints
 	info->rx_attr->caps = info->caps & RX_CAPS;
 	info->rx_attr->op_flags = rx->op_flags;
 	info->rx_attr->msg_order = ORDERS;
-	info->rx_attr->size = at_least(rx->size, PLENTY);
+	info->rx_attr->size = at_least(rx->size, UNLIMITED_COUNT);
 	info->rx_attr->iov_limit = DATFI_IOV_LIMIT;
 
 	info->ep_attr->type = FI_EP_RDM;
@@ -208,16 +212,16 @@ static void describe_domain(struct fi_domain_attr *domain, const struct fi_domai
 	domain->threading = hint->threading ? hint->threading : FI_THREAD_SAFE;
 	domain->control_progress =
 		hint->control_progress ? hint->control_progress : FI_PROGRESS_AUTO;
-	domain->data_progress = FI_PROGRESS_MANUAL;
+	domain->data_progress = hint->data_progress ? hint->data_progress : FI_PROGRESS_AUTO;
 	domain->resource_mgmt = FI_RM_ENABLED;
 	domain->av_type = hint->av_type ? hint->av_type : FI_AV_TABLE;
 	domain->mr_key_size = sizeof(uint64_t);
 	domain->cq_data_size = CQ_DATA_SIZE;
-	domain->cq_cnt = domain->ep_cnt = domain->cntr_cnt = PLENTY;
-	domain->tx_ctx_cnt = domain->rx_ctx_cnt = PLENTY;
+	domain->cq_cnt = domain->ep_cnt = domain->cntr_cnt = UNLIMITED_COUNT;
+	domain->tx_ctx_cnt = domain->rx_ctx_cnt = UNLIMITED_COUNT;
 	domain->max_ep_tx_ctx = domain->max_ep_rx_ctx = 1;
 	domain->mr_iov_limit = 1;
-	domain->mr_cnt = (size_t)adapter->max_lmrs / 2;
+	domain->mr_cnt = mr_count(adapter);
 	domain->caps = DOMAIN_CAPS;
 }
 
@@ -229,12 +233,13 @@ static bool copy_name(void **address, size_t *size, const void *name)
 }
 
 /* The library allocates it, as its structures may be longer than those known here. */
-static struct fi_info *allocate_info(const struct datfi_name *source, const void *destination)
+static struct fi_info *allocate_info(const char *ia, const struct datfi_name *source,
+				     const void *destination)
 {
 	struct fi_info *info = fi_allocinfo();
 
 	if (info && (info->fabric_attr->name = strdup(datfi_provider.name)) &&
-	    (info->domain_attr->name = strdup(datfi_settings.ia)) &&
+	    (info->domain_attr->name = strdup(ia)) &&
 	    copy_name(&info->src_addr, &info->src_addrlen, source) &&
 	    (!destination || copy_name(&info->dest_addr, &info->dest_addrlen, destination)))
 		return info;
@@ -242,31 +247,36 @@ static struct fi_info *allocate_info(const struct datfi_name *source, const void
 	return NULL;
 }
 
-/* The service has no effect: peers learn an endpoint's port from its name. */
-int datfi_getinfo(uint32_t version, const char *node, const char *service UNUSED, uint64_t flags,
-		  const struct fi_info *given_hints, struct fi_info **result)
-{
-	const struct fi_info *hints = given_hints ? given_hints : &(struct fi_info){ 0 };
-	const struct datfi_adapter *adapter = datfi_adapter_probe();
-	struct datfi_name source = { 0 }, place;
-	struct fi_info *info;
-	uint64_t offered;
+/* The arguments of fi_getinfo. Its service has no effect: peers learn a port from a name. */
+struct query {
+	uint32_t version;
+	const char *node;
+	uint64_t flags;
+	const struct fi_info *hints;
+};
 
-	if (!adapter)
-		return -FI_ENODATA;
-	offered = datfi_caps_of(adapter);
+static int describe_ia(const struct query *query, const char *ia, struct fi_info **result)
+{
+	const struct fi_info *hints = query->hints ? query->hints : &(struct fi_info){ 0 };
+	const struct datfi_adapter *adapter = datfi_adapter_probe(ia);
+	const uint32_t version = query->version;
+	const uint64_t flags = query->flags;
+	const char *node = query->node;
+	struct datfi_name source = { 0 }, place;
+	uint64_t offered = DATFI_CAPS;
+	struct fi_info *info;
+
 	if (!allows_rma(version, hints))
-		offered &= ~(FI_RMA | FI_ATOMIC | RMA_DIRECTIONS);
-	if (!can_meet(hints, offered))
+		offered &= ~(FI_RMA | FI_ATOMIC | FI_RMA_EVENT | RMA_DIRECTIONS);
+	if (!adapter || !can_meet(hints, offered, adapter))
 		return -FI_ENODATA;
 	datfi_name_set_address(&source, &adapter->address);
 	place = source;
 	if (node && !resolve(adapter, node, flags, &place)) {
-		datfi_inform(FI_LOG_CORE, "IA %s cannot use the address %s\n", datfi_settings.ia,
-			     node);
+		datfi_inform(FI_LOG_CORE, "IA %s cannot use the address %s\n", ia, node);
 		return -FI_ENODATA;
 	}
-	info = allocate_info(&source, node && !(flags & FI_SOURCE) ? &place : hints->dest_addr);
+	info = allocate_info(ia, &source, node && !(flags & FI_SOURCE) ? &place : hints->dest_addr);
 	if (!info)
 		return -FI_ENOMEM;
 	info->caps = choose_caps(offered, hints->caps);
@@ -274,10 +284,19 @@ int datfi_getinfo(uint32_t version, const char *node, const char *service UNUSED
 	describe_domain(info->domain_attr,
 			hints->domain_attr ? hints->domain_attr : &(struct fi_domain_attr){ 0 },
 			adapter);
-	if (asks_for_basic_mr(version, hints) && (version || given_hints))
+	if (asks_for_basic_mr(version, hints) && (version || query->hints))
 		info->domain_attr->mr_mode = BASIC_MR_MODE;
 	else if (info->caps & (FI_RMA | FI_ATOMIC))
 		info->domain_attr->mr_mode = RMA_MR_MODE;
 	*result = info;
 	return 0;
+}
+
+int datfi_getinfo(uint32_t version, const char *node, const char *service UNUSED, uint64_t flags,
+		  const struct fi_info *hints, struct fi_info **result)
+{
+	const struct query query = { version, node, flags, hints };
+	const char *name = hints && hints->domain_attr ? hints->domain_attr->name : NULL;
+
+	return describe_ia(&query, name ? name : datfi_default_ia(), result);
 }

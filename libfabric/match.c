@@ -36,7 +36,8 @@ static bool same_pattern(struct datfi_pattern a, struct datfi_pattern b)
 	return a.ignore == b.ignore && a.directed == b.directed;
 }
 
-/* Peers lie more than DATFI_PATTERNS bytes apart, so the sum tells both terms. */
+/* Peers lie more than DATFI_PATTERNS bytes apart, so no two pairs of peer and number share a sum.
+ */
 static struct datfi_key key_for(struct datfi_pattern pattern, int number,
 				const struct datfi_peer *source, uint64_t tag)
 {

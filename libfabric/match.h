@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Matches messages with receives: each gets the oldest of the other kind that fits.
+ * Tag matching: a message takes the oldest receive that fits, and a receive the oldest message.
  *
  * The oldest entry of a queue is tried first, and usually fits. Only if it does not are the
  * entries hashed, each once. A hash needs the same wildcards on both sides, so there is one for

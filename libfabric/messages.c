@@ -4,11 +4,11 @@
 
 #define INJECTED (FI_INJECT | DATFI_INJECT_CALL)
 
-DATFI_INLINE ssize_t send_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
-				 fi_addr_t peer, uint64_t tag, uint64_t data, void *context,
-				 uint64_t flags)
+DATFI_INLINE ssize_t send_vector(struct fid_ep *fid, const struct iovec *iov, void **desc,
+				 size_t count, fi_addr_t peer, uint64_t tag, uint64_t data,
+				 void *context, uint64_t flags)
 {
-	const struct fi_msg_tagged message = { iov, NULL, count, peer, tag, 0, context, data };
+	const struct fi_msg_tagged message = { iov, desc, count, peer, tag, 0, context, data };
 	struct datfi_ep *ep = datfi_ep_of(fid);
 
 	if (!(flags & DATFI_INJECT_CALL))
@@ -16,17 +16,18 @@ DATFI_INLINE ssize_t send_vector(struct fid_ep *fid, const struct iovec *iov, si
 	return datfi_send(ep, &message, flags);
 }
 
-DATFI_INLINE ssize_t send_buffer(struct fid_ep *ep, const void *buffer, size_t length,
+DATFI_INLINE ssize_t send_buffer(struct fid_ep *ep, const void *buffer, size_t length, void *desc,
 				 fi_addr_t peer, uint64_t tag, uint64_t data, void *context,
 				 uint64_t flags)
 {
-	return send_vector(ep, &(struct iovec){ (void *)buffer, length }, 1, peer, tag, data,
+	return send_vector(ep, &(struct iovec){ (void *)buffer, length }, &desc, 1, peer, tag, data,
 			   context, flags);
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)
 {
 	const struct fi_msg_tagged any_tag = { .msg_iov = message->msg_iov,
+					       .desc = message->desc,
 					       .iov_count = message->iov_count,
 					       .addr = message->addr,
 					       .ignore = UINT64_MAX,
@@ -49,21 +50,22 @@ static ssize_t msg_recv(struct fid_ep *ep, void *buffer, size_t length, void *de
 	return msg_recvv(ep, &(struct iovec){ buffer, length }, &desc, 1, peer, context);
 }
 
-static ssize_t msg_send(struct fid_ep *ep, const void *buffer, size_t length, void *desc UNUSED,
+static ssize_t msg_send(struct fid_ep *ep, const void *buffer, size_t length, void *desc,
 			fi_addr_t peer, void *context)
 {
-	return send_buffer(ep, buffer, length, peer, 0, 0, context, FI_MSG);
+	return send_buffer(ep, buffer, length, desc, peer, 0, 0, context, FI_MSG);
 }
 
-static ssize_t msg_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc UNUSED,
-			 size_t count, fi_addr_t peer, void *context)
+static ssize_t msg_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t peer, void *context)
 {
-	return send_vector(ep, iov, count, peer, 0, 0, context, FI_MSG);
+	return send_vector(ep, iov, desc, count, peer, 0, 0, context, FI_MSG);
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)
 {
 	const struct fi_msg_tagged no_tag = { .msg_iov = message->msg_iov,
+					      .desc = message->desc,
 					      .iov_count = message->iov_count,
 					      .addr = message->addr,
 					      .context = message->context,
@@ -75,19 +77,20 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *message, uin
 
 static ssize_t msg_inject(struct fid_ep *ep, const void *buffer, size_t length, fi_addr_t peer)
 {
-	return send_buffer(ep, buffer, length, peer, 0, 0, NULL, FI_MSG | INJECTED);
+	return send_buffer(ep, buffer, length, NULL, peer, 0, 0, NULL, FI_MSG | INJECTED);
 }
 
-static ssize_t msg_senddata(struct fid_ep *ep, const void *buffer, size_t length, void *desc UNUSED,
+static ssize_t msg_senddata(struct fid_ep *ep, const void *buffer, size_t length, void *desc,
 			    uint64_t data, fi_addr_t peer, void *context)
 {
-	return send_buffer(ep, buffer, length, peer, 0, data, context, FI_MSG | FI_REMOTE_CQ_DATA);
+	return send_buffer(ep, buffer, length, desc, peer, 0, data, context,
+			   FI_MSG | FI_REMOTE_CQ_DATA);
 }
 
 static ssize_t msg_injectdata(struct fid_ep *ep, const void *buffer, size_t length, uint64_t data,
 			      fi_addr_t peer)
 {
-	return send_buffer(ep, buffer, length, peer, 0, data, NULL,
+	return send_buffer(ep, buffer, length, NULL, peer, 0, data, NULL,
 			   FI_MSG | FI_REMOTE_CQ_DATA | INJECTED);
 }
 
@@ -122,23 +125,23 @@ static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **d
 		datfi_ep_of(ep)->rx.default_flags & ~FI_MULTI_RECV);
 }
 
-static ssize_t tagged_recv(struct fid_ep *ep, void *buffer, size_t length, void *desc UNUSED,
+static ssize_t tagged_recv(struct fid_ep *ep, void *buffer, size_t length, void *desc,
 			   fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context)
 {
-	return tagged_recvv(ep, &(struct iovec){ buffer, length }, NULL, 1, peer, tag, ignore,
+	return tagged_recvv(ep, &(struct iovec){ buffer, length }, &desc, 1, peer, tag, ignore,
 			    context);
 }
 
-static ssize_t tagged_send(struct fid_ep *ep, const void *buffer, size_t length, void *desc UNUSED,
+static ssize_t tagged_send(struct fid_ep *ep, const void *buffer, size_t length, void *desc,
 			   fi_addr_t peer, uint64_t tag, void *context)
 {
-	return send_buffer(ep, buffer, length, peer, tag, 0, context, FI_TAGGED);
+	return send_buffer(ep, buffer, length, desc, peer, tag, 0, context, FI_TAGGED);
 }
 
-static ssize_t tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc UNUSED,
-			    size_t count, fi_addr_t peer, uint64_t tag, void *context)
+static ssize_t tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			    fi_addr_t peer, uint64_t tag, void *context)
 {
-	return send_vector(ep, iov, count, peer, tag, 0, context, FI_TAGGED);
+	return send_vector(ep, iov, desc, count, peer, tag, 0, context, FI_TAGGED);
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *message,
@@ -152,21 +155,20 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *me
 static ssize_t tagged_inject(struct fid_ep *ep, const void *buffer, size_t length, fi_addr_t peer,
 			     uint64_t tag)
 {
-	return send_buffer(ep, buffer, length, peer, tag, 0, NULL, FI_TAGGED | INJECTED);
+	return send_buffer(ep, buffer, length, NULL, peer, tag, 0, NULL, FI_TAGGED | INJECTED);
 }
 
-static ssize_t tagged_senddata(struct fid_ep *ep, const void *buffer, size_t length,
-			       void *desc UNUSED, uint64_t data, fi_addr_t peer, uint64_t tag,
-			       void *context)
+static ssize_t tagged_senddata(struct fid_ep *ep, const void *buffer, size_t length, void *desc,
+			       uint64_t data, fi_addr_t peer, uint64_t tag, void *context)
 {
-	return send_buffer(ep, buffer, length, peer, tag, data, context,
+	return send_buffer(ep, buffer, length, desc, peer, tag, data, context,
 			   FI_TAGGED | FI_REMOTE_CQ_DATA);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *ep, const void *buffer, size_t length,
 				 uint64_t data, fi_addr_t peer, uint64_t tag)
 {
-	return send_buffer(ep, buffer, length, peer, tag, data, NULL,
+	return send_buffer(ep, buffer, length, NULL, peer, tag, data, NULL,
 			   FI_TAGGED | FI_REMOTE_CQ_DATA | INJECTED);
 }
 

@@ -4,9 +4,7 @@
 
 #include "libfabric/internal.h"
 
-#define WORD sizeof(uint64_t)
 #define ALL_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
-#define WRITE_RIGHTS (DAT_MEM_PRIV_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC)
 
 static DAT_RETURN create_lmr(const struct datfi_domain *domain, uintptr_t start, size_t length,
 			     unsigned int rights, struct datfi_registration *registration)
@@ -39,48 +37,103 @@ static struct datfi_key key_of_descriptor(const void *descriptor)
 	return (struct datfi_key){ .second = (uintptr_t)descriptor };
 }
 
-/* Without FI_MR_LOCAL a caller may pass anything as a descriptor, so it is looked up first. */
-const struct datfi_mr *datfi_mr_covering(struct datfi_domain *domain, const void *descriptor,
-					 const struct iovec *buffer, bool written)
+struct datfi_mr *datfi_mr_with_key(struct datfi_domain *domain, DAT_RMR_CONTEXT key)
 {
-	const struct datfi_mr *mr = descriptor;
-	size_t offset;
+	struct datfi_node *node =
+		datfi_map_find(&domain->mrs_by_key, (struct datfi_key){ .second = key });
 
-	if (!mr || !datfi_map_find(&domain->mrs, key_of_descriptor(mr)))
-		return NULL;
-	offset = (uintptr_t)buffer->iov_base - mr->start;
-	if (offset > mr->length || buffer->iov_len > mr->length - offset ||
-	    (written && (datfi_sink_rights(domain) & ~mr->rights)))
+	return node ? container_of(node, struct datfi_mr, by_key) : NULL;
+}
+
+bool datfi_mr_holds(const struct datfi_mr *mr, uint64_t address, uint64_t length)
+{
+	uint64_t offset = address - mr->start;
+
+	return offset <= mr->length && length <= mr->length - offset;
+}
+
+/* Without FI_MR_LOCAL a caller may pass anything as a descriptor, so it is looked up first. */
+struct datfi_mr *datfi_mr_covering(const struct datfi_op *op, size_t i, size_t length,
+				   bool is_written)
+{
+	struct datfi_domain *domain = op->ep->domain;
+	struct datfi_mr *mr = op->flags & DATFI_HAS_DESCRIPTORS ? op->descriptors[i] : NULL;
+
+	if (!mr || !datfi_map_find(&domain->mrs_by_descriptor, key_of_descriptor(mr)) ||
+	    !datfi_mr_holds(mr, (uintptr_t)op->iov[i].iov_base, length) ||
+	    (is_written && (datfi_sink_rights(domain) & ~mr->rights)))
 		return NULL;
 	return mr;
 }
 
-static void free_mr(struct datfi_mr *mr)
+/* A second LMR gives the right to read, which the key of fi_mr_key must not gain. */
+bool datfi_mr_send_key(const struct datfi_op *op, size_t i, DAT_RMR_CONTEXT *key)
 {
-	if (mr->lmr)
-		dat_lmr_free(mr->lmr);
-	if (mr->atomic_lmr)
-		dat_lmr_free(mr->atomic_lmr);
-	free(mr);
+	struct datfi_mr *mr = datfi_mr_covering(op, i, op->iov[i].iov_len, false);
+	struct datfi_registration registration;
+
+	if (!mr)
+		return false;
+	if (mr->rights & DAT_MEM_PRIV_REMOTE_READ_FLAG) {
+		*key = (DAT_RMR_CONTEXT)mr->fid.key;
+		return true;
+	}
+	if (!mr->has_tried_send_lmr && !datfi_register(mr->domain, (void *)mr->start, mr->length,
+						       DAT_MEM_PRIV_READ_FLAG, &registration)) {
+		mr->send_lmr = registration.lmr;
+		mr->send_key = registration.remote_key;
+	}
+	mr->has_tried_send_lmr = true;
+	*key = mr->send_key;
+	return mr->send_lmr;
 }
 
+/* If a peer may still write to the region, the close fails, and the region stays open. */
 static int mr_close(struct fid *fid)
 {
 	struct datfi_mr *mr = container_of(fid, struct datfi_mr, fid.fid);
 	struct datfi_domain *domain = mr->domain;
 
+	if (mr->lmr && DAT_GET_TYPE(dat_lmr_free(mr->lmr)) == DAT_TIMEOUT_EXPIRED) {
+		datfi_warn(FI_LOG_MR, "a peer is stuck inside a copy, so a region stays open\n");
+		return -FI_EBUSY;
+	}
 	datfi_lock(domain);
-	datfi_map_remove(&domain->mrs, &mr->node);
+	datfi_map_remove(&domain->mrs_by_descriptor, &mr->by_descriptor);
+	datfi_map_remove(&domain->mrs_by_key, &mr->by_key);
+	if (mr->counter)
+		mr->counter->wait.users--;
 	domain->users--;
 	datfi_unlock(domain);
-	free_mr(mr);
+	if (mr->send_lmr)
+		datfi_revoke(dat_lmr_free, mr->send_lmr);
+	free(mr);
 	return 0;
 }
 
-/* An MR serves every endpoint of its domain from the start, so there is nothing to set up. */
-static int mr_bind(struct fid *mr UNUSED, struct fid *other, uint64_t flags UNUSED)
+static int bind_counter(struct datfi_mr *mr, struct datfi_counter *counter, uint64_t flags)
 {
-	return other && other->fclass == FI_CLASS_EP ? 0 : -FI_ENOSYS;
+	if (flags != FI_REMOTE_WRITE)
+		return -FI_EBADFLAGS;
+	if (mr->counter || counter->wait.domain != mr->domain)
+		return -FI_EINVAL;
+	mr->counter = counter;
+	counter->wait.users++;
+	return 0;
+}
+
+/* An MR serves every endpoint of its domain from the start, so binding one changes nothing. */
+static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct datfi_mr *mr = container_of(fid, struct datfi_mr, fid.fid);
+	int result;
+
+	if (!other || other->fclass != FI_CLASS_CNTR)
+		return other && other->fclass == FI_CLASS_EP ? 0 : -FI_ENOSYS;
+	datfi_lock(mr->domain);
+	result = bind_counter(mr, container_of(other, struct datfi_counter, fid.fid), flags);
+	datfi_unlock(mr->domain);
+	return result;
 }
 
 static int mr_control(struct fid *mr UNUSED, int command, void *argument UNUSED)
@@ -90,7 +143,7 @@ static int mr_control(struct fid *mr UNUSED, int command, void *argument UNUSED)
 
 static struct fi_ops mr_fid_ops = DATFI_FID_OPS(mr_close, mr_bind, mr_control);
 
-static unsigned int rights_for(const struct datfi_domain *domain, uint64_t access)
+static unsigned int rights_for(uint64_t access)
 {
 	unsigned int rights = DAT_MEM_PRIV_LOCAL_READ_FLAG;
 
@@ -100,35 +153,20 @@ static unsigned int rights_for(const struct datfi_domain *domain, uint64_t acces
 		rights |= DAT_MEM_PRIV_REMOTE_READ_FLAG;
 	if (access & FI_REMOTE_WRITE)
 		rights |= DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
-	if ((access & FI_REMOTE_WRITE) && domain->adapter.has_atomics)
-		rights |= DAT_IB_MEM_PRIV_REMOTE_ATOMIC;
 	return rights;
 }
 
-/*
- * Atomics act on whole aligned words. Where the region's ends are not aligned they get a wider LMR
- * of their own, so that the bounds of reads and writes stay exact.
- */
-static DAT_RETURN create_lmrs(struct datfi_mr *mr)
+static DAT_RETURN register_region(struct datfi_mr *mr)
 {
-	uintptr_t start = mr->start / WORD * WORD;
-	size_t length = (mr->start - start + mr->length + WORD - 1) / WORD * WORD;
-	struct datfi_registration exact, wide;
-	DAT_RETURN result = create_lmr(mr->domain, mr->start, mr->length, mr->rights, &exact);
+	struct datfi_registration registration;
+	DAT_RETURN result =
+		create_lmr(mr->domain, mr->start, mr->length, mr->rights, &registration);
 
-	if (result)
-		return result;
-	mr->lmr = exact.lmr;
-	mr->local_key = exact.local_key;
-	wide = exact;
-	if ((mr->rights & DAT_IB_MEM_PRIV_REMOTE_ATOMIC) && length != mr->length) {
-		result = create_lmr(mr->domain, start, length,
-				    DAT_MEM_PRIV_LOCAL_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC |
-					    DAT_DAPL_MEM_PRIV_VOUCHED_FLAG,
-				    &wide);
-		mr->atomic_lmr = result ? DAT_HANDLE_NULL : wide.lmr;
+	if (!result) {
+		mr->lmr = registration.lmr;
+		mr->local_key = registration.local_key;
+		mr->fid.key = registration.remote_key;
 	}
-	mr->fid.key = (uint64_t)wide.remote_key << 32 | exact.remote_key;
 	return result;
 }
 
@@ -140,7 +178,7 @@ static int mr_reg(struct fid *fid, const void *memory, size_t length, uint64_t a
 	struct datfi_mr *mr;
 	DAT_RETURN result;
 
-	if (flags & ~FI_HMEM_HOST_ALLOC)
+	if (flags & ~(FI_HMEM_HOST_ALLOC | FI_RMA_EVENT))
 		return -FI_EBADFLAGS;
 	if ((access & ~ALL_ACCESS) || offset)
 		return -FI_EINVAL;
@@ -151,20 +189,22 @@ static int mr_reg(struct fid *fid, const void *memory, size_t length, uint64_t a
 				 .domain = domain,
 				 .start = (uintptr_t)memory,
 				 .length = length,
-				 .rights = rights_for(domain, access) };
-	result = length ? create_lmrs(mr) : DAT_SUCCESS;
+				 .rights = rights_for(access) };
+	result = length ? register_region(mr) : DAT_SUCCESS;
 	/* MPI libraries ask for every right, on constant data too. */
-	if (result && !mr->lmr && (mr->rights & WRITE_RIGHTS) &&
+	if (result && (mr->rights & DAT_MEM_PRIV_WRITE_FLAG) &&
 	    DAT_GET_TYPE(result) != DAT_INSUFFICIENT_RESOURCES) {
-		mr->rights &= ~WRITE_RIGHTS;
-		result = create_lmrs(mr);
+		mr->rights &= ~DAT_MEM_PRIV_WRITE_FLAG;
+		result = register_region(mr);
 	}
 	if (result) {
-		free_mr(mr);
+		free(mr);
 		return datfi_dat_failure("dat_lmr_create", result);
 	}
 	datfi_lock(domain);
-	datfi_map_add(&domain->mrs, &mr->node, key_of_descriptor(mr));
+	datfi_map_add(&domain->mrs_by_descriptor, &mr->by_descriptor, key_of_descriptor(mr));
+	datfi_map_add(&domain->mrs_by_key, &mr->by_key,
+		      (struct datfi_key){ .second = mr->fid.key });
 	domain->users++;
 	datfi_unlock(domain);
 	*registered = &mr->fid;

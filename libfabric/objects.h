@@ -3,49 +3,37 @@
  * The provider's objects.
  *
  * A domain is one IA, with one EVD for all its connections, so reading any of its queues makes
- * progress on all its endpoints. The domain's lock guards every object of the domain, except the
- * members marked "connect lock". Those are shared with the thread that accepts connections.
- * The domain's lock is taken first.
+ * progress on all its endpoints. The domain's lock guards every object of the domain.
  */
 #ifndef DATFI_OBJECTS_H
 #define DATFI_OBJECTS_H
 
-#include <pthread.h>
-#include <stdatomic.h>
-
 #include <dat2/dat_dapl_extensions.h>
-#include <dat2/dat_ib_extensions.h>
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_tagged.h>
 #include <rdma/providers/fi_log.h>
 
 #include "libfabric/base.h"
+#include "libfabric/lock.h"
 #include "libfabric/match.h"
+#include "libfabric/settings.h"
 #include "libfabric/wire.h"
 
 /* The most sends that may await one peer, and the largest transmit queue that can be asked for. */
 #define DATFI_PENDING_LIMIT (1 << 18)
-#define DATFI_ATOMIC_SIZE 256
+#define DATFI_ATOMIC_SIZE (1 << 30)
 
 /* What an IA can do. It does not change. */
 struct datfi_adapter {
-	bool has_atomics;
 	bool shares_receives; /* it has SRQs, and a send waits for a receive */
-	bool passive_sends_first;
 	bool pins_memory;
-	bool is_iwarp_device; /* a read's buffer needs remote write; a write completes early */
+	bool is_device;	      /* a write completes when it is acknowledged, and may land later */
+	bool is_iwarp_device; /* a write completes when it is sent; a read's buffer needs remote
+				 write */
 	uint32_t max_transfer;
-	DAT_COUNT max_reads_in, max_reads_out, max_requests, max_events, max_lmrs;
+	DAT_COUNT max_reads_in, max_reads_out, max_events, max_lmrs;
 	struct sockaddr_storage address;
-};
-
-/* The FI_DAT_* variables. They do not change. */
-struct datfi_settings {
-	const char *ia;
-	size_t eager_limit; /* 0 to choose by link */
-	size_t unexpected_limit;
-	bool early_sends;
 };
 
 struct datfi_fabric {
@@ -56,9 +44,10 @@ struct datfi_fabric {
 /* Registered memory for one packet, or for a small RMA transfer. */
 struct datfi_buffer {
 	STAILQ_ENTRY(datfi_buffer) link;
-	uint64_t post; /* the number of the post that uses it */
+	uint64_t last_credit; /* the packet has arrived when this many credits have been returned */
 	DAT_LMR_CONTEXT key;
 	uint32_t size_class;
+	uint32_t packet_size;
 	_Alignas(32) char bytes[];
 };
 
@@ -76,60 +65,89 @@ struct datfi_slab {
 #define DATFI_EVENT_BATCH 32
 
 TAILQ_HEAD(datfi_ops, datfi_op);
-LIST_HEAD(datfi_conns, datfi_conn);
+LIST_HEAD(datfi_peers, datfi_peer);
+
+/* The progress thread: see thread.c. It reads the atomic members without the lock. */
+struct datfi_thread {
+	atomic_uint polls; /* the application's, counted without end */
+	atomic_bool is_watching, deferred_is_due, is_stopping;
+	atomic_uint polls_at_check, check_us;
+	bool is_scheduled;   /* the timer of a watching thread is set for the deferred work */
+	unsigned int streak; /* the application's polls since streak_start_us */
+	int64_t streak_start_us;
+	int64_t deferred_at_us; /* only the thread uses it */
+	DAT_CNO_HANDLE cno;
+	int cno_fd, timer_fd;
+	pthread_t id;
+};
+
+/* What CQs, counters and the close of an endpoint have in common: see wait.c. */
+struct datfi_waitable {
+	struct datfi_domain *domain;
+	bool is_awaited;     /* somebody may be asleep who has not been woken yet */
+	atomic_uint wakeups; /* a futex */
+	enum fi_wait_obj kind;
+	int event_fd; /* for FI_WAIT_FD, once it has been asked for; else -1 */
+	size_t users;
+};
 
 struct datfi_domain {
 	struct fid_domain fid;
-	bool needs_lock;
-	pthread_mutex_t lock;
+	struct datfi_lock lock;
+	struct datfi_thread thread;
 	struct datfi_fabric *fabric;
 	struct datfi_adapter adapter;
+	size_t settings[DATFI_SETTING_COUNT];
 	size_t users;
 
 	DAT_IA_HANDLE ia;
 	DAT_PZ_HANDLE pz;
 	DAT_EVD_HANDLE evd;
+	DAT_CONN_QUAL qualifier;
 	DAT_SRQ_HANDLE srq;	  /* NULL if each connection has receives of its own */
 	struct datfi_terms terms; /* what each peer may send us */
 	struct datfi_slab *receives;
-	/*
-	 * These go back to the SRQ at the next poll, when the application has had their messages.
-	 */
+	/* These return to the SRQ at the next poll, so that reposting does not delay a reply. */
 	struct datfi_buffer *used_receives[DATFI_EVENT_BATCH];
 	size_t used_receive_count;
 
 	struct datfi_buffer *free_buffers[DATFI_SIZE_CLASSES];
 	struct datfi_slab *slabs;
+	int64_t next_growth_us; /* after a slab could not be had, none is tried until then */
+	struct datfi_slab *credit_packets;
 	struct datfi_op *free_ops;
 	size_t free_op_count;
 
-	struct datfi_map conns; /* by DAT endpoint */
-	struct datfi_conn *last_conn;
-	struct datfi_map announced; /* sends, by connection and id */
-	struct datfi_map mrs;	    /* by descriptor */
+	/* The LMRs that were made for single operations, and those among them of announced sends.
+	 */
+	size_t op_lmr_count;
+	size_t announced_lmr_count, announced_bytes, announced_byte_limit;
 
-	/* The EVD is attached to the CNO only while somebody watches it, which slows polling. */
-	DAT_CNO_HANDLE cno;
-	int cno_fd;
-	size_t watchers;
-
-	DAT_EVD_HANDLE request_evd;
-	DAT_CONN_QUAL qualifier;
-	pthread_t acceptor;
-	pthread_mutex_t connect_lock;
-	LIST_HEAD(, datfi_ep) endpoints; /* connect lock: those that are enabled */
-	struct datfi_conns accepted;	 /* connect lock: not yet seen by a caller */
+	LIST_HEAD(, datfi_ep) endpoints;
+	struct datfi_map connections; /* peers, by DAT endpoint */
+	struct datfi_peer *last_peer; /* that of the last event */
+	struct datfi_peers deferred;
+	struct datfi_map announced; /* sends, by peer and id */
+	struct datfi_map mrs_by_descriptor, mrs_by_key;
+	struct datfi_waitable closing; /* the endpoints that are being closed wait here */
+	uint16_t last_session;
+	bool has_named_ulimit;
 };
 
 struct datfi_mr {
 	struct fid_mr fid;
 	struct datfi_domain *domain;
-	struct datfi_node node;
+	struct datfi_node by_descriptor, by_key;
 	uintptr_t start;
 	size_t length;
 	unsigned int rights;
-	DAT_LMR_HANDLE lmr, atomic_lmr;
+	DAT_LMR_HANDLE lmr;
 	DAT_LMR_CONTEXT local_key;
+	/* For the receivers of sends, if the MR gives no right to read. It is made on first use. */
+	DAT_LMR_HANDLE send_lmr;
+	DAT_RMR_CONTEXT send_key;
+	bool has_tried_send_lmr;
+	struct datfi_counter *counter; /* of remote writes */
 };
 
 struct datfi_av_entry {
@@ -145,23 +163,6 @@ struct datfi_av {
 	size_t capacity, first_free;
 	struct datfi_map by_name;
 	LIST_HEAD(, datfi_ep) endpoints;
-	size_t users;
-};
-
-/* A thread that sleeps on a queue or counter, or the application's own poll of its descriptor. */
-struct datfi_sleeper {
-	LIST_ENTRY(datfi_sleeper) link;
-	int event_fd;
-	bool armed;
-};
-
-/* What CQs and counters have in common. */
-struct datfi_waitable {
-	struct datfi_domain *domain;
-	LIST_HEAD(, datfi_sleeper) sleepers;
-	enum fi_wait_obj kind;
-	int epoll_fd; /* for FI_WAIT_FD, once it has been asked for; else -1 */
-	struct datfi_sleeper application;
 	size_t users;
 };
 
@@ -186,81 +187,124 @@ struct datfi_counter {
 	struct fid_cntr fid;
 	struct datfi_waitable wait;
 	uint64_t successes, errors;
-	uint64_t last_seen; /* their sum when the application last looked */
+	uint64_t last_seen; /* their sum when the application last read either */
 };
 
-/* Another endpoint. It lasts as long as ours does. */
-struct datfi_peer {
-	struct datfi_conn *conns[DATFI_CHANNELS]; /* the ones that we start operations on */
-	size_t pending[DATFI_CHANNELS];		  /* our operations that have not finished */
-	size_t held_bytes;			  /* of injected messages that await a rendezvous */
-	size_t unexpected_bytes;
-	int error;	   /* why no more can be sent to it, or 0 */
-	int rma_error;	   /* why the last attempt to connect for RMA failed, or 0 */
-	bool is_local;	   /* a connection with it has used shared memory */
-	bool is_silent;	   /* nothing more can arrive from it */
-	bool said_goodbye; /* it was closed, and did not die */
-	struct datfi_conns all_conns;
-	struct datfi_name name;
-	struct datfi_node node;		       /* connect lock */
-	LIST_ENTRY(datfi_peer) link;	       /* connect lock */
-	DAT_EP_HANDLE dialled[DATFI_CHANNELS]; /* connect lock */
-};
-
-enum datfi_conn_state {
-	DATFI_CONNECTING,
+enum datfi_connection_state {
+	DATFI_UNCONNECTED,
+	DATFI_DIALLING,
+	DATFI_ACCEPTING, /* until the caller's first packet, before which iWARP lets us send none */
 	DATFI_CONNECTED,
-	DATFI_FAILING, /* the event that ends it is on its way */
-	DATFI_ENDED
+	DATFI_BREAKING, /* the event that ends it is on its way */
 };
 
-/* A DAT endpoint, with the operations that use it. */
-struct datfi_conn {
+/* The DAT endpoint that carries all traffic with a peer. It is replaced if it breaks. */
+struct datfi_connection {
+	enum datfi_connection_state state;
 	DAT_EP_HANDLE handle;
-	struct datfi_ep *ep;
-	struct datfi_peer *peer;
-	enum datfi_conn_state state;
-	enum datfi_channel channel;
-	bool was_accepted;
-	bool is_shared; /* both sides start operations on it */
-	bool has_received;
-	bool is_refused; /* a packet could not be taken, so no later one may be */
-	bool is_paused;	 /* an atomic operation may need another round, which nothing may pass */
-	bool peer_is_congested;
-	bool credit_is_due;
-	int error;
-	char link_name[8]; /* as dat_ep_query gives it */
-
 	/* Posts are numbered from 1, and complete in that order. */
 	uint64_t posts, last_signalled, completed;
-	uint64_t goodbye_post; /* 0 until DATFI_GOODBYE is posted */
-	uint32_t depth;
-
-	struct datfi_terms terms; /* what we may send */
-	size_t eager_limit;
-	uint64_t credits_spent, credits_returned;
-	uint32_t credits_owed;
-	uint64_t last_id;
-
-	struct datfi_ops backlog;     /* not yet posted */
-	struct datfi_ops posted;      /* awaiting a DAT completion */
-	struct datfi_ops unconfirmed; /* eager sends awaiting the return of their credit */
-	struct datfi_ops announced;   /* sends awaiting DATFI_FINISH */
-	struct datfi_buffers packets; /* awaiting a DAT completion */
-	struct datfi_slab *receives;  /* if the domain has no SRQ */
+	uint64_t rma_posts; /* those among them for RMA and atomics */
+	bool is_established, has_received;
+	bool drops_packets;    /* one could not be taken, so no later one may be */
+	uint64_t refused_post; /* the post that broke the connection, or 0 */
+	int refusal;
+	struct datfi_slab *receives; /* if the domain has no SRQ */
+	char link_name[8];	     /* as dat_ep_query gives it */
 	struct datfi_node node;
-	LIST_ENTRY(datfi_conn) link; /* among the domain's accepted, and then among the peer's */
 };
 
-/* How one stage of an operation behaves on a connection. */
+/* The stream of packets between two endpoints: see post.h. Credits are counted from its start. */
+struct datfi_session {
+	uint64_t credits_spent, credits_returned;
+	uint64_t credits_taken;
+	uint32_t credits_owed; /* taken, and not yet returned */
+	uint32_t credit_limit; /* the peer's window; 0 once either side has said goodbye */
+	bool credit_is_due;
+	bool credit_is_late; /* it was owed when the deferred work last ran, and still is */
+	bool update_is_due;  /* the peer needs a packet, even if there is nothing to send */
+	bool peer_is_congested, told_congested;
+	bool has_started; /* it has had a connection */
+	bool said_goodbye;
+	uint16_t own_number, peer_number;
+	size_t injected_while_congested; /* in bytes */
+};
+
+/* Operations wait for credits or room in these, of which the first is served first. */
+enum datfi_queue { DATFI_REPLIES, DATFI_SENDS, DATFI_ACCESSES, DATFI_PULLED, DATFI_QUEUES };
+
+/* What is known of a peer that has no connection. */
+enum datfi_fate {
+	DATFI_PRESUMED_ALIVE,
+	DATFI_ABSENT, /* it refused the first connection, and may have closed before that */
+	DATFI_CLOSED, /* it said goodbye */
+	DATFI_DEAD,   /* it vanished without that, or cannot be reached */
+};
+
+/* Another endpoint. It is freed when it has no session and nothing refers to it. */
+struct datfi_peer {
+	struct datfi_ep *ep;
+	/* The sender of its messages: itself, unless it is the accepting end of a loop to ep. */
+	struct datfi_peer *source;
+	struct datfi_connection connection;
+	struct datfi_session session;
+	struct datfi_buffers packets; /* sent, and kept until their credits return */
+
+	struct datfi_terms terms; /* the peer's window, and the smaller payload of the two sides */
+	size_t eager_limit;
+	bool counts_rma;
+	bool is_local; /* the connection uses shared memory */
+
+	size_t queued; /* the operations in all queues */
+	struct datfi_ops queues[DATFI_QUEUES];
+	struct datfi_ops unconfirmed; /* sends that await the return of their credits */
+	struct datfi_ops announced;   /* sends that await DATFI_FINISH or DATFI_PULL */
+	struct datfi_ops pulling;     /* receives that await DATFI_DATA */
+	struct datfi_ops transfers;   /* posted RDMA reads and writes, for RMA or for receives */
+	struct datfi_ops atomics;     /* those that await DATFI_RESULT */
+	size_t pending_sends, pending_accesses, pending_injects, posted_rma;
+	uint64_t last_id;
+	uint64_t ended_sessions;
+	size_t unexpected_bytes;
+
+	enum datfi_fate fate;
+	int error; /* why the last session ended, until another is tried; else 0 */
+	bool wants_connection, is_deferred;
+	int64_t shortage_deadline_us, goodbye_deadline_us; /* 0 unless they are running */
+	size_t addresses; /* the entries of ep->peers that name it */
+	bool was_addressed;
+	struct datfi_name name;
+	struct datfi_node node;
+	LIST_ENTRY(datfi_peer) link, deferred_link;
+};
+
+/* How one stage of an operation behaves. */
 struct datfi_stage {
 	/* False if it has to wait for credits or for room, and then be called again. */
-	bool (*post)(struct datfi_conn *conn, struct datfi_op *op);
+	bool (*post)(struct datfi_peer *peer, struct datfi_op *op);
 	/* What it posted has completed or, with an error, never will. */
-	void (*done)(struct datfi_conn *conn, struct datfi_op *op, int error);
+	void (*done)(struct datfi_peer *peer, struct datfi_op *op, int error);
+	bool uses_rdma; /* and so the operation's struct datfi_transfer */
 };
 
-/* A send, receive, RMA or atomic operation that did not finish within its call. */
+/* What RDMA reads and writes need beyond an operation's iov. */
+struct datfi_transfer {
+	DAT_LMR_CONTEXT keys[DATFI_IOV_LIMIT]; /* for each element of iov, if there is no bounce */
+	struct datfi_segment remote[DATFI_IOV_LIMIT];
+	size_t remote_count;
+	uint64_t last_post; /* 0 if nothing of it is on the connection */
+	bool awaits_event, awaits_credit;
+	bool was_interrupted;
+};
+
+/* The operands are the operation's iov. */
+struct datfi_atomic {
+	struct datfi_atomic_part part;
+	struct iovec compare[DATFI_IOV_LIMIT], result[DATFI_IOV_LIMIT];
+	size_t answered; /* in bytes */
+};
+
+/* A send, receive, RMA or atomic operation that did not finish within its call, or a reply. */
 struct datfi_op {
 	struct datfi_ep *ep;
 	void *context;
@@ -277,22 +321,26 @@ struct datfi_op {
 	const struct datfi_stage *stage;
 	struct datfi_peer *peer;
 	uint64_t tag, data, id;
-	uint64_t awaited; /* the post, or the count of returned credits, that ends this stage */
+	uint64_t last_credit; /* the count of returned credits that shows it to have arrived */
+	size_t transferred;
 	size_t overflow;
 	int error;
-
-	/* Local memory is a bounce buffer, or has a key for each element of iov. */
-	struct datfi_buffer *bounce;
-	DAT_LMR_HANDLE lmrs[DATFI_IOV_LIMIT]; /* those made for this operation */
-	DAT_LMR_CONTEXT keys[DATFI_IOV_LIMIT];
-	struct datfi_segment remote[DATFI_IOV_LIMIT];
-	size_t transferred;
-	void *held_copy;
 
 	/* Each message in a multi-receive buffer is an operation of its own. */
 	struct datfi_op *parent;
 	size_t children;
 	bool is_retired;
+
+	void *descriptors[DATFI_IOV_LIMIT];   /* with DATFI_HAS_DESCRIPTORS */
+	DAT_LMR_HANDLE lmrs[DATFI_IOV_LIMIT]; /* those made for this operation */
+	struct datfi_buffer *bounce;
+	void *held_copy;
+	size_t early_bytes; /* those of a long message that came with its announcement */
+	union {
+		struct datfi_transfer transfer;
+		struct datfi_atomic atomic;
+		struct datfi_header reply;
+	};
 };
 
 enum datfi_counted {
@@ -300,6 +348,8 @@ enum datfi_counted {
 	DATFI_COUNT_RECV,
 	DATFI_COUNT_READ,
 	DATFI_COUNT_WRITE,
+	DATFI_COUNT_REMOTE_READ,
+	DATFI_COUNT_REMOTE_WRITE,
 	DATFI_COUNTED
 };
 
@@ -314,7 +364,9 @@ struct datfi_ep {
 	struct fid_ep fid;
 	struct datfi_domain *domain;
 	uint64_t caps;
+	uint64_t confirmed_levels; /* the completion flags that make a send wait for its peer */
 	bool is_enabled, is_closing;
+	bool is_congested; /* it keeps too many unexpected messages */
 	struct datfi_direction tx, rx;
 	struct datfi_counter *counters[DATFI_COUNTED];
 	struct datfi_peer **peers; /* by fi_addr_t; NULL until used */
@@ -327,21 +379,21 @@ struct datfi_ep {
 	struct datfi_av *av;
 	LIST_ENTRY(datfi_ep) av_link;
 	struct datfi_name name;
-	struct datfi_map peers_by_name;	   /* connect lock */
-	LIST_HEAD(, datfi_peer) all_peers; /* connect lock */
-	LIST_ENTRY(datfi_ep) link;	   /* connect lock */
+	struct datfi_map peers_by_name;
+	struct datfi_peers all_peers;
+	struct datfi_peer *loop_end; /* the accepting end of the connection to itself, or NULL */
+	LIST_ENTRY(datfi_ep) link;
 };
 
+/* These two are for the application's calls. */
 DATFI_INLINE void datfi_lock(struct datfi_domain *domain)
 {
-	if (domain->needs_lock)
-		pthread_mutex_lock(&domain->lock);
+	datfi_lock_as_caller(&domain->lock);
 }
 
 DATFI_INLINE void datfi_unlock(struct datfi_domain *domain)
 {
-	if (domain->needs_lock)
-		pthread_mutex_unlock(&domain->lock);
+	datfi_unlock_as_caller(&domain->lock);
 }
 
 DATFI_INLINE struct datfi_ep *datfi_ep_of(struct fid_ep *fid)

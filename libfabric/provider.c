@@ -7,15 +7,12 @@
 
 #include "libfabric/internal.h"
 
-struct datfi_settings datfi_settings = { .ia = "auto", .unexpected_limit = 64 << 20 };
-
 int datfi_dat_failure(const char *call, DAT_RETURN result)
 {
 	const char *type = "an unknown error", *subtype = "";
 
 	dat_strerror(result, &type, &subtype);
-	datfi_warn(FI_LOG_CORE, "%s on IA %s failed: %s %s\n", call, datfi_settings.ia, type,
-		   subtype);
+	datfi_warn(FI_LOG_CORE, "%s failed: %s %s\n", call, type, subtype);
 	switch (DAT_GET_TYPE(result)) {
 	case DAT_INSUFFICIENT_RESOURCES:
 		return -FI_ENOMEM;
@@ -32,6 +29,12 @@ int datfi_dat_failure(const char *call, DAT_RETURN result)
 	default:
 		return -FI_EIO;
 	}
+}
+
+void datfi_revoke(DAT_RETURN (*revoke)(DAT_HANDLE), DAT_HANDLE handle)
+{
+	while (DAT_GET_TYPE(revoke(handle)) == DAT_TIMEOUT_EXPIRED)
+		;
 }
 
 const char *datfi_error_text(int error, char *buffer, size_t size)
@@ -137,59 +140,53 @@ struct fi_provider datfi_provider = {
 	.fabric = open_fabric,
 };
 
-/* libfabric's own reading of a size would take "64M" for 64, and a mistake for 0. */
-static void read_size(const char *name, size_t *size)
+static const char *read_variable(const char *name)
 {
-	unsigned long long value;
-	char *text, *end;
+	char *text;
 
-	if (fi_param_get(&datfi_provider, name, &text) || !*text)
-		return;
-	value = strtoull(text, &end, 10);
-	if (*text >= '0' && *text <= '9' && !*end && value && value <= DATFI_MAX_MESSAGE)
-		*size = (size_t)value;
-	else
-		fprintf(stderr,
-			"libfabric provider dat: ignoring %s \"%s\", which is not a positive number of bytes\n",
-			name, text);
+	return !fi_param_get(&datfi_provider, name, &text) && *text ? text : NULL;
 }
 
-static void read_settings(void)
+const char *datfi_chosen_ia(void)
 {
-	int early_sends;
-	char *ia;
+	return read_variable("IA");
+}
 
-	fi_param_define(&datfi_provider, "ia", FI_PARAM_STRING,
-			"The DAT interface adapter to use (default: auto)");
-	fi_param_define(&datfi_provider, "eager_limit", FI_PARAM_STRING,
-			"The most bytes that are sent without a rendezvous (default: by link)");
-	fi_param_define(&datfi_provider, "unexpected_limit", FI_PARAM_STRING,
-			"The bytes of unexpected messages that an endpoint keeps before its peers "
-			"have to keep theirs (default: 64 MiB)");
-	fi_param_define(&datfi_provider, "early_sends", FI_PARAM_BOOL,
-			"Complete a send when its buffer is free, even if FI_TRANSMIT_COMPLETE or "
-			"FI_DELIVERY_COMPLETE was asked for (default: no)");
-	if (!fi_param_get(&datfi_provider, "early_sends", &early_sends))
-		datfi_settings.early_sends = early_sends > 0;
-	if (!fi_param_get(&datfi_provider, "ia", &ia) && *ia) {
-		static char copy[DAT_NAME_MAX_LENGTH + 1];
+const char *datfi_default_ia(void)
+{
+	const char *name = datfi_chosen_ia();
 
-		/* A name that is too long stays so, and the registry refuses it. */
-		snprintf(copy, sizeof(copy), "%s", ia);
-		datfi_settings.ia = copy;
+	return name ? name : "auto";
+}
+
+void datfi_read_settings(size_t settings[DATFI_SETTING_COUNT])
+{
+	for (int i = 0; i < DATFI_SETTING_COUNT; i++) {
+		const struct datfi_setting *setting = &datfi_setting_table[i];
+		const char *text = read_variable(setting->name);
+
+		settings[i] = setting->preset;
+		if (text && !datfi_setting_parse(setting, text, &settings[i]))
+			fprintf(stderr,
+				"libfabric provider dat: ignoring FI_DAT_%s=\"%.64s\", which is not %s\n",
+				setting->name, text, datfi_setting_form(setting));
 	}
-	read_size("eager_limit", &datfi_settings.eager_limit);
-	read_size("unexpected_limit", &datfi_settings.unexpected_limit);
+}
+
+static void define_variables(void)
+{
+	fi_param_define(&datfi_provider, "IA", FI_PARAM_STRING, DATFI_IA_HELP);
+	for (int i = 0; i < DATFI_SETTING_COUNT; i++)
+		fi_param_define(&datfi_provider, datfi_setting_table[i].name, FI_PARAM_STRING, "%s",
+				datfi_setting_table[i].help);
 }
 
 __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
 
 struct fi_provider *fi_prov_ini(void)
 {
-	/*
-	 * libfabric passes over a provider that is older than the version that a program asks for.
-	 */
+	/* libfabric skips a provider that is older than the version that a program asks for. */
 	datfi_provider.fi_version = fi_version();
-	read_settings();
+	define_variables();
 	return &datfi_provider;
 }

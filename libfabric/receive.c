@@ -1,15 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Receives, and what becomes of a message that arrives. */
 #include "libfabric/complete.h"
-#include "libfabric/conn.h"
+#include "libfabric/post.h"
 
-#define RECEIVE_FLAGS (FI_COMPLETION | FI_MORE | FI_MSG | FI_TAGGED)
+/* A receive is complete when its data is in place, which meets every level. */
+#define RECEIVE_FLAGS (FI_COMPLETION | FI_MORE | FI_MSG | FI_TAGGED | DATFI_COMPLETION_LEVELS)
 #define PEEK_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 
 /* A packet that no receive has taken yet. */
 struct stored_message {
 	struct datfi_unexpected unexpected;
-	struct datfi_conn *conn;
+	struct datfi_peer *peer;
+	uint64_t ended_sessions; /* the peer's, when it arrived */
 	struct datfi_packet packet;
 	char body[];
 };
@@ -29,13 +31,7 @@ DATFI_INLINE struct datfi_matcher *matcher_for(struct datfi_ep *ep, bool tagged)
 	return tagged ? &ep->tagged : &ep->untagged;
 }
 
-DATFI_INLINE fi_addr_t source_address(const struct datfi_ep *ep, const struct datfi_peer *peer)
-{
-	return (ep->caps & FI_SOURCE) && peer ? datfi_av_address(ep->av, &peer->name)
-					      : FI_ADDR_NOTAVAIL;
-}
-
-/* An entry about no message: a receive that failed unmatched, or a multi-receive buffer's end. */
+/* Reports a receive that failed before it was matched, or the release of a multi-receive buffer. */
 static void report_unmatched(struct datfi_op *op, int error)
 {
 	datfi_cq_write(op->ep->rx.cq,
@@ -49,7 +45,7 @@ static void report_unmatched(struct datfi_op *op, int error)
 			       .error = error,
 		       });
 	if (error)
-		datfi_count(op->ep, DATFI_COUNT_RECV, error);
+		datfi_count(op->ep->counters[DATFI_COUNT_RECV], error);
 	datfi_op_free(op);
 }
 
@@ -79,12 +75,12 @@ DATFI_INLINE void report_message(const struct datfi_op *op, uint64_t more_flags,
 						   FI_RECV | more_flags,
 					   op->length, op->iov_count ? op->iov[0].iov_base : NULL,
 					   op->data, op->tag },
-				.source = source_address(ep, op->peer),
+				.source = datfi_source_address(ep, op->peer),
 				.overflow = op->overflow,
 				.error = error,
 			});
 	if (likely(!(op->flags & FI_DISCARD)))
-		datfi_count(ep, DATFI_COUNT_RECV, error);
+		datfi_count(ep->counters[DATFI_COUNT_RECV], error);
 }
 
 static DATFI_NOINLINE void complete_child(struct datfi_op *op, int error)
@@ -109,76 +105,34 @@ DATFI_INLINE void complete_receive(struct datfi_op *op, int error)
 	datfi_op_free(op);
 }
 
-/* The receive completes only now, or its caller might make no further call to send this. */
-static bool post_finish(struct datfi_conn *conn, struct datfi_op *op)
+void datfi_complete_receive(struct datfi_op *op, int error)
 {
-	const struct datfi_header header = { .type = DATFI_FINISH,
-					     .data = op->error ? FI_EREMOTEIO : 0,
-					     .tag = op->id };
-
-	if (!datfi_post_control(conn, header))
-		return false;
-	complete_receive(op, op->error);
-	return true;
-}
-
-/* The data is in place, whether or not its sender can still be told. */
-static void abandon_finish(struct datfi_conn *conn UNUSED, struct datfi_op *op, int error UNUSED)
-{
-	complete_receive(op, op->error);
-}
-
-static const struct datfi_stage finish_stage = { post_finish, abandon_finish };
-
-static void end_fetch(struct datfi_conn *conn, struct datfi_op *op, int error)
-{
-	datfi_transfer_release(op, !error);
-	op->error = error;
-	op->stage = &finish_stage;
-	datfi_conn_submit(conn, op);
-}
-
-static const struct datfi_stage fetch_stage = { datfi_post_read, end_fetch };
-
-static DATFI_NOINLINE void fetch(struct datfi_conn *conn, struct datfi_op *op,
-				 const struct datfi_packet *packet)
-{
-	int result;
-
-	datfi_announcement_decode(packet, &op->id, op->remote);
-	if (!op->length || (op->flags & FI_DISCARD)) {
-		end_fetch(conn, op, 0);
-		return;
-	}
-	result = datfi_transfer_prepare(op, NULL, true);
-	if (result) {
-		end_fetch(conn, op, -result);
-		return;
-	}
-	op->stage = &fetch_stage;
-	datfi_conn_submit(conn, op);
+	complete_receive(op, error);
 }
 
 /* Until now op->length was the size of the buffer. From here it is what the message fills. */
-DATFI_INLINE void describe_message(struct datfi_op *op, const struct datfi_conn *conn,
+DATFI_INLINE void describe_message(struct datfi_op *op, struct datfi_peer *peer,
 				   const struct datfi_packet *packet)
 {
 	op->length = datfi_min(op->length, packet->length);
 	op->overflow = packet->length - op->length;
-	op->peer = conn->peer;
+	op->peer = peer;
 	op->tag = packet->header.tag;
 	op->data = packet->header.data;
 	if (packet->header.flags & DATFI_HAS_DATA)
 		op->flags |= FI_REMOTE_CQ_DATA;
 }
 
-/* The receive is in no queue. */
-DATFI_INLINE void deliver(struct datfi_conn *conn, struct datfi_op *op,
-			  const struct datfi_packet *packet)
+/* The receive is in no queue. A stale announcement is from a session that has ended. */
+DATFI_INLINE void deliver(struct datfi_peer *peer, struct datfi_op *op,
+			  const struct datfi_packet *packet, bool is_stale)
 {
-	describe_message(op, conn, packet);
+	describe_message(op, peer, packet);
 	if (packet->header.type == DATFI_ANNOUNCE) {
-		fetch(conn, op, packet);
+		if (is_stale)
+			complete_receive(op, op->flags & FI_DISCARD ? 0 : FI_ECONNRESET);
+		else
+			datfi_fetch(peer, op, packet);
 		return;
 	}
 	if (likely(!(op->flags & FI_DISCARD)))
@@ -186,17 +140,19 @@ DATFI_INLINE void deliver(struct datfi_conn *conn, struct datfi_op *op,
 	complete_receive(op, 0);
 }
 
-/* A buffer that is no longer posted may have been freed. */
+/* What deliver_part did. If the buffer is no longer posted, its operation may have been freed. */
 struct part_outcome {
 	bool was_delivered, is_still_posted;
 };
 
 /*
- * Gives the message the next part of a posted multi-receive buffer. Rather than being cut to what
- * is left of a used buffer, the message retires it and waits for a fresh one.
+ * Gives the message the next part of a posted multi-receive buffer. A message that does not fit the
+ * rest of a used buffer is not truncated: the buffer is released, and the message takes the next.
  */
-static DATFI_NOINLINE struct part_outcome
-deliver_part(struct datfi_conn *conn, struct datfi_op *buffer, const struct datfi_packet *packet)
+static DATFI_NOINLINE struct part_outcome deliver_part(struct datfi_peer *peer,
+						       struct datfi_op *buffer,
+						       const struct datfi_packet *packet,
+						       bool is_stale)
 {
 	struct datfi_ep *ep = buffer->ep;
 	size_t left = buffer->length - buffer->transferred;
@@ -204,7 +160,9 @@ deliver_part(struct datfi_conn *conn, struct datfi_op *buffer, const struct datf
 	bool fits = taken == packet->length || !buffer->transferred;
 	bool is_last = left == taken || left - taken < ep->min_multi_recv;
 	struct datfi_op *op =
-		fits ? datfi_op_new(ep, buffer->context, buffer->flags & ~FI_MULTI_RECV) : NULL;
+		fits ? datfi_op_new(ep, buffer->context,
+				    buffer->flags & ~(FI_MULTI_RECV | DATFI_HAS_DESCRIPTORS))
+		     : NULL;
 
 	if (!op || is_last)
 		datfi_remove_posted(&ep->untagged, &buffer->posted);
@@ -214,12 +172,12 @@ deliver_part(struct datfi_conn *conn, struct datfi_op *buffer, const struct datf
 	}
 	datfi_op_set_iov(
 		op, &(struct iovec){ (char *)buffer->iov[0].iov_base + buffer->transferred, taken },
-		1);
+		buffer->flags & DATFI_HAS_DESCRIPTORS ? buffer->descriptors : NULL, 1);
 	op->parent = buffer;
 	buffer->children++;
 	buffer->transferred += taken;
 	buffer->is_retired = is_last;
-	deliver(conn, op, packet);
+	deliver(peer, op, packet, is_stale);
 	return (struct part_outcome){ true, !is_last };
 }
 
@@ -228,60 +186,121 @@ static size_t stored_size(const struct datfi_packet *packet)
 	return sizeof(struct stored_message) + packet->body_size;
 }
 
-static DATFI_NOINLINE bool store(struct datfi_matcher *matcher, struct datfi_conn *conn,
-				 const struct datfi_packet *packet)
+static DATFI_NOINLINE int store(struct datfi_matcher *matcher, struct datfi_peer *peer,
+				const struct datfi_packet *packet)
 {
 	struct stored_message *message = malloc(stored_size(packet));
+	struct datfi_ep *ep = peer->ep;
 
 	if (!message)
-		return false;
-	message->unexpected.source = conn->peer;
+		return -FI_ENOMEM;
+	message->unexpected.source = peer->source;
 	message->unexpected.tag = packet->header.tag;
-	message->conn = conn;
+	message->peer = peer;
+	message->ended_sessions = peer->ended_sessions;
 	message->packet = *packet;
 	message->packet.body = memcpy(message->body, packet->body, packet->body_size);
-	conn->ep->unexpected_bytes += stored_size(packet);
-	conn->peer->unexpected_bytes += stored_size(packet);
+	ep->unexpected_bytes += stored_size(packet);
+	peer->unexpected_bytes += stored_size(packet);
+	if (ep->unexpected_bytes > ep->domain->settings[DATFI_SET_UNEXPECTED_LIMIT])
+		ep->is_congested = true;
 	datfi_add_unexpected(matcher, &message->unexpected);
-	return true;
+	return 0;
 }
 
+static void report_relief(struct datfi_peer *peer)
+{
+	if (peer->session.told_congested && !datfi_is_congested_by(peer)) {
+		peer->session.update_is_due = true;
+		datfi_pump(peer);
+	}
+}
+
+/* A congestion ends somewhat below the limit, so that the peers are not told of every message. */
 static void free_stored(struct stored_message *message)
 {
-	message->conn->ep->unexpected_bytes -= stored_size(&message->packet);
-	message->conn->peer->unexpected_bytes -= stored_size(&message->packet);
+	struct datfi_peer *peer = message->peer;
+	struct datfi_ep *ep = peer->ep;
+
+	ep->unexpected_bytes -= stored_size(&message->packet);
+	peer->unexpected_bytes -= stored_size(&message->packet);
 	free(message);
+	if (peer->connection.state == DATFI_UNCONNECTED)
+		datfi_defer(peer);
+	if (likely(!ep->is_congested))
+		return;
+	if (ep->unexpected_bytes > ep->domain->settings[DATFI_SET_UNEXPECTED_LIMIT] / 4 * 3) {
+		report_relief(peer);
+		return;
+	}
+	ep->is_congested = false;
+	LIST_FOREACH (peer, &ep->all_peers, link)
+		report_relief(peer);
 }
 
-bool datfi_message_arrived(struct datfi_conn *conn, const struct datfi_packet *packet)
+static bool is_stale(const struct stored_message *message)
 {
-	struct datfi_matcher *matcher = matcher_for(conn->ep, packet->header.flags & DATFI_TAGGED);
+	return message->ended_sessions != message->peer->ended_sessions;
+}
+
+int datfi_message_arrived(struct datfi_peer *peer, const struct datfi_packet *packet)
+{
+	struct datfi_matcher *matcher = matcher_for(peer->ep, packet->header.flags & DATFI_TAGGED);
 	struct datfi_posted *posted;
 
-	while ((posted = datfi_find_posted(matcher, conn->peer, packet->header.tag))) {
+	while ((posted = datfi_find_posted(matcher, peer->source, packet->header.tag))) {
 		struct datfi_op *op = op_of(posted);
 
 		if (likely(!(op->flags & FI_MULTI_RECV))) {
 			datfi_remove_posted(matcher, posted);
-			deliver(conn, op, packet);
-			return true;
+			deliver(peer, op, packet, false);
+			return 0;
 		}
-		if (deliver_part(conn, op, packet).was_delivered)
-			return true;
+		if (deliver_part(peer, op, packet, false).was_delivered)
+			return 0;
 	}
 	/* An endpoint that is closing will post no receive. */
-	return conn->ep->is_closing || store(matcher, conn, packet);
+	return peer->ep->is_closing ? 0 : store(matcher, peer, packet);
 }
 
-void datfi_write_arrived(struct datfi_conn *conn, const struct datfi_packet *packet)
+static struct stored_message *find_announced(const struct datfi_matcher *matcher,
+					     const struct datfi_peer *peer, uint64_t id)
 {
-	datfi_cq_write(conn->ep->rx.cq,
-		       (struct datfi_completion){
-			       .entry.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
-			       .entry.len = packet->header.tag,
-			       .entry.data = packet->header.data,
-			       .source = source_address(conn->ep, conn->peer),
-		       });
+	struct datfi_announcement announcement;
+	struct datfi_unexpected *unexpected;
+
+	TAILQ_FOREACH (unexpected, &matcher->unexpected, link) {
+		struct stored_message *message = stored_of(unexpected);
+
+		if (message->peer != peer || message->packet.header.type != DATFI_ANNOUNCE ||
+		    is_stale(message))
+			continue;
+		datfi_announcement_decode(&message->packet, &announcement);
+		if (announcement.id == id)
+			return message;
+	}
+	return NULL;
+}
+
+/* A message that has been matched or claimed completes as if it had not been cancelled. */
+int datfi_cancel_arrived(struct datfi_peer *peer, const struct datfi_packet *packet)
+{
+	struct datfi_matcher *matcher = matcher_for(peer->ep, packet->header.flags & DATFI_TAGGED);
+	struct stored_message *message = find_announced(matcher, peer, packet->header.tag);
+	const struct datfi_header finish = { .type = DATFI_FINISH,
+					     .data = FI_ECANCELED,
+					     .tag = packet->header.tag };
+	struct datfi_op *reply;
+
+	if (!message)
+		return 0;
+	reply = datfi_reply_new(peer->ep, finish, 0);
+	if (!reply)
+		return -FI_ENOMEM;
+	datfi_enqueue(peer, DATFI_REPLIES, reply);
+	datfi_remove_unexpected(matcher, &message->unexpected);
+	free_stored(message);
+	return 0;
 }
 
 static void deliver_stored(struct datfi_op *op, struct stored_message *message)
@@ -290,13 +309,19 @@ static void deliver_stored(struct datfi_op *op, struct stored_message *message)
 		op->iov_count = 0;
 		op->length = message->packet.length;
 	}
-	deliver(message->conn, op, &message->packet);
+	deliver(message->peer, op, &message->packet, is_stale(message));
 	free_stored(message);
 }
 
-static bool is_dead(const struct datfi_peer *peer)
+/*
+ * Only a connection shows that a peer has died, or has come back. So a receive that has to wait
+ * for one peer connects to it, and fails if that peer turns out to be dead.
+ */
+DATFI_INLINE void watch_source(struct datfi_peer *source)
 {
-	return peer && unlikely(peer->is_silent) && !peer->said_goodbye;
+	if (source && unlikely(source->connection.state == DATFI_UNCONNECTED) &&
+	    (source->fate == DATFI_PRESUMED_ALIVE || source->fate == DATFI_DEAD))
+		datfi_connect(source);
 }
 
 static DATFI_NOINLINE void post_multi_receive(struct datfi_ep *ep, struct datfi_op *op)
@@ -313,14 +338,13 @@ static DATFI_NOINLINE void post_multi_receive(struct datfi_ep *ep, struct datfi_
 	       (unexpected = datfi_find_unexpected(&ep->untagged, &filter))) {
 		struct stored_message *message = stored_of(unexpected);
 
-		outcome = deliver_part(message->conn, op, &message->packet);
+		outcome = deliver_part(message->peer, op, &message->packet, is_stale(message));
 		if (outcome.was_delivered) {
 			datfi_remove_unexpected(&ep->untagged, unexpected);
 			free_stored(message);
 		}
 	}
-	if (is_dead(filter.source))
-		datfi_fail_receives_from(ep, filter.source);
+	watch_source(filter.source);
 }
 
 /* A claimed message is kept in the caller's context, as fi_tagged(3) provides. */
@@ -341,8 +365,10 @@ static void peek(struct datfi_ep *ep, struct datfi_op *op)
 				       .entry.flags = FI_TAGGED | FI_RECV,
 				       .entry.tag = op->posted.filter.tag,
 				       .source = FI_ADDR_NOTAVAIL,
-				       .error = is_dead(source) ? source->error : FI_ENOMSG,
+				       .error = source && source->fate == DATFI_DEAD ? FI_ECONNRESET
+										     : FI_ENOMSG,
 			       });
+		watch_source(source);
 		datfi_op_free(op);
 		return;
 	}
@@ -361,7 +387,7 @@ static void peek(struct datfi_ep *ep, struct datfi_op *op)
 	op->flags |= FI_DISCARD;
 	op->iov_count = 0;
 	op->length = message->packet.length;
-	describe_message(op, message->conn, &message->packet);
+	describe_message(op, message->peer, &message->packet);
 	complete_receive(op, 0);
 }
 
@@ -393,7 +419,6 @@ static DATFI_NOINLINE int check_unusual(const struct datfi_ep *ep,
 	return 0;
 }
 
-/* A receive for one peer connects to it, as only a connection shows that the peer has died. */
 DATFI_INLINE int find_source(struct datfi_ep *ep, fi_addr_t address, uint64_t flags,
 			     struct datfi_peer **source)
 {
@@ -402,9 +427,7 @@ DATFI_INLINE int find_source(struct datfi_ep *ep, fi_addr_t address, uint64_t fl
 	    (flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM)
 		return 0;
 	*source = datfi_known_peer(ep, address);
-	if (likely(*source && (*source)->conns[DATFI_MESSAGES]))
-		return 0;
-	return datfi_begin_transmit(ep, address, DATFI_MESSAGES, source);
+	return likely(*source) ? 0 : datfi_peer_resolve(ep, address, source);
 }
 
 DATFI_INLINE void post_receive(struct datfi_matcher *matcher, struct datfi_op *op)
@@ -416,10 +439,9 @@ DATFI_INLINE void post_receive(struct datfi_matcher *matcher, struct datfi_op *o
 	if (unexpected) {
 		datfi_remove_unexpected(matcher, unexpected);
 		deliver_stored(op, stored_of(unexpected));
-	} else if (is_dead(filter->source)) {
-		report_unmatched(op, filter->source->error);
 	} else {
 		datfi_add_posted(matcher, &op->posted);
+		watch_source(filter->source);
 	}
 }
 
@@ -437,7 +459,7 @@ DATFI_INLINE int receive(struct datfi_ep *ep, const struct fi_msg_tagged *messag
 	op = datfi_op_new(ep, message->context, flags);
 	if (unlikely(!op))
 		return -FI_ENOMEM;
-	datfi_op_set_iov(op, message->msg_iov,
+	datfi_op_set_iov(op, message->msg_iov, message->desc,
 			 flags & (FI_PEEK | FI_DISCARD) ? 0 : message->iov_count);
 	op->posted.filter = (struct datfi_filter){ source, message->tag, message->ignore };
 	if (likely(!(flags & ~RECEIVE_FLAGS)))
@@ -475,11 +497,25 @@ static bool cancel_in(struct datfi_matcher *matcher, const void *context)
 	return false;
 }
 
-/* An operation that is past cancelling completes as usual, and fi_cancel(3) has no error for it. */
-void datfi_cancel_receive(struct datfi_ep *ep, const void *context)
+int datfi_cancel_receive(struct datfi_ep *ep, const void *context)
 {
-	if (!cancel_in(&ep->tagged, context))
-		cancel_in(&ep->untagged, context);
+	return cancel_in(&ep->tagged, context) || cancel_in(&ep->untagged, context) ? 0
+										    : -FI_ENOENT;
+}
+
+static bool has_receives_in(const struct datfi_matcher *matcher, const struct datfi_peer *peer)
+{
+	const struct datfi_posted *posted;
+
+	TAILQ_FOREACH (posted, &matcher->posted, link)
+		if (posted->filter.source == peer)
+			return true;
+	return false;
+}
+
+bool datfi_has_receives_from(const struct datfi_ep *ep, const struct datfi_peer *peer)
+{
+	return has_receives_in(&ep->tagged, peer) || has_receives_in(&ep->untagged, peer);
 }
 
 /* A NULL peer stands for every receive. */

@@ -1,107 +1,187 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_read and fi_write. Every write completes only once its data is in the target's memory. */
+/*
+ * fi_read and fi_write, which are RDMA, and what they share with atomics. Every write completes
+ * only once its data is in the target's memory.
+ */
 #include "libfabric/complete.h"
-#include "libfabric/conn.h"
+#include "libfabric/post.h"
 
-#define RMA_FLAGS                                                                            \
+#define ACCESS_FLAGS                                                                         \
 	((DATFI_TX_OP_FLAGS & ~FI_MATCH_COMPLETE) | FI_MORE | FI_RMA | FI_ATOMIC | FI_READ | \
 	 FI_WRITE | FI_REMOTE_CQ_DATA | DATFI_INJECT_CALL)
 
-/* An fi_inject call has no completion to make its caller call again, so it has to go now. */
-static bool has_room_for(const struct datfi_ep *ep, const struct datfi_peer *peer, uint64_t flags)
+/* An fi_inject call waits for the connection, as only its result can say that there is none. */
+static bool has_room_for(const struct datfi_peer *peer, uint64_t flags)
 {
-	const struct datfi_conn *conn = peer->conns[DATFI_RMA];
-
-	return peer->error || (conn && peer->pending[DATFI_RMA] < ep->tx_size &&
-			       (!(flags & DATFI_INJECT_CALL) ||
-				(datfi_has_room(conn, 2) && TAILQ_EMPTY(&conn->backlog))));
+	return peer->pending_accesses < peer->ep->tx_size &&
+	       (!(flags & DATFI_INJECT_CALL) || datfi_can_send(peer, 0));
 }
 
-int datfi_rma_begin(struct datfi_ep *ep, fi_addr_t address, void *context, uint64_t flags,
-		    struct datfi_op **op)
+int datfi_access_begin(struct datfi_ep *ep, fi_addr_t address, void *context, uint64_t flags,
+		       struct datfi_op **op)
 {
 	struct datfi_peer *peer;
 	int result;
 
 	if (!(ep->caps & flags & (FI_RMA | FI_ATOMIC)))
 		return -FI_EOPNOTSUPP;
-	if (flags & ~RMA_FLAGS)
+	if (flags & ~ACCESS_FLAGS)
 		return -FI_EBADFLAGS;
-	result = datfi_begin_transmit(ep, address, DATFI_RMA, &peer);
+	result = datfi_peer_prepare(ep, address, flags, &peer);
 	if (result)
 		return result;
-	if (!has_room_for(ep, peer, flags))
+	if (!has_room_for(peer, flags))
 		datfi_progress(ep->domain);
-	if (!has_room_for(ep, peer, flags)) {
-		/* Only its result can tell the caller of an inject that connecting has failed. */
-		result = flags & DATFI_INJECT_CALL ? -peer->rma_error : 0;
-		return result ? result : -FI_EAGAIN;
-	}
-	result = flags & DATFI_INJECT_CALL ? -peer->error : 0;
-	if (result)
-		return result;
+	if (!has_room_for(peer, flags))
+		return -FI_EAGAIN;
 	*op = datfi_op_new(ep, context, flags);
 	if (!*op)
 		return -FI_ENOMEM;
 	(*op)->peer = peer;
+	(*op)->transferred = 0;
+	(*op)->error = 0;
 	return 0;
 }
 
-void datfi_rma_submit(struct datfi_op *op)
+static bool is_injected(const struct datfi_op *op)
+{
+	return op->flags & (FI_INJECT | DATFI_INJECT_CALL);
+}
+
+void datfi_access_submit(struct datfi_op *op)
 {
 	struct datfi_peer *peer = op->peer;
 
-	peer->pending[DATFI_RMA]++;
-	if (peer->error)
-		op->stage->done(NULL, op, peer->error);
-	else
-		datfi_conn_submit(peer->conns[DATFI_RMA], op);
+	peer->pending_accesses++;
+	peer->pending_injects += is_injected(op);
+	if (peer->error) {
+		op->stage->done(peer, op, peer->error);
+	} else {
+		datfi_enqueue(peer, DATFI_ACCESSES, op);
+		datfi_pump(peer);
+	}
 }
 
-void datfi_rma_complete(struct datfi_op *op, int error)
+void datfi_access_complete(struct datfi_op *op, int error)
 {
-	op->peer->pending[DATFI_RMA]--;
+	op->peer->pending_accesses--;
+	op->peer->pending_injects -= is_injected(op);
 	datfi_complete_transmit(op->ep, op->flags & FI_READ ? DATFI_COUNT_READ : DATFI_COUNT_WRITE,
 				op->context, op->flags, error);
 	datfi_op_free(op);
 }
 
-static bool post_cq_data(struct datfi_conn *conn, struct datfi_op *op)
+/* Tells the target of an access, and of the keys that it used. */
+static bool post_notice(struct datfi_peer *peer, const struct datfi_op *op,
+			enum datfi_packet_type type)
 {
-	const struct datfi_header header = { .type = DATFI_WRITTEN,
-					     .data = (uint32_t)op->data,
-					     .tag = op->length };
+	struct datfi_header header = { .type = (uint8_t)type, .tag = op->length };
+	uint32_t keys[DATFI_IOV_LIMIT];
 
-	if (!datfi_post_control(conn, header))
+	for (size_t i = 0; i < op->transfer.remote_count; i++)
+		keys[i] = htole32((uint32_t)op->transfer.remote[i].key);
+	if (type == DATFI_WRITTEN)
+		header.flags = DATFI_CONFIRM;
+	if (op->flags & FI_REMOTE_CQ_DATA) {
+		header.flags |= DATFI_HAS_DATA;
+		header.data = (uint32_t)op->data;
+	}
+	return datfi_post_control(peer, header, keys, op->transfer.remote_count * sizeof(keys[0]));
+}
+
+static bool post_read_notice(struct datfi_peer *peer, struct datfi_op *op)
+{
+	if (!post_notice(peer, op, DATFI_READ))
 		return false;
-	datfi_rma_complete(op, 0);
+	datfi_access_complete(op, 0);
 	return true;
 }
 
-static void abandon_cq_data(struct datfi_conn *conn UNUSED, struct datfi_op *op, int error)
+/* The data has been read, whether or not the target can still be told. */
+static void abandon_read_notice(struct datfi_peer *peer UNUSED, struct datfi_op *op,
+				int error UNUSED)
 {
-	datfi_rma_complete(op, error);
+	datfi_access_complete(op, 0);
 }
 
-static const struct datfi_stage cq_data_stage = { post_cq_data, abandon_cq_data };
+static const struct datfi_stage read_notice_stage = { post_read_notice, abandon_read_notice,
+						      false };
 
-static void end_transfer(struct datfi_conn *conn UNUSED, struct datfi_op *op, int error)
+static void end_transfer(struct datfi_peer *peer, struct datfi_op *op, int error)
 {
-	struct datfi_peer *peer = op->peer;
+	bool has_read = (op->flags & FI_READ) && !error;
 
-	datfi_transfer_release(op, (op->flags & FI_READ) && !error);
-	if (error || !(op->flags & FI_REMOTE_CQ_DATA)) {
-		datfi_rma_complete(op, error);
-	} else if (peer->error) {
-		datfi_rma_complete(op, peer->error);
+	if (op->bounce) {
+		if (has_read)
+			datfi_scatter(op->iov, op->bounce->bytes, op->length);
+		datfi_buffer_give(op->ep->domain, op->bounce);
+		op->bounce = NULL;
 	} else {
-		op->stage = &cq_data_stage;
-		datfi_conn_submit(peer->conns[DATFI_MESSAGES], op);
+		datfi_op_deregister(op);
+	}
+	if (has_read && peer->counts_rma) {
+		op->stage = &read_notice_stage;
+		datfi_enqueue(peer, DATFI_REPLIES, op);
+	} else {
+		datfi_access_complete(op, error && op->error ? op->error : error);
 	}
 }
 
-static const struct datfi_stage read_stage = { datfi_post_read, end_transfer };
-static const struct datfi_stage write_stage = { datfi_post_write, end_transfer };
+/* What shows that an access is over. */
+enum proof {
+	BY_COMPLETION,
+	BY_EMPTY_READ, /* its completion shows that all before it has been placed */
+	BY_PACKET,     /* so does the return of a packet's credit */
+};
+
+/* siw breaks the connection if an empty read arrives while it is sending. */
+static enum proof choose_proof(const struct datfi_peer *peer, const struct datfi_op *op)
+{
+	const struct datfi_adapter *adapter = &op->ep->domain->adapter;
+	bool is_write = op->flags & FI_WRITE;
+
+	if (!op->length || (is_write && (peer->counts_rma || adapter->is_iwarp_device ||
+					 (op->flags & FI_REMOTE_CQ_DATA))))
+		return BY_PACKET;
+	return is_write && adapter->is_device && (op->flags & FI_DELIVERY_COMPLETE) ? BY_EMPTY_READ
+										    : BY_COMPLETION;
+}
+
+/* The target's provider executes atomics some time after they arrive, so RDMA could pass them. */
+static bool post_transfer(struct datfi_peer *peer, struct datfi_op *op)
+{
+	const struct datfi_header nothing = { .type = DATFI_NOTHING, .flags = DATFI_CONFIRM };
+	enum proof proof = choose_proof(peer, op);
+	/* DAT must be done with the caller's memory before its key is given up. */
+	bool needs_event = proof == BY_COMPLETION || (proof == BY_PACKET && !op->bounce);
+	bool is_read = op->flags & FI_READ;
+
+	if (!TAILQ_EMPTY(&peer->atomics) || !datfi_post_pieces(peer, op, is_read, needs_event) ||
+	    (proof == BY_EMPTY_READ && !datfi_post_empty_read(peer, op)) ||
+	    (proof == BY_PACKET && !(is_read ? datfi_post_control(peer, nothing, NULL, 0)
+					     : post_notice(peer, op, DATFI_WRITTEN))))
+		return false;
+	datfi_await_transfer(peer, op, needs_event || proof == BY_EMPTY_READ, proof == BY_PACKET);
+	return true;
+}
+
+static const struct datfi_stage transfer_stage = { post_transfer, end_transfer, true };
+
+/* Memory that other operations hold will come back, so then a shortage is -FI_EAGAIN. */
+static int prepare_local_memory(struct datfi_op *op)
+{
+	struct datfi_domain *domain = op->ep->domain;
+	int result;
+
+	if (op->length > DATFI_INJECT_SIZE) {
+		result = datfi_transfer_find_keys(op, op->flags & FI_READ, true);
+		return result == -FI_ENOMEM && domain->op_lmr_count ? -FI_EAGAIN : result;
+	}
+	op->bounce = datfi_buffer_take(domain, op->length);
+	if (op->bounce && (op->flags & FI_WRITE))
+		datfi_gather(op->bounce->bytes, op->iov, op->iov_count);
+	return op->bounce ? 0 : -FI_EAGAIN;
+}
 
 static int check_sizes(const struct fi_msg_rma *message, uint64_t flags)
 {
@@ -120,32 +200,30 @@ static int check_sizes(const struct fi_msg_rma *message, uint64_t flags)
 static int submit(struct datfi_ep *ep, const struct fi_msg_rma *message, uint64_t flags)
 {
 	int result = check_sizes(message, flags);
-	struct datfi_peer *peer;
 	struct datfi_op *op;
 
-	/* CQ data follows the write as a packet. */
-	if (!result && (flags & FI_REMOTE_CQ_DATA))
-		result = datfi_begin_transmit(ep, message->addr, DATFI_MESSAGES, &peer);
 	if (!result)
-		result = datfi_rma_begin(ep, message->addr, message->context, flags, &op);
+		result = datfi_access_begin(ep, message->addr, message->context, flags, &op);
 	if (result)
 		return result;
-	datfi_op_set_iov(op, message->msg_iov, message->iov_count);
+	datfi_op_set_iov(op, message->msg_iov, message->desc, message->iov_count);
 	for (size_t i = 0; i < message->rma_iov_count; i++) {
 		const struct fi_rma_iov *remote = &message->rma_iov[i];
 
-		op->remote[i] = (struct datfi_segment){ remote->addr, remote->len, remote->key };
+		op->transfer.remote[i] =
+			(struct datfi_segment){ remote->addr, remote->len, remote->key };
 	}
+	op->transfer.remote_count = message->rma_iov_count;
+	op->transfer.last_post = 0;
+	op->transfer.was_interrupted = false;
 	op->data = message->data;
-	op->stage = flags & FI_READ ? &read_stage : &write_stage;
-	result = datfi_transfer_prepare(op, message->desc, flags & FI_READ);
-	if (result) {
-		datfi_transfer_release(op, false);
+	op->stage = &transfer_stage;
+	result = prepare_local_memory(op);
+	if (result)
 		datfi_op_free(op);
-		return result;
-	}
-	datfi_rma_submit(op);
-	return 0;
+	else
+		datfi_access_submit(op);
+	return result;
 }
 
 static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t flags)

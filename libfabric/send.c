@@ -1,14 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Sends. A small message is copied into a packet. A large one, or any for a peer that has no room
- * for unexpected messages, is announced, and the peer reads it when it has a receive.
+ * for unexpected messages, is announced. When the peer has a receive for it, it reads the message
+ * or, if either side has not registered its buffer, pulls it as a series of packets.
  */
 #include "libfabric/complete.h"
-#include "libfabric/conn.h"
+#include "libfabric/post.h"
 
 #define SEND_FLAGS \
 	(DATFI_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_MSG | FI_TAGGED | DATFI_INJECT_CALL)
-#define CONFIRMED_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
+/* Announced sends may wait for ever, so they must leave most of the IA's LMRs to others. */
+#define ANNOUNCED_LMR_LIMIT 4096
 
 DATFI_INLINE struct datfi_header header_for(enum datfi_packet_type type, uint64_t flags,
 					    uint64_t tag, uint64_t data)
@@ -22,183 +24,282 @@ DATFI_INLINE struct datfi_header header_for(enum datfi_packet_type type, uint64_
 	};
 }
 
-DATFI_INLINE bool goes_eagerly(const struct datfi_conn *conn, size_t length, uint64_t flags)
+/* An inject is never announced, or a close would have to wait for the peer to post a receive. */
+static bool goes_eagerly(const struct datfi_peer *peer, size_t length, uint64_t flags)
 {
-	return length <= conn->eager_limit && !conn->peer_is_congested &&
-	       !(flags & FI_MATCH_COMPLETE);
+	return !(flags & FI_MATCH_COMPLETE) &&
+	       ((flags & FI_INJECT) ||
+		(length <= peer->eager_limit && !peer->session.peer_is_congested));
 }
 
-/* False if there is no memory. */
-DATFI_INLINE bool post_eager(struct datfi_conn *conn, struct datfi_header header,
-			     const struct iovec *iov, size_t count, size_t length)
+static void finish_send(struct datfi_peer *peer, struct datfi_op *op, int error)
 {
-	struct datfi_buffer *buffer = datfi_buffer_take(conn->ep->domain, sizeof(header) + length);
-
-	if (unlikely(!buffer))
-		return false;
-	datfi_gather(buffer->bytes + sizeof(header), iov, count);
-	datfi_post_packet(conn, buffer, header, length);
-	return true;
-}
-
-static size_t held_size(const struct datfi_op *op)
-{
-	return sizeof(*op) + op->length;
-}
-
-static void finish_send(struct datfi_conn *conn UNUSED, struct datfi_op *op, int error)
-{
-	datfi_transfer_release(op, false);
-	if (op->held_copy) {
-		op->peer->held_bytes -= held_size(op);
-		free(op->held_copy);
-		op->held_copy = NULL;
-	}
-	op->peer->pending[DATFI_MESSAGES]--;
+	datfi_op_drop_copy(op);
+	peer->pending_sends--;
 	datfi_complete_transmit(op->ep, DATFI_COUNT_SEND, op->context, op->flags | FI_SEND, error);
 	datfi_op_free(op);
 }
 
-static void finish_rendezvous(struct datfi_conn *conn, struct datfi_op *op, int error)
+static bool needs_confirmation(const struct datfi_op *op)
 {
-	datfi_map_remove(&op->ep->domain->announced, &op->posted.node);
-	finish_send(conn, op, error);
+	return op->flags & op->ep->confirmed_levels;
 }
 
-static const struct datfi_stage rendezvous_stage = { .done = finish_rendezvous };
-
-bool datfi_send_finished(struct datfi_conn *conn, uint64_t id, int error)
+/* Posts the next bytes of the message as one packet. */
+static bool post_bytes(struct datfi_peer *peer, struct datfi_op *op, struct datfi_header header,
+		       size_t size)
 {
-	struct datfi_node *node = datfi_map_find(&conn->ep->domain->announced,
-						 (struct datfi_key){ (uintptr_t)conn, id });
-	struct datfi_op *op;
+	struct datfi_buffer *buffer = datfi_packet_begin(peer, size);
 
-	if (!node)
+	if (!buffer)
 		return false;
-	op = container_of(node, struct datfi_op, posted.node);
-	TAILQ_REMOVE(&conn->announced, op, link);
-	finish_rendezvous(conn, op, error);
+	datfi_gather_part(datfi_body(buffer), op->iov, op->transferred, size);
+	op->transferred += size;
+	if (op->transferred == op->length && needs_confirmation(op))
+		header.flags |= DATFI_CONFIRM;
+	datfi_packet_post(peer, buffer, header, size);
 	return true;
 }
 
-/* The caller of an inject has its buffer back at once, so the peer has to read a copy. */
-static int hold_copy(struct datfi_op *op)
+static bool post_rest(struct datfi_peer *peer, struct datfi_op *op, struct datfi_header header)
 {
-	op->held_copy = malloc(op->length + 1);
-	if (!op->held_copy)
-		return -FI_ENOMEM;
-	datfi_gather(op->held_copy, op->iov, op->iov_count);
-	datfi_op_set_iov(op, &(struct iovec){ op->held_copy, op->length }, 1);
-	op->peer->held_bytes += held_size(op);
-	return 0;
+	do {
+		if (!post_bytes(peer, op, header,
+				datfi_min(op->length - op->transferred, peer->terms.payload)))
+			return false;
+	} while (op->transferred < op->length);
+	if (needs_confirmation(op)) {
+		op->last_credit = peer->session.credits_spent;
+		TAILQ_INSERT_TAIL(&peer->unconfirmed, op, link);
+	} else {
+		finish_send(peer, op, 0);
+	}
+	return true;
 }
 
-/* The peer gets a key for exactly this message, and for no longer than it needs one. */
-static int announce(struct datfi_conn *conn, struct datfi_op *op)
+static bool post_pulled(struct datfi_peer *peer, struct datfi_op *op)
 {
-	struct datfi_header header = header_for(DATFI_ANNOUNCE, op->flags, op->tag, op->data);
+	return post_rest(peer, op, (struct datfi_header){ .type = DATFI_DATA, .tag = op->id });
+}
+
+static const struct datfi_stage pulled_stage = { post_pulled, finish_send, false };
+
+static void withdraw_keys(struct datfi_op *op)
+{
 	struct datfi_domain *domain = op->ep->domain;
-	struct datfi_buffer *buffer;
+
+	for (size_t i = 0; i < op->iov_count; i++) {
+		if (op->lmrs[i]) {
+			domain->announced_lmr_count--;
+			domain->announced_bytes -= op->iov[i].iov_len;
+		}
+	}
+	datfi_op_deregister(op);
+}
+
+/* Unless it comes from a descriptor, the key is for exactly these bytes, and ends with the send. */
+static bool find_remote_key(struct datfi_op *op, size_t i, DAT_RMR_CONTEXT *key)
+{
+	struct datfi_domain *domain = op->ep->domain;
+	size_t length = op->iov[i].iov_len;
+	struct datfi_registration registration;
+
+	if (domain->adapter.pins_memory && datfi_mr_send_key(op, i, key))
+		return true;
+	if (op->length <= domain->settings[DATFI_SET_COPY_LIMIT] ||
+	    domain->announced_lmr_count >= ANNOUNCED_LMR_LIMIT ||
+	    length > domain->announced_byte_limit - domain->announced_bytes ||
+	    datfi_op_register(op, i, length, DAT_MEM_PRIV_READ_FLAG, &registration))
+		return false;
+	domain->announced_lmr_count++;
+	domain->announced_bytes += length;
+	*key = registration.remote_key;
+	return true;
+}
+
+/* Returns the number of segments, or 0 if the peer will have to pull the message. */
+static size_t offer_keys(struct datfi_op *op, struct datfi_segment *segments)
+{
 	size_t count = 0;
 
-	if ((op->flags & FI_INJECT) && hold_copy(op))
-		return -FI_ENOMEM;
 	for (size_t i = 0; i < op->iov_count; i++) {
 		const struct iovec *piece = &op->iov[i];
-		struct datfi_registration registration;
-		int result;
+		DAT_RMR_CONTEXT key;
 
 		if (!piece->iov_len)
 			continue;
-		result = datfi_register(domain, piece->iov_base, piece->iov_len,
-					DAT_MEM_PRIV_READ_FLAG, &registration);
-		if (result)
-			return result;
-		op->lmrs[i] = registration.lmr;
-		op->remote[count++] =
-			(struct datfi_segment){ (uintptr_t)piece->iov_base, piece->iov_len,
-						registration.remote_key };
+		if (!find_remote_key(op, i, &key)) {
+			withdraw_keys(op);
+			return 0;
+		}
+		segments[count++] =
+			(struct datfi_segment){ (uintptr_t)piece->iov_base, piece->iov_len, key };
 	}
-	buffer = datfi_buffer_take(domain, sizeof(header) + sizeof(struct datfi_announcement));
+	return count;
+}
+
+static void end_announcement(struct datfi_op *op)
+{
+	datfi_map_remove(&op->ep->domain->announced, &op->posted.node);
+	withdraw_keys(op);
+}
+
+static void finish_announced(struct datfi_peer *peer, struct datfi_op *op, int error)
+{
+	end_announcement(op);
+	finish_send(peer, op, error);
+}
+
+static const struct datfi_stage announced_stage = { .done = finish_announced };
+
+static struct datfi_key key_of_announced(const struct datfi_peer *peer, uint64_t id)
+{
+	return (struct datfi_key){ (uintptr_t)peer, id };
+}
+
+/* The start of a long message keeps a network busy while the receiver's answer is on its way. */
+static size_t early_bytes_for(const struct datfi_peer *peer, const struct datfi_op *op)
+{
+	if (peer->is_local || peer->session.peer_is_congested || op->length <= peer->eager_limit ||
+	    peer->eager_limit < sizeof(struct datfi_announcement))
+		return 0;
+	return peer->eager_limit - sizeof(struct datfi_announcement);
+}
+
+static bool announce(struct datfi_peer *peer, struct datfi_op *op)
+{
+	struct datfi_announcement announcement = { .length = op->length };
+	size_t early_bytes = early_bytes_for(peer, op), size;
+	struct datfi_buffer *buffer = datfi_packet_begin(peer, sizeof(announcement) + early_bytes);
+
 	if (!buffer)
-		return -FI_ENOMEM;
-	datfi_post_packet(conn, buffer, header,
-			  datfi_announcement_encode(buffer->bytes + sizeof(header), ++conn->last_id,
-						    op->remote, count));
-	op->stage = &rendezvous_stage;
-	datfi_map_add(&domain->announced, &op->posted.node,
-		      (struct datfi_key){ (uintptr_t)conn, conn->last_id });
-	TAILQ_INSERT_TAIL(&conn->announced, op, link);
-	return 0;
-}
-
-static bool has_credit_for(const struct datfi_conn *conn, size_t length, uint64_t flags)
-{
-	return datfi_can_send(conn, goes_eagerly(conn, length, flags) ? length : 0);
-}
-
-static bool post_send(struct datfi_conn *conn, struct datfi_op *op)
-{
-	struct datfi_header header = header_for(DATFI_EAGER, op->flags, op->tag, op->data);
-	bool is_confirmed = op->flags & CONFIRMED_LEVELS;
-
-	if (!has_credit_for(conn, op->length, op->flags))
 		return false;
-	if (!goes_eagerly(conn, op->length, op->flags)) {
-		int result = announce(conn, op);
-
-		if (result)
-			finish_send(conn, op, -result);
-		return true;
-	}
-	if (is_confirmed)
-		header.flags |= DATFI_CONFIRM;
-	if (!post_eager(conn, header, op->iov, op->iov_count, op->length)) {
-		finish_send(conn, op, FI_ENOMEM);
-	} else if (is_confirmed) {
-		op->awaited = conn->credits_spent;
-		TAILQ_INSERT_TAIL(&conn->unconfirmed, op, link);
-	} else {
-		finish_send(conn, op, 0);
-	}
+	op->id = announcement.id = ++peer->last_id;
+	if (op->length > DATFI_INJECT_SIZE)
+		announcement.segment_count = offer_keys(op, announcement.segments);
+	size = datfi_announcement_encode(datfi_body(buffer), &announcement);
+	datfi_gather_part(datfi_body(buffer) + size, op->iov, 0, early_bytes);
+	datfi_packet_post(peer, buffer, header_for(DATFI_ANNOUNCE, op->flags, op->tag, op->data),
+			  size + early_bytes);
+	op->transferred = early_bytes;
+	op->stage = &announced_stage;
+	datfi_map_add(&op->ep->domain->announced, &op->posted.node, key_of_announced(peer, op->id));
+	TAILQ_INSERT_TAIL(&peer->announced, op, link);
 	return true;
 }
 
-static const struct datfi_stage send_stage = { post_send, finish_send };
-
-int datfi_begin_transmit(struct datfi_ep *ep, fi_addr_t address, enum datfi_channel channel,
-			 struct datfi_peer **peer)
+static struct datfi_op *find_announced(struct datfi_peer *peer, uint64_t id)
 {
-	int result = datfi_peer_resolve(ep, address, peer);
+	struct datfi_node *node =
+		datfi_map_find(&peer->ep->domain->announced, key_of_announced(peer, id));
 
-	if (result || (*peer)->conns[channel] || (*peer)->error)
-		return result;
-	return datfi_peer_connect(ep, *peer, channel);
+	return node ? container_of(node, struct datfi_op, posted.node) : NULL;
 }
 
-/*
- * An inject is taken only if it can be posted now. In the backlog it would wait for the caller's
- * next call, and the caller has no completion to make it call.
- */
+int datfi_finish_arrived(struct datfi_peer *peer, const struct datfi_packet *packet)
+{
+	struct datfi_op *op = find_announced(peer, packet->header.tag);
+
+	if (!op)
+		return -FI_EIO;
+	TAILQ_REMOVE(&peer->announced, op, link);
+	finish_announced(peer, op, (int)packet->header.data);
+	return 0;
+}
+
+int datfi_pull_arrived(struct datfi_peer *peer, const struct datfi_packet *packet)
+{
+	struct datfi_op *op = find_announced(peer, packet->header.tag);
+
+	if (!op || packet->length > op->length || packet->length <= op->transferred)
+		return -FI_EIO;
+	/* A close drops the sends that have not completed. */
+	if (peer->ep->is_closing)
+		return 0;
+	TAILQ_REMOVE(&peer->announced, op, link);
+	end_announcement(op);
+	op->length = packet->length;
+	op->stage = &pulled_stage;
+	datfi_enqueue(peer, DATFI_PULLED, op);
+	return 0;
+}
+
+static bool post_send(struct datfi_peer *peer, struct datfi_op *op)
+{
+	if (!goes_eagerly(peer, op->length, op->flags))
+		return announce(peer, op);
+	return post_rest(peer, op, header_for(DATFI_EAGER, op->flags, op->tag, op->data));
+}
+
+static const struct datfi_stage send_stage = { post_send, finish_send, false };
+
+static struct datfi_op *find_context(const struct datfi_ops *ops, const void *context)
+{
+	struct datfi_op *op;
+
+	TAILQ_FOREACH (op, ops, link)
+		if (op->context == context)
+			break;
+	return op;
+}
+
+int datfi_cancel_send(struct datfi_peer *peer, const void *context)
+{
+	struct datfi_op *op = find_context(&peer->queues[DATFI_SENDS], context);
+
+	if (op) {
+		datfi_dequeue(peer, DATFI_SENDS, op);
+		finish_send(peer, op, FI_ECANCELED);
+	} else if ((op = find_context(&peer->announced, context))) {
+		op = datfi_reply_new(peer->ep, header_for(DATFI_CANCEL, op->flags, op->id, 0), 0);
+		if (!op)
+			return -FI_ENOMEM;
+		datfi_enqueue(peer, DATFI_REPLIES, op);
+	} else {
+		return -FI_ENOENT;
+	}
+	datfi_pump(peer);
+	return 0;
+}
+
+static bool can_post_now(const struct datfi_peer *peer, size_t length)
+{
+	return TAILQ_EMPTY(&peer->queues[DATFI_SENDS]) &&
+	       datfi_can_send(peer, datfi_min(length, peer->terms.payload));
+}
+
+/* An inject is taken only if it can be posted now, which bounds the copies that we keep. */
 static bool has_room_for(const struct datfi_peer *peer, size_t length, uint64_t flags)
 {
-	const struct datfi_conn *conn = peer->conns[DATFI_MESSAGES];
+	return peer->pending_sends < DATFI_PENDING_LIMIT &&
+	       (!(flags & FI_INJECT) ||
+		(can_post_now(peer, length) &&
+		 peer->session.injected_while_congested <=
+			 peer->ep->domain->settings[DATFI_SET_UNEXPECTED_LIMIT]));
+}
 
-	if (peer->error)
-		return true;
-	if (peer->pending[DATFI_MESSAGES] >= DATFI_PENDING_LIMIT)
-		return false;
-	return !(flags & FI_INJECT) ||
-	       (TAILQ_EMPTY(&conn->backlog) && has_credit_for(conn, length, flags) &&
-		(goes_eagerly(conn, length, flags) ||
-		 peer->held_bytes <= datfi_settings.unexpected_limit));
+static int inject(struct datfi_peer *peer, struct datfi_op *op)
+{
+	size_t stored_size =
+		op->length + sizeof(struct datfi_packet) + sizeof(struct datfi_unexpected);
+	int result = op->flags & FI_MATCH_COMPLETE ? datfi_op_hold_copy(op, NULL) : 0;
+
+	if (!result && !post_send(peer, op))
+		result = -FI_EAGAIN;
+	if (result) {
+		peer->pending_sends--;
+		datfi_op_drop_copy(op);
+		datfi_op_free(op);
+	} else if (peer->session.peer_is_congested) {
+		peer->session.injected_while_congested += stored_size;
+	}
+	return result;
 }
 
 static DATFI_NOINLINE int submit_send(struct datfi_ep *ep, const struct fi_msg_tagged *message,
 				      uint64_t flags)
 {
 	struct datfi_peer *peer;
-	struct datfi_conn *conn;
 	struct datfi_op *op;
 	size_t length;
 	int result;
@@ -210,31 +311,33 @@ static DATFI_NOINLINE int submit_send(struct datfi_ep *ep, const struct fi_msg_t
 	length = datfi_iov_length(message->msg_iov, message->iov_count);
 	if (length > (flags & FI_INJECT ? DATFI_INJECT_SIZE : DATFI_MAX_MESSAGE))
 		return -FI_EMSGSIZE;
-	result = datfi_begin_transmit(ep, message->addr, DATFI_MESSAGES, &peer);
+	result = datfi_peer_prepare(ep, message->addr, flags, &peer);
 	if (result)
 		return result;
-	conn = peer->conns[DATFI_MESSAGES];
-	/* Completions that nobody has taken yet may be all that fills the send queue. */
+	/* Credits and completions that nobody has taken yet may be all that is missing. */
 	if (!has_room_for(peer, length, flags) ||
-	    (conn && TAILQ_EMPTY(&conn->backlog) && !has_credit_for(conn, length, flags)))
+	    (TAILQ_EMPTY(&peer->queues[DATFI_SENDS]) && !can_post_now(peer, length)))
 		datfi_progress(ep->domain);
-	if (!has_room_for(peer, length, flags))
+	if (peer->error ? flags & DATFI_INJECT_CALL : !has_room_for(peer, length, flags))
 		return -FI_EAGAIN;
-	if (peer->error && (flags & DATFI_INJECT_CALL))
-		return -peer->error;
 	op = datfi_op_new(ep, message->context, flags);
 	if (!op)
 		return -FI_ENOMEM;
-	datfi_op_set_iov(op, message->msg_iov, message->iov_count);
+	datfi_op_set_iov(op, message->msg_iov, message->desc, message->iov_count);
 	op->stage = &send_stage;
 	op->peer = peer;
 	op->tag = message->tag;
 	op->data = message->data;
-	peer->pending[DATFI_MESSAGES]++;
-	if (peer->error)
-		finish_send(NULL, op, peer->error);
-	else
-		datfi_conn_submit(peer->conns[DATFI_MESSAGES], op);
+	op->transferred = 0;
+	peer->pending_sends++;
+	if (peer->error) {
+		finish_send(peer, op, peer->error);
+	} else if (flags & FI_INJECT) {
+		return inject(peer, op);
+	} else {
+		datfi_enqueue(peer, DATFI_SENDS, op);
+		datfi_pump(peer);
+	}
 	return 0;
 }
 
@@ -242,20 +345,22 @@ static DATFI_NOINLINE int submit_send(struct datfi_ep *ep, const struct fi_msg_t
 DATFI_INLINE bool send_at_once(struct datfi_ep *ep, const struct fi_msg_tagged *message,
 			       uint64_t flags)
 {
-	const struct datfi_peer *peer = datfi_known_peer(ep, message->addr);
-	struct datfi_conn *conn = likely(peer) ? peer->conns[DATFI_MESSAGES] : NULL;
+	struct datfi_peer *peer = datfi_known_peer(ep, message->addr);
+	struct datfi_buffer *buffer;
 	size_t length;
 
-	if (unlikely(!conn || message->iov_count != 1 ||
-		     (flags & (~SEND_FLAGS | CONFIRMED_LEVELS))))
+	if (unlikely(!peer || message->iov_count != 1 ||
+		     (flags & (~SEND_FLAGS | FI_MATCH_COMPLETE | ep->confirmed_levels))))
 		return false;
 	length = message->msg_iov->iov_len;
-	if (!goes_eagerly(conn, length, flags) || unlikely(!TAILQ_EMPTY(&conn->backlog)) ||
-	    unlikely(!datfi_can_send(conn, length)) ||
+	if (length > peer->eager_limit || unlikely(peer->session.peer_is_congested) ||
+	    unlikely(!TAILQ_EMPTY(&peer->queues[DATFI_SENDS])) ||
 	    unlikely(length > DATFI_INJECT_SIZE && (flags & FI_INJECT)) ||
-	    !post_eager(conn, header_for(DATFI_EAGER, flags, message->tag, message->data),
-			message->msg_iov, 1, length))
+	    unlikely(!(buffer = datfi_packet_begin(peer, length))))
 		return false;
+	datfi_gather(datfi_body(buffer), message->msg_iov, 1);
+	datfi_packet_post(peer, buffer, header_for(DATFI_EAGER, flags, message->tag, message->data),
+			  length);
 	datfi_complete_transmit(ep, DATFI_COUNT_SEND, message->context, flags | FI_SEND, 0);
 	return true;
 }
@@ -264,8 +369,6 @@ ssize_t datfi_send(struct datfi_ep *ep, const struct fi_msg_tagged *message, uin
 {
 	int result;
 
-	if (datfi_settings.early_sends)
-		flags &= ~CONFIRMED_LEVELS;
 	datfi_lock(ep->domain);
 	result = send_at_once(ep, message, flags) ? 0 : submit_send(ep, message, flags);
 	datfi_unlock(ep->domain);

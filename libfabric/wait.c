@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Sleeping on a CQ or a counter.
- *
- * A sleeper watches two descriptors: the domain's CNO, for DAT events that it can handle itself,
- * and an eventfd of its own, for completions that another thread has written.
+ * Waiting on a CQ or a counter. A waiter polls for a moment, and then leaves the progress to the
+ * domain's thread and sleeps until that, or another caller, has written a completion.
  */
 #include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <sched.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "libfabric/internal.h"
@@ -31,82 +31,42 @@ int datfi_waitable_init(struct datfi_waitable *wait, struct datfi_domain *domain
 		return -FI_ENOSYS;
 	*wait = (struct datfi_waitable){ .domain = domain,
 					 .kind = kind == FI_WAIT_UNSPEC ? FI_WAIT_FD : kind,
-					 .epoll_fd = -1 };
-	/* Whatever the threading model, a sleeper can only be woken from another thread. */
-	if (kind != FI_WAIT_NONE && !domain->needs_lock)
-		domain->needs_lock = true;
+					 .event_fd = -1 };
+	datfi_lock(domain);
+	/* Whatever the threading model, another thread may call to wake a sleeper. */
+	if (kind != FI_WAIT_NONE)
+		datfi_lock_expect_many_callers(&domain->lock);
+	domain->users++;
+	datfi_unlock(domain);
 	return 0;
 }
 
-static int add_sleeper(struct datfi_waitable *wait, struct datfi_sleeper *sleeper)
+/* Raw calls, as those of the C library are cancellation points and the lock is held. */
+static void set_readable(const struct datfi_waitable *wait, bool is_readable)
 {
-	struct datfi_domain *domain = wait->domain;
+	uint64_t count = 1;
 
-	sleeper->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (sleeper->event_fd < 0)
-		return -errno;
-	sleeper->armed = true;
-	LIST_INSERT_HEAD(&wait->sleepers, sleeper, link);
-	if (!domain->watchers++)
-		dat_evd_modify_cno(domain->evd, domain->cno);
-	return 0;
+	if (wait->event_fd >= 0)
+		syscall(is_readable ? SYS_write : SYS_read, wait->event_fd, &count, sizeof(count));
 }
 
-static void remove_sleeper(struct datfi_domain *domain, struct datfi_sleeper *sleeper)
+void datfi_wake_sleepers(struct datfi_waitable *wait)
 {
-	if (!--domain->watchers)
-		dat_evd_modify_cno(domain->evd, DAT_HANDLE_NULL);
-	LIST_REMOVE(sleeper, link);
-	close(sleeper->event_fd);
-}
-
-static void arm(struct datfi_sleeper *sleeper)
-{
-	eventfd_t count;
-
-	if (!sleeper->armed)
-		eventfd_read(sleeper->event_fd, &count);
-	sleeper->armed = true;
-}
-
-void datfi_wake(struct datfi_waitable *wait)
-{
-	struct datfi_sleeper *sleeper;
-
-	LIST_FOREACH (sleeper, &wait->sleepers, link) {
-		if (sleeper->armed)
-			eventfd_write(sleeper->event_fd, 1);
-		sleeper->armed = false;
-	}
-}
-
-static bool watch(int epoll_fd, int fd)
-{
-	return !epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){ .events = EPOLLIN });
+	wait->is_awaited = false;
+	wait->wakeups++;
+	syscall(SYS_futex, &wait->wakeups, FUTEX_WAKE_PRIVATE, INT_MAX);
+	set_readable(wait, true);
 }
 
 static int open_descriptor(struct datfi_waitable *wait)
 {
-	int epoll_fd, result;
-
 	if (wait->kind != FI_WAIT_FD)
 		return -FI_ENODATA;
-	if (wait->epoll_fd >= 0)
+	if (wait->event_fd >= 0)
 		return 0;
-	epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	if (epoll_fd < 0)
-		return -errno;
-	result = add_sleeper(wait, &wait->application);
-	if (!result && !(watch(epoll_fd, wait->application.event_fd) &&
-			 watch(epoll_fd, wait->domain->cno_fd))) {
-		result = -errno;
-		remove_sleeper(wait->domain, &wait->application);
-	}
-	if (result)
-		close(epoll_fd);
-	else
-		wait->epoll_fd = epoll_fd;
-	return result;
+	wait->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	wait->is_awaited = true;
+	return wait->event_fd < 0 ? -errno : 0;
 }
 
 int datfi_waitable_control(struct datfi_waitable *wait, int command, void *argument)
@@ -122,7 +82,7 @@ int datfi_waitable_control(struct datfi_waitable *wait, int command, void *argum
 	datfi_lock(wait->domain);
 	result = open_descriptor(wait);
 	if (!result)
-		*(int *)argument = wait->epoll_fd;
+		*(int *)argument = wait->event_fd;
 	datfi_unlock(wait->domain);
 	return result;
 }
@@ -133,46 +93,37 @@ int datfi_waitable_arm(struct datfi_waitable *wait)
 
 	if (result)
 		return result;
-	if (datfi_progress(wait->domain))
-		return -FI_EAGAIN;
-	arm(&wait->application);
+	datfi_handle_events(wait->domain);
+	set_readable(wait, false);
+	wait->is_awaited = true;
+	datfi_thread_watch(wait->domain);
 	return 0;
 }
 
 int datfi_waitable_close(struct datfi_waitable *wait)
 {
-	struct datfi_domain *domain = wait->domain;
+	int result = datfi_domain_release(wait->domain, &wait->users);
 
-	datfi_lock(domain);
-	if (!wait->users && wait->epoll_fd >= 0) {
-		remove_sleeper(domain, &wait->application);
-		close(wait->epoll_fd);
-	}
-	datfi_unlock(domain);
-	return datfi_domain_release(domain, &wait->users);
+	if (!result && wait->event_fd >= 0)
+		close(wait->event_fd);
+	return result;
 }
 
-/* The caller has found no event since it took the lock. */
+/* With a time-out, which the futex call always has here, any signal handler interrupts it. */
 static int sleep_once(struct datfi_waitable *wait, int timeout_ms)
 {
-	struct datfi_domain *domain = wait->domain;
-	struct datfi_sleeper sleeper;
-	int result = add_sleeper(wait, &sleeper);
-	struct pollfd fds[] = { { .fd = domain->cno_fd, .events = POLLIN },
-				{ .fd = sleeper.event_fd, .events = POLLIN } };
-	int cancel_state;
+	const struct timespec timeout = { timeout_ms / 1000, timeout_ms % 1000 * 1000000L };
+	unsigned int wakeups = wait->wakeups;
+	bool was_interrupted;
 
-	if (result)
-		return result;
-	/* The sleeper is on this stack, so the thread must not vanish while it is listed. */
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	datfi_unlock(domain);
-	if (poll(fds, 2, timeout_ms) < 0)
-		result = -errno;
-	datfi_lock(domain);
-	remove_sleeper(domain, &sleeper);
-	pthread_setcancelstate(cancel_state, NULL);
-	return result;
+	wait->is_awaited = true;
+	datfi_thread_watch(wait->domain);
+	datfi_unlock(wait->domain);
+	was_interrupted =
+		syscall(SYS_futex, &wait->wakeups, FUTEX_WAIT_PRIVATE, wakeups, &timeout) &&
+		errno == EINTR;
+	datfi_lock(wait->domain);
+	return was_interrupted ? -FI_EINTR : 0;
 }
 
 int datfi_wait(struct datfi_waitable *wait, bool (*is_over)(const void *), const void *argument,
@@ -182,6 +133,7 @@ int datfi_wait(struct datfi_waitable *wait, bool (*is_over)(const void *), const
 	struct datfi_domain *domain = wait->domain;
 	int result = 0;
 
+	datfi_assert_owner(&domain->lock);
 	while (!is_over(argument)) {
 		int events = datfi_progress(domain);
 		int64_t now;
@@ -194,7 +146,8 @@ int datfi_wait(struct datfi_waitable *wait, bool (*is_over)(const void *), const
 		if (events)
 			last_event = now;
 		if (now - last_event > SPIN_US && wait->kind != FI_WAIT_YIELD) {
-			result = sleep_once(wait, timeout_ms < 0 ? -1 : datfi_ms_until(deadline));
+			result = sleep_once(wait,
+					    timeout_ms < 0 ? INT_MAX : datfi_ms_until(deadline));
 			continue;
 		}
 		datfi_unlock(domain);

@@ -4,77 +4,118 @@
 
 #define SMALLEST_WINDOW 2
 #define LARGEST_ERRNO 4095
+#define KIB 1024
+#define FIXED_ANNOUNCEMENT offsetof(struct datfi_announcement, segments)
 
-/* The whole of an acceptance's private data, and the start of a request's. */
-struct welcome {
-	uint8_t magic[4];
-	uint8_t version, channel;
-	uint16_t window;
-	uint32_t payload;
+struct greeting {
+	uint8_t version, counts_rma;
+	uint16_t window, payload_kib;
+	uint16_t own_session, peer_session, credits_taken;
 };
-static_assert(sizeof(struct welcome) == DATFI_WELCOME_SIZE, "a welcome has no padding");
+static_assert(sizeof(struct greeting) == DATFI_GREETING_SIZE, "a greeting has no padding");
 
 struct hello {
-	struct welcome start;
+	uint8_t greeting[DATFI_GREETING_SIZE];
 	uint8_t secret[DATFI_SECRET_SIZE];
 	struct datfi_name caller;
 };
 static_assert(sizeof(struct hello) == DATFI_HELLO_SIZE, "a hello has no padding");
 
-static const uint8_t magic[4] = { 'd', 'a', 't', 'f' };
-
-size_t datfi_announcement_encode(void *body, uint64_t id, const struct datfi_segment *segments,
-				 size_t count)
+static size_t announcement_size(uint64_t segment_count)
 {
-	struct datfi_announcement announcement = { .id = htole64(id) };
-	size_t size = sizeof(announcement.id) + count * sizeof(*segments);
+	return FIXED_ANNOUNCEMENT + (size_t)segment_count * sizeof(struct datfi_segment);
+}
 
-	for (size_t i = 0; i < count; i++)
-		announcement.segments[i] = (struct datfi_segment){ htole64(segments[i].address),
-								   htole64(segments[i].length),
-								   htole64(segments[i].key) };
-	memcpy(body, &announcement, size);
+/* An announcement is all 64-bit numbers, and the same exchange of bytes encodes and decodes them.
+ */
+static void convert_words(void *to, const void *from, size_t size)
+{
+	for (size_t offset = 0; offset < size; offset += sizeof(uint64_t)) {
+		uint64_t word;
+
+		memcpy(&word, (const char *)from + offset, sizeof(word));
+		word = le64toh(word);
+		memcpy((char *)to + offset, &word, sizeof(word));
+	}
+}
+
+size_t datfi_announcement_encode(void *body, const struct datfi_announcement *announcement)
+{
+	size_t size = announcement_size(announcement->segment_count);
+
+	convert_words(body, announcement, size);
 	return size;
 }
 
-size_t datfi_announcement_decode(const struct datfi_packet *packet, uint64_t *id,
-				 struct datfi_segment segments[DATFI_IOV_LIMIT])
+size_t datfi_announcement_decode(const struct datfi_packet *packet,
+				 struct datfi_announcement *announcement)
 {
-	size_t count = (packet->body_size - sizeof(*id)) / sizeof(*segments);
-	struct datfi_announcement announcement = { 0 };
+	size_t size;
 
-	memcpy(&announcement, packet->body, packet->body_size);
-	*id = le64toh(announcement.id);
-	for (size_t i = 0; i < count; i++) {
-		const struct datfi_segment *segment = &announcement.segments[i];
-
-		segments[i] =
-			(struct datfi_segment){ le64toh(segment->address), le64toh(segment->length),
-						le64toh(segment->key) };
-	}
-	return count;
+	convert_words(announcement, packet->body, FIXED_ANNOUNCEMENT);
+	size = announcement_size(announcement->segment_count);
+	convert_words(announcement, packet->body, size);
+	return size;
 }
 
 static bool parse_announcement(struct datfi_packet *packet)
 {
-	struct datfi_segment segments[DATFI_IOV_LIMIT];
-	uint64_t id;
-	size_t count;
+	struct datfi_announcement announcement = { 0 };
+	uint64_t left;
 
-	if (packet->body_size < sizeof(id) ||
-	    packet->body_size > sizeof(struct datfi_announcement) ||
-	    (packet->body_size - sizeof(id)) % sizeof(*segments))
+	if (packet->body_size < FIXED_ANNOUNCEMENT)
 		return false;
-	count = datfi_announcement_decode(packet, &id, segments);
-	packet->length = 0;
-	for (size_t i = 0; i < count; i++) {
-		if (segments[i].key > UINT32_MAX ||
-		    segments[i].length > UINT64_MAX - segments[i].address ||
-		    segments[i].length > (uint64_t)INT64_MAX - packet->length)
+	convert_words(&announcement, packet->body, FIXED_ANNOUNCEMENT);
+	if (announcement.segment_count > DATFI_IOV_LIMIT || announcement.length > INT64_MAX ||
+	    packet->body_size < announcement_size(announcement.segment_count) ||
+	    packet->body_size - announcement_size(announcement.segment_count) > announcement.length)
+		return false;
+	datfi_announcement_decode(packet, &announcement);
+	left = packet->length = announcement.length;
+	for (size_t i = 0; i < announcement.segment_count; i++) {
+		const struct datfi_segment *segment = &announcement.segments[i];
+
+		if (segment->key > UINT32_MAX || segment->length > UINT64_MAX - segment->address ||
+		    segment->length > left)
 			return false;
-		packet->length += segments[i].length;
+		left -= segment->length;
 	}
-	return true;
+	return !left || !announcement.segment_count;
+}
+
+static struct datfi_atomic_part convert_part(struct datfi_atomic_part part)
+{
+	part.address = le64toh(part.address);
+	part.key = le32toh(part.key);
+	part.length = le32toh(part.length);
+	part.offset = le32toh(part.offset);
+	return part;
+}
+
+void datfi_atomic_part_encode(void *body, struct datfi_atomic_part part)
+{
+	part = convert_part(part);
+	memcpy(body, &part, sizeof(part));
+}
+
+struct datfi_atomic_part datfi_atomic_part_decode(const struct datfi_packet *packet)
+{
+	struct datfi_atomic_part part;
+
+	memcpy(&part, packet->body, sizeof(part));
+	return convert_part(part);
+}
+
+/* The target checks what depends on the type and the operation. */
+static bool parse_atomic(const struct datfi_packet *packet)
+{
+	struct datfi_atomic_part part;
+
+	if (packet->body_size < sizeof(part))
+		return false;
+	part = datfi_atomic_part_decode(packet);
+	return part.family <= DATFI_COMPARING && part.offset <= part.length &&
+	       packet->header.data <= part.length - part.offset;
 }
 
 bool datfi_control_parse(struct datfi_packet *packet)
@@ -84,9 +125,25 @@ bool datfi_control_parse(struct datfi_packet *packet)
 		return parse_announcement(packet);
 	case DATFI_FINISH:
 		return !packet->body_size && packet->header.data <= LARGEST_ERRNO;
+	case DATFI_PULL:
+		if (packet->body_size != sizeof(packet->length))
+			return false;
+		convert_words(&packet->length, packet->body, sizeof(packet->length));
+		return true;
+	case DATFI_DATA:
+		return true;
 	case DATFI_WRITTEN:
-	case DATFI_CREDIT:
+	case DATFI_READ:
+		return packet->body_size % sizeof(uint32_t) == 0 &&
+		       packet->body_size <= DATFI_IOV_LIMIT * sizeof(uint32_t);
+	case DATFI_ATOMIC:
+		return parse_atomic(packet);
+	case DATFI_RESULT:
+		return packet->header.data <= LARGEST_ERRNO;
+	case DATFI_CANCEL:
+	case DATFI_NOTHING:
 	case DATFI_GOODBYE:
+	case DATFI_CREDIT:
 		return !packet->body_size;
 	default:
 		return false;
@@ -99,42 +156,48 @@ bool datfi_name_is_valid(const struct datfi_name *name)
 	       (name->ip_version == 4 || name->ip_version == 6);
 }
 
-static struct welcome make_welcome(enum datfi_channel channel, struct datfi_terms terms)
+void datfi_greeting_encode(uint8_t bytes[DATFI_GREETING_SIZE],
+			   const struct datfi_greeting *greeting)
 {
-	struct welcome welcome = { .version = DATFI_PROTOCOL_VERSION,
-				   .channel = (uint8_t)channel,
-				   .window = htole16((uint16_t)terms.window),
-				   .payload = htole32(terms.payload) };
+	const struct greeting encoded = {
+		.version = DATFI_PROTOCOL_VERSION,
+		.counts_rma = greeting->counts_rma,
+		.window = htole16((uint16_t)greeting->terms.window),
+		.payload_kib = htole16((uint16_t)(greeting->terms.payload / KIB)),
+		.own_session = htole16(greeting->own_session),
+		.peer_session = htole16(greeting->peer_session),
+		.credits_taken = htole16(greeting->credits_taken),
+	};
 
-	memcpy(welcome.magic, magic, sizeof(magic));
-	return welcome;
+	memcpy(bytes, &encoded, sizeof(encoded));
 }
 
-void datfi_welcome_encode(uint8_t bytes[DATFI_WELCOME_SIZE], struct datfi_terms terms)
+bool datfi_greeting_parse(const uint8_t *bytes, size_t size, struct datfi_greeting *greeting)
 {
-	struct welcome welcome = make_welcome(DATFI_MESSAGES, terms);
+	const struct datfi_terms *terms = &greeting->terms;
+	struct greeting encoded;
 
-	memcpy(bytes, &welcome, sizeof(welcome));
-}
-
-bool datfi_welcome_parse(const uint8_t *bytes, size_t size, struct datfi_terms *terms)
-{
-	struct welcome welcome;
-
-	if (size < sizeof(welcome))
+	if (size < sizeof(encoded))
 		return false;
-	memcpy(&welcome, bytes, sizeof(welcome));
-	*terms = (struct datfi_terms){ le16toh(welcome.window), le32toh(welcome.payload) };
-	return !memcmp(welcome.magic, magic, sizeof(magic)) &&
-	       welcome.version == DATFI_PROTOCOL_VERSION && terms->window >= SMALLEST_WINDOW &&
-	       terms->payload >= DATFI_INJECT_SIZE && terms->payload <= DATFI_LARGEST_EAGER;
+	memcpy(&encoded, bytes, sizeof(encoded));
+	*greeting = (struct datfi_greeting){
+		.terms = { le16toh(encoded.window), (uint32_t)le16toh(encoded.payload_kib) * KIB },
+		.counts_rma = encoded.counts_rma,
+		.own_session = le16toh(encoded.own_session),
+		.peer_session = le16toh(encoded.peer_session),
+		.credits_taken = le16toh(encoded.credits_taken),
+	};
+	return encoded.version == DATFI_PROTOCOL_VERSION && encoded.counts_rma <= 1 &&
+	       greeting->own_session && terms->window >= SMALLEST_WINDOW &&
+	       terms->window <= DATFI_LARGEST_WINDOW && terms->payload >= DATFI_INJECT_SIZE &&
+	       terms->payload <= DATFI_LARGEST_EAGER;
 }
 
 void datfi_hello_encode(uint8_t bytes[DATFI_HELLO_SIZE], const struct datfi_hello *hello)
 {
-	struct hello encoded = { .start = make_welcome(hello->channel, hello->terms),
-				 .caller = hello->caller };
+	struct hello encoded = { .caller = hello->caller };
 
+	datfi_greeting_encode(encoded.greeting, &hello->greeting);
 	memcpy(encoded.secret, hello->secret, sizeof(encoded.secret));
 	memcpy(bytes, &encoded, sizeof(encoded));
 }
@@ -143,12 +206,9 @@ bool datfi_hello_parse(const uint8_t *bytes, size_t size, struct datfi_hello *he
 {
 	struct hello encoded;
 
-	if (size < sizeof(encoded) || !datfi_welcome_parse(bytes, size, &hello->terms))
+	if (size < sizeof(encoded) || !datfi_greeting_parse(bytes, size, &hello->greeting))
 		return false;
 	memcpy(&encoded, bytes, sizeof(encoded));
-	if (encoded.start.channel >= DATFI_CHANNELS)
-		return false;
-	hello->channel = (enum datfi_channel)encoded.start.channel;
 	hello->caller = encoded.caller;
 	memcpy(hello->secret, encoded.secret, sizeof(hello->secret));
 	return datfi_name_is_valid(&hello->caller);

@@ -13,12 +13,13 @@
 #include <stdint.h>
 #include <string.h>
 
-#define DATFI_PROTOCOL_VERSION 1
+#define DATFI_PROTOCOL_VERSION 2
 #define DATFI_SECRET_SIZE 12
 #define DATFI_IOV_LIMIT 4
 /* Every endpoint takes a message of this size in one packet. */
 #define DATFI_INJECT_SIZE 4096
 #define DATFI_LARGEST_EAGER (64 << 10)
+#define DATFI_LARGEST_WINDOW 256
 
 /* An endpoint's name, as fi_getname gives it. */
 struct datfi_name {
@@ -30,37 +31,58 @@ struct datfi_name {
 };
 static_assert(sizeof(struct datfi_name) == 32, "a name has no padding");
 
-/* RMA has a connection of its own, so that it never waits behind a message that nobody takes. */
-enum datfi_channel { DATFI_MESSAGES, DATFI_RMA, DATFI_CHANNELS };
-
 /* What one side of a connection can receive. */
 struct datfi_terms {
 	uint32_t window;  /* in credits */
 	uint32_t payload; /* the most bytes after a packet's header */
 };
 
-/* The private data of a connection request. */
-struct datfi_hello {
-	enum datfi_channel channel;
+/*
+ * What each side says of itself when they connect. A session is the stream of packets between two
+ * endpoints, and outlasts a connection that breaks. Each side gives it a number other than 0, and
+ * takes a new number when it has given the session up.
+ */
+struct datfi_greeting {
 	struct datfi_terms terms;
+	bool counts_rma; /* it wants DATFI_WRITTEN or DATFI_READ for every access */
+	uint16_t own_session;
+	uint16_t peer_session;	/* the other side's number as it last heard it, or 0 */
+	uint16_t credits_taken; /* in that session, modulo 65536; later packets are sent again */
+};
+
+/* The private data of a connection request. That of an acceptance is only a greeting. */
+struct datfi_hello {
+	struct datfi_greeting greeting;
 	uint8_t secret[DATFI_SECRET_SIZE]; /* of the endpoint that is called */
 	struct datfi_name caller;
 };
 
 /* InfiniBand carries no more than 56 bytes with a request. */
 #define DATFI_HELLO_SIZE 56
-#define DATFI_WELCOME_SIZE 12
+#define DATFI_GREETING_SIZE 12
 
 /* The one byte of private data in a rejection. */
-enum datfi_refusal { DATFI_UNKNOWN_ENDPOINT = 1, DATFI_CROSSED, DATFI_OUT_OF_RESOURCES };
+enum datfi_refusal {
+	DATFI_UNKNOWN_ENDPOINT = 1,
+	DATFI_TRY_AGAIN, /* the endpoint is not yet enabled, or has a connection to the caller */
+	DATFI_OUT_OF_MEMORY,
+	DATFI_OUT_OF_DESCRIPTORS,
+};
 
 enum datfi_packet_type {
 	DATFI_EAGER = 1, /* a whole message */
-	DATFI_ANNOUNCE,	 /* a rendezvous: the body says where the receiver can read the message */
-	DATFI_FINISH,	 /* ends the rendezvous whose id is in tag; data is 0 or an errno */
-	DATFI_WRITTEN,	 /* CQ data for an RMA write of tag bytes, which has been placed */
-	DATFI_CREDIT,	 /* only a header, and costs no credit */
-	DATFI_GOODBYE,	 /* the endpoint is being closed; costs no credit */
+	DATFI_ANNOUNCE,	 /* the start of a long message: see struct datfi_announcement */
+	DATFI_FINISH,	 /* ends the announced send with the id in tag; data is 0 or an errno */
+	DATFI_PULL,	 /* asks for that message as DATFI_DATA, up to the length in the body */
+	DATFI_DATA,	 /* the next bytes of the oldest pulled message, whose id is in tag */
+	DATFI_CANCEL,	 /* withdraws that announcement, if it has no receive yet */
+	DATFI_WRITTEN, /* follows an RDMA write of tag bytes; the body has the keys that it used */
+	DATFI_READ,    /* likewise for an RDMA read, once that has completed */
+	DATFI_ATOMIC,  /* a part of an atomic operation: see struct datfi_atomic_part */
+	DATFI_RESULT, /* answers the oldest part; data is 0 or an errno, the body what it fetched */
+	DATFI_NOTHING, /* only carries its header's flags and credits */
+	DATFI_GOODBYE, /* the endpoint is being closed */
+	DATFI_CREDIT,  /* as DATFI_NOTHING, but it alone costs no credit and is never sent again */
 };
 
 enum datfi_packet_flags {
@@ -85,18 +107,36 @@ struct datfi_segment {
 	uint64_t address, length, key;
 };
 
-/* The body of DATFI_ANNOUNCE. Only the segments in use are sent. */
+/*
+ * The body of DATFI_ANNOUNCE. Only the segments in use are sent, and the first bytes of the message
+ * may follow them. The segments hold the whole message; with none, the receiver has to pull it.
+ */
 struct datfi_announcement {
-	uint64_t id;
+	uint64_t id, length, segment_count;
 	struct datfi_segment segments[DATFI_IOV_LIMIT];
 };
+
+/* The calls of fi_atomic(3) that only write, that fetch too, and that compare too. */
+enum datfi_atomic_family { DATFI_WRITING, DATFI_FETCHING, DATFI_COMPARING };
+
+/*
+ * The start of the body of DATFI_ATOMIC. The part's operands follow, unless it only reads, and then
+ * its values to compare. Those are in the byte order of the hosts. The header's data is their size.
+ */
+struct datfi_atomic_part {
+	uint64_t address; /* of the whole operation */
+	uint32_t key;
+	uint32_t length, offset; /* in bytes: of the whole operation, and of this part within it */
+	uint8_t datatype, op, family, unused;
+};
+static_assert(sizeof(struct datfi_atomic_part) == 24, "a part has no padding");
 
 /* A packet that has passed the checks. */
 struct datfi_packet {
 	struct datfi_header header; /* in host order */
 	const char *body;
 	size_t body_size;
-	uint64_t length; /* of the message that it carries or announces */
+	uint64_t length; /* of the message that it carries or announces, or that it pulls */
 };
 
 /* Credits count packets in a small window, and roughly bytes in a large one. */
@@ -115,40 +155,47 @@ static inline void datfi_header_encode(void *bytes, struct datfi_header header)
 	memcpy(bytes, &header, sizeof(header));
 }
 
+static inline struct datfi_header datfi_header_decode(const void *bytes)
+{
+	struct datfi_header header;
+
+	memcpy(&header, bytes, sizeof(header));
+	header.credits = le16toh(header.credits);
+	header.data = le32toh(header.data);
+	header.tag = le64toh(header.tag);
+	return header;
+}
+
 /* Checks the body of any packet but DATFI_EAGER, and sets its length. */
 bool datfi_control_parse(struct datfi_packet *packet);
 
 static inline bool datfi_packet_parse(const char *bytes, size_t size, struct datfi_packet *packet)
 {
-	struct datfi_header *header = &packet->header;
-
-	if (size < sizeof(*header))
+	if (size < sizeof(packet->header))
 		return false;
-	memcpy(header, bytes, sizeof(*header));
-	header->credits = le16toh(header->credits);
-	header->data = le32toh(header->data);
-	header->tag = le64toh(header->tag);
-	packet->body = bytes + sizeof(*header);
-	packet->body_size = size - sizeof(*header);
+	packet->header = datfi_header_decode(bytes);
+	packet->body = bytes + sizeof(packet->header);
+	packet->body_size = size - sizeof(packet->header);
 	packet->length = packet->body_size;
-	if (header->flags & ~DATFI_ALL_PACKET_FLAGS)
+	if (packet->header.flags & ~DATFI_ALL_PACKET_FLAGS)
 		return false;
-	return header->type == DATFI_EAGER || datfi_control_parse(packet);
+	return packet->header.type == DATFI_EAGER || datfi_control_parse(packet);
 }
 
-/* Returns the size of the body. */
-size_t datfi_announcement_encode(void *body, uint64_t id, const struct datfi_segment *segments,
-				 size_t count);
-/* For a packet that has been parsed. Returns the number of segments. */
-size_t datfi_announcement_decode(const struct datfi_packet *packet, uint64_t *id,
-				 struct datfi_segment segments[DATFI_IOV_LIMIT]);
+/* The first two return the bytes that the announcement takes. Decoding is for a parsed packet. */
+size_t datfi_announcement_encode(void *body, const struct datfi_announcement *announcement);
+size_t datfi_announcement_decode(const struct datfi_packet *packet,
+				 struct datfi_announcement *announcement);
+void datfi_atomic_part_encode(void *body, struct datfi_atomic_part part);
+struct datfi_atomic_part datfi_atomic_part_decode(const struct datfi_packet *packet);
 
 bool datfi_name_is_valid(const struct datfi_name *name);
 
 /* A device may pad private data, so the parsers accept more bytes than were encoded. */
 void datfi_hello_encode(uint8_t bytes[DATFI_HELLO_SIZE], const struct datfi_hello *hello);
 bool datfi_hello_parse(const uint8_t *bytes, size_t size, struct datfi_hello *hello);
-void datfi_welcome_encode(uint8_t bytes[DATFI_WELCOME_SIZE], struct datfi_terms terms);
-bool datfi_welcome_parse(const uint8_t *bytes, size_t size, struct datfi_terms *terms);
+void datfi_greeting_encode(uint8_t bytes[DATFI_GREETING_SIZE],
+			   const struct datfi_greeting *greeting);
+bool datfi_greeting_parse(const uint8_t *bytes, size_t size, struct datfi_greeting *greeting);
 
 #endif

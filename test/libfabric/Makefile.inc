@@ -11,11 +11,15 @@ test_libfabric_suite_SOURCES = \
 	libfabric/match.c \
 	libfabric/wire.c \
 	test/libfabric/atomics.c \
+	test/libfabric/closing.c \
 	test/libfabric/failures.c \
 	test/libfabric/flow.c \
 	test/libfabric/matching.c \
 	test/libfabric/messages.c \
 	test/libfabric/objects.c \
+	test/libfabric/orders.c \
+	test/libfabric/progress.c \
+	test/libfabric/recovery.c \
 	test/libfabric/rma.c \
 	test/libfabric/station.c \
 	test/libfabric/station.h \

@@ -14,30 +14,74 @@ static void begin(size_t offset, size_t size)
 	window = window_open(target, offset, size, FI_REMOTE_READ | FI_REMOTE_WRITE);
 }
 
-static void set_element(enum fi_datatype type, void *element, int value)
+union element {
+	int8_t i8;
+	int16_t i16;
+	int32_t i32;
+	int64_t i64;
+	__extension__ __int128 i128;
+	float single[2];
+	double twice[2];
+	long double longest[2];
+};
+
+static const size_t sizes[] = {
+	1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16, sizeof(long double), 2 * sizeof(long double), 16, 16
+};
+
+static bool is_integer(enum fi_datatype type)
 {
-	switch (type) {
-	case FI_FLOAT:
-		*(float *)element = (float)value;
-		break;
-	case FI_DOUBLE:
-		*(double *)element = value;
-		break;
-	case FI_INT8:
-	case FI_UINT8:
-		*(int8_t *)element = (int8_t)value;
-		break;
-	case FI_INT16:
-	case FI_UINT16:
-		*(int16_t *)element = (int16_t)value;
-		break;
-	case FI_INT32:
-	case FI_UINT32:
-		*(int32_t *)element = value;
-		break;
-	default:
-		*(int64_t *)element = value;
-	}
+	return type < FI_FLOAT || type >= FI_INT128;
+}
+
+static bool is_complex(enum fi_datatype type)
+{
+	return type == FI_FLOAT_COMPLEX || type == FI_DOUBLE_COMPLEX ||
+	       type == FI_LONG_DOUBLE_COMPLEX;
+}
+
+static bool is_long_double(enum fi_datatype type)
+{
+	return type == FI_LONG_DOUBLE || type == FI_LONG_DOUBLE_COMPLEX;
+}
+
+/* A complex number is its real part and then its imaginary part, which is left 0. */
+static void set_element(enum fi_datatype type, union element *element, int value)
+{
+	memset(element, 0, sizeof(*element));
+	if (type == FI_FLOAT || type == FI_FLOAT_COMPLEX)
+		element->single[0] = (float)value;
+	else if (type == FI_DOUBLE || type == FI_DOUBLE_COMPLEX)
+		element->twice[0] = value;
+	else if (is_long_double(type))
+		element->longest[0] = value;
+	else if (sizes[type] == 1)
+		element->i8 = (int8_t)value;
+	else if (sizes[type] == 2)
+		element->i16 = (int16_t)value;
+	else if (sizes[type] == 4)
+		element->i32 = value;
+	else if (sizes[type] == 8)
+		element->i64 = value;
+	else
+		element->i128 = value;
+}
+
+/* Reals are compared by value, as they may have padding and a zero of either sign. */
+static bool holds(enum fi_datatype type, const void *memory, int value)
+{
+	union element found, expected;
+
+	set_element(type, &expected, value);
+	set_element(type, &found, 0);
+	memcpy(&found, memory, sizes[type]);
+	if (is_integer(type))
+		return found.i128 == expected.i128;
+	if (is_long_double(type))
+		return found.longest[0] == value && found.longest[1] == 0;
+	if (type == FI_FLOAT || type == FI_FLOAT_COMPLEX)
+		return found.single[0] == (float)value && found.single[1] == 0;
+	return found.twice[0] == value && found.twice[1] == 0;
 }
 
 /* The target starts at -6. The last column is for unsigned types, in which that is large. */
@@ -61,13 +105,12 @@ static const struct example {
 
 static void run_example(enum fi_datatype type, size_t size, const struct example *example)
 {
-	bool is_unsigned = type < FI_FLOAT && type % 2;
-	uint64_t operand, compare, before, after, fetched;
+	bool is_unsigned = is_integer(type) && type % 2;
+	union element operand, compare, before, fetched;
 
 	set_element(type, &operand, example->operand);
 	set_element(type, &compare, example->compare);
 	set_element(type, &before, -6);
-	set_element(type, &after, is_unsigned ? example->unsigned_result : example->result);
 	memcpy(window.data, &before, size);
 	post(example->op >= FI_CSWAP
 		     ? fi_compare_atomic(initiator->ep, &operand, 1, NULL, &compare, NULL, &fetched,
@@ -76,63 +119,119 @@ static void run_example(enum fi_datatype type, size_t size, const struct example
 		     : fi_fetch_atomic(initiator->ep, &operand, 1, NULL, &fetched, NULL, 0,
 				       window.address, window.key, type, example->op, NULL));
 	expect_equal(expect_success(initiator, NULL).flags, FI_ATOMIC | FI_READ);
-	if (memcmp(&fetched, &before, size) != 0 || memcmp(window.data, &after, size) != 0)
+	if (!holds(type, &fetched, -6) ||
+	    !holds(type, window.data, is_unsigned ? example->unsigned_result : example->result))
 		fail_test("example %d is wrong for type %d", (int)(example - examples), type);
 	expect_untouched(window.data - 8, 8);
 	expect_untouched(window.data + size, 8);
 }
 
 /* The window is one element, which does not start a word unless it has to. */
-STATION_TEST_EACH(each_operation_on_each_type, FI_DOUBLE + 1)
+STATION_TEST_EACH(each_operation_on_each_type, COUNT_OF(sizes))
 {
-	size_t size = (size_t[]){ 1, 1, 2, 2, 4, 4, 8, 8, 4, 8 }[variant];
+	size_t size = sizes[variant];
 	enum fi_datatype type = (enum fi_datatype)variant;
 
 	begin(size, size);
 	for (int i = 0; i < COUNT_OF(examples); i++) {
 		enum fi_op op = examples[i].op;
 		bool is_bitwise = op == FI_BOR || op == FI_BAND || op == FI_BXOR || op == FI_MSWAP;
+		bool needs_order =
+			op == FI_MIN || op == FI_MAX || (op >= FI_CSWAP_LE && op <= FI_CSWAP_GT);
 		struct fi_atomic_attr attr;
 		int result = fi_query_atomic(initiator->domain, type, op, &attr,
 					     op >= FI_CSWAP ? FI_COMPARE_ATOMIC : FI_FETCH_ATOMIC);
 
-		expect_equal(result, is_bitwise && type >= FI_FLOAT ? -FI_EOPNOTSUPP : 0);
+		expect_equal(result,
+			     (is_bitwise && !is_integer(type)) || (needs_order && is_complex(type))
+				     ? -FI_EOPNOTSUPP
+				     : 0);
 		if (result)
 			continue;
-		expect_equal(attr.size, size);
+		expect(attr.size == size && attr.count * size >= MIB);
 		run_example(type, size, &examples[i]);
 	}
 }
 
-STATION_TEST(the_most_elements_and_no_more)
+/* The variants write, fetch too, and compare too. Each vector is cut at another place. */
+STATION_TEST_EACH(a_vector_may_be_longer_than_a_mebibyte, 3)
 {
-	uint16_t operands[1024], fetched[1024], *elements;
-	size_t most;
+	const size_t count = MIB / sizeof(uint32_t) + 3, size = count * sizeof(uint32_t);
+	uint32_t *operands = (uint32_t *)(void *)memory_create(3 * size), *elements;
+	uint32_t *compare = operands + count, *fetched = compare + count;
+	struct fi_ioc operand_ioc[] = { { operands, 5 }, { operands + 5, count - 5 } };
+	struct fi_ioc compare_ioc[] = { { compare, 70000 }, { compare + 70000, count - 70000 } };
+	struct fi_ioc result_ioc[] = { { fetched, count - 1 }, { fetched + count - 1, 1 } };
+	struct fid_ep *ep;
 
-	begin(2, sizeof(operands));
-	elements = (uint16_t *)(void *)window.data;
-	expect_zero(fi_fetch_atomicvalid(initiator->ep, FI_UINT16, FI_SUM, &most));
-	expect(most > 4 && most < COUNT_OF(operands));
-	for (int i = 0; i < COUNT_OF(operands); i++) {
-		elements[i] = (uint16_t)i;
-		operands[i] = UINT16_MAX;
+	begin(4, size);
+	ep = initiator->ep;
+	elements = (uint32_t *)(void *)window.data;
+	for (uint32_t i = 0; i < count; i++) {
+		elements[i] = i;
+		operands[i] = 2 * i;
+		compare[i] = i & ~1U;
 	}
-	post(fi_fetch_atomic(initiator->ep, operands, most, NULL, fetched, NULL, 0, window.address,
-			     window.key, FI_UINT16, FI_SUM, NULL));
+	if (variant == 0)
+		post(fi_atomicv(ep, operand_ioc, NULL, 2, 0, window.address, window.key, FI_UINT32,
+				FI_SUM, NULL));
+	else if (variant == 1)
+		post(fi_fetch_atomicv(ep, operand_ioc, NULL, 2, result_ioc, NULL, 2, 0,
+				      window.address, window.key, FI_UINT32, FI_SUM, NULL));
+	else
+		post(fi_compare_atomicv(ep, operand_ioc, NULL, 2, compare_ioc, NULL, 2, result_ioc,
+					NULL, 2, 0, window.address, window.key, FI_UINT32, FI_CSWAP,
+					NULL));
 	expect_success(initiator, NULL);
-	for (size_t i = 0; i < most; i++)
-		expect(fetched[i] == i && elements[i] == (uint16_t)(i - 1));
-	expect_equal(elements[most], most);
-	expect_equal(fi_atomic(initiator->ep, operands, most + 1, NULL, 0, window.address,
-			       window.key, FI_UINT16, FI_SUM, NULL),
-		     -FI_EMSGSIZE);
+	for (uint32_t i = 0; i < count; i++)
+		expect(elements[i] == (variant < 2 ? 3 * i
+				       : i % 2	   ? i
+						   : 2 * i) &&
+		       (!variant || fetched[i] == i));
+	expect_untouched(window.data + size, 4);
+}
+
+/* The variants: a wrong key, past the end, before the start, and no right to write. */
+STATION_TEST_EACH(a_refused_operation_changes_nothing, 4)
+{
+	uint8_t *operands = memory_with_pattern(LARGE, 0), fetched = 0;
+
+	begin(0, 1);
+	window = window_open(target, 0, LARGE, variant == 3 ? FI_REMOTE_READ : FI_REMOTE_WRITE);
+	post(fi_atomic(initiator->ep, operands, LARGE, NULL, 0,
+		       window.address + (variant == 1) - (variant == 2),
+		       window.key ^ (variant == 0 ? 0x5500 : 0), FI_UINT8, FI_ATOMIC_WRITE, NULL));
+	expect_failure(initiator, NULL, FI_EACCES);
+	expect_untouched(window.data - 1, LARGE + 2);
+	post(fi_fetch_atomic(initiator->ep, NULL, 1, NULL, &fetched, NULL, 0, window.address,
+			     window.key, FI_UINT8, FI_ATOMIC_READ, NULL));
+	expect_success(initiator, NULL);
+	expect_equal(fetched, GUARD_BYTE);
 	expect_equal(fi_atomic(initiator->ep, operands, 1, NULL, 0, window.address + 1, window.key,
 			       FI_UINT16, FI_SUM, NULL),
 		     -FI_EINVAL);
-	expect_equal(fi_atomicvalid(initiator->ep, FI_LONG_DOUBLE, FI_SUM, &most), -FI_EOPNOTSUPP);
 }
 
-/* A replacement takes two rounds and a sum one, so the sum could overtake it. */
+/* The target meanwhile writes the other half of the word, and adds to this half itself. */
+STATION_TEST(injected_operations_land_while_nobody_calls)
+{
+	const uint32_t count = 100, large = 1 << 24;
+	uint32_t *halves, own = 0;
+
+	begin(0, 2 * sizeof(*halves));
+	halves = memset(window.data, 0, 2 * sizeof(*halves));
+	for (uint32_t i = 0; i < count; i++)
+		post(fi_inject_atomic(initiator->ep, &large, 1, 0, window.address, window.key,
+				      FI_UINT32, FI_SUM));
+	do {
+		halves[1] = ++own;
+		expect(own < large);
+		if (own % 1000 == 0)
+			sleep_us(1000);
+	} while (__atomic_add_fetch(halves, 1, __ATOMIC_RELAXED) != count * large + own);
+	expect_equal(halves[1], own);
+}
+
 STATION_TEST(operations_take_effect_in_order)
 {
 	uint64_t expected = 0;

@@ -48,7 +48,7 @@ STATION_TEST(a_dead_peer_fails_all_that_waits_for_it)
 	post(fi_recv(ep, data, 1, NULL, 0, context_of(1)));
 	post(fi_write(ep, data, 1, NULL, 0, window.address, window.key, context_of(2)));
 	expect_all_to_fail(station, 3);
-	expect_equal(fi_inject(ep, NULL, 0, 0), -FI_ECONNRESET);
+	expect_equal(fi_inject(ep, NULL, 0, 0), -FI_ECONNREFUSED);
 }
 
 /* MPI libraries probe for ranks that have finalized. The variants close the domain too, or not. */
@@ -77,7 +77,7 @@ STATION_TEST_EACH(a_peer_that_closed_before_the_first_contact_is_not_dead, 2)
 	peer_kill(&peer);
 }
 
-/* With no message between the two, only the connection for RMA can show that the peer is gone. */
+/* The variants kill the peer before it has been connected to, and after. */
 STATION_TEST_EACH(an_injected_write_to_a_dead_peer_returns_the_error, 2)
 {
 	struct peer peer;
@@ -150,7 +150,7 @@ STATION_TEST(a_close_drops_what_is_outstanding)
 	struct station *a, *b;
 	struct window window;
 
-	stations_pair(&a, &b);
+	stations_pair_with((struct options){ .bind_flags = FI_SELECTIVE_COMPLETION }, &a, &b);
 	window = window_open(b, 0, LARGE, FI_REMOTE_READ);
 	post(fi_send(b->ep, data, LARGE, NULL, 0, NULL));
 	flush_messages(b, a);
@@ -184,7 +184,8 @@ STATION_TEST_EACH(one_wrong_bit_of_the_secret_shuts_a_caller_out, 2)
 static struct endpoint call_by_dat(const struct station *station, DAT_COUNT size)
 {
 	struct endpoint caller = endpoint_create(node_open());
-	struct datfi_hello hello = { .terms = { 4, DATFI_INJECT_SIZE } };
+	struct datfi_hello hello = { .greeting = { .terms = { 4, DATFI_INJECT_SIZE },
+						   .own_session = 1 } };
 	uint8_t bytes[DATFI_HELLO_SIZE];
 
 	memcpy(&hello.caller, &station->name, sizeof(hello.caller));
@@ -198,23 +199,9 @@ static struct endpoint call_by_dat(const struct station *station, DAT_COUNT size
 
 STATION_TEST_EACH(a_request_without_the_secret_is_rejected, 2)
 {
-	struct endpoint caller = call_by_dat(station_open(), variant * DATFI_WELCOME_SIZE);
+	struct endpoint caller = call_by_dat(station_open(), variant * DATFI_GREETING_SIZE);
 
 	expect_connection_event(&caller, DAT_CONNECTION_EVENT_PEER_REJECTED);
-}
-
-/* The caller has the terms of an iWARP device. Its name, if it is dialled, refuses the call. */
-STATION_TEST(a_caller_without_an_srq_keeps_its_connection_to_itself)
-{
-	struct station *station = station_open();
-	struct endpoint caller = call_by_dat(station, DATFI_HELLO_SIZE);
-	struct name name = station->name;
-
-	expect_established(&caller);
-	name.bytes[offsetof(struct datfi_name, secret)] ^= 1;
-	station_insert(station, &name);
-	post(fi_send(station->ep, NULL, 0, NULL, 0, NULL));
-	expect_failure(station, NULL, FI_ECONNREFUSED);
 }
 
 static const struct {
@@ -227,6 +214,11 @@ static const struct {
 	{ { .type = DATFI_EAGER, .credits = 1 }, 16 },
 	{ { .type = DATFI_ANNOUNCE }, 16 + 9 },
 	{ { .type = DATFI_FINISH, .tag = 1 }, 16 },
+	{ { .type = DATFI_PULL, .tag = 1 }, 16 + 8 },
+	{ { .type = DATFI_DATA }, 16 + 1 },
+	{ { .type = DATFI_WRITTEN }, 16 + 20 },
+	{ { .type = DATFI_ATOMIC, .data = 8 }, 16 + 24 + 8 },
+	{ { .type = DATFI_RESULT }, 16 },
 };
 
 STATION_TEST_EACH(a_bad_packet_ends_only_its_connection, COUNT_OF(bad_packets))
@@ -252,16 +244,19 @@ STATION_TEST(the_traffic_is_dat_on_the_expected_link)
 	struct station *station = station_open();
 	struct endpoint caller = call_by_dat(station, DATFI_HELLO_SIZE);
 	struct buffer buffer = buffer_create_filled(caller.node, 64, 0);
+	struct buffer reply;
 	uint8_t sink[48];
 
 	expect_established(&caller);
 	datfi_header_encode(buffer.data, (struct datfi_header){ .type = DATFI_EAGER });
+	reply = buffer_create(caller.node, 64);
+	post_recv(&caller, local_all(&reply), 1);
 	post_send(&caller, local_all(&buffer), 0);
 	post(fi_recv(station->ep, sink, sizeof(sink), NULL, FI_ADDR_UNSPEC, NULL));
 	expect_success(station, NULL);
 	expect_pattern(sink, sizeof(sink), sizeof(struct datfi_header));
-	post_recv(&caller, local_all(&buffer), 1);
-	station_close_endpoint(station);
+	/* With no packet to ride on, the credit comes back by itself. */
 	expect_received(&caller, 1, sizeof(struct datfi_header));
-	expect_equal(buffer.data[0], DATFI_GOODBYE);
+	expect(reply.data[0] == DATFI_CREDIT && datfi_header_decode(reply.data).credits == 1);
+	expect_ok(dat_ep_disconnect(caller.ep, DAT_CLOSE_ABRUPT_FLAG));
 }

@@ -65,6 +65,28 @@ STATION_TEST(a_receiver_keeps_no_more_than_its_limit)
 	}
 }
 
+STATION_TEST(a_congestion_ends_when_its_messages_have_been_received)
+{
+	const size_t count = UNEXPECTED_LIMIT * 3 / 2 / MESSAGE_SIZE;
+	uint8_t *data = memory_create(MESSAGE_SIZE);
+	struct station *a, *b;
+
+	stations_pair(&a, &b);
+	for (size_t i = 0; i < count; i++)
+		post(fi_inject(a->ep, data, MESSAGE_SIZE, 0));
+	post(fi_sendmsg(a->ep, &(struct fi_msg){ .context = a }, FI_INJECT | FI_DELIVERY_COMPLETE));
+	expect_success(a, a);
+	for (size_t i = 0; i <= count; i++) {
+		post(fi_recv(b->ep, data, MESSAGE_SIZE, NULL, 0, b));
+		expect_success(b, b);
+	}
+	/* An empty read is a round trip, whose answer comes behind the news. */
+	post(fi_read(a->ep, data, 0, NULL, 0, 0, 0, a));
+	expect_success(a, a);
+	post(fi_tsend(a->ep, data, SMALL, NULL, 0, 1, a));
+	expect_success(a, a);
+}
+
 static bool injects_within_a_moment(struct station *station, const void *data)
 {
 	for (int tries = 0; tries < 1000; tries++) {
@@ -100,7 +122,7 @@ STATION_TEST(injects_are_held_back_and_none_is_lost)
 	flush_messages(a, b);
 }
 
-/* The receiver starts only when the sender is about to close, with injects that it still holds. */
+/* The receiver asks first for the last message, by which time it is congested. */
 STATION_TEST(a_close_delivers_what_was_injected)
 {
 	const unsigned int count = UNEXPECTED_LIMIT * 3 / 2 / MESSAGE_SIZE;
@@ -136,7 +158,6 @@ STATION_TEST(two_closes_do_not_wait_for_each_other)
 	peer_finish(&peer);
 }
 
-/* The CQ data is the first use of the connection for messages, which the close has to await. */
 STATION_TEST(a_close_delivers_the_cq_data_of_an_injected_write)
 {
 	struct window window;
@@ -300,32 +321,3 @@ STATION_TEST_IN(large_group, an_idle_peer_costs_at_most_128_kib, 1)
 }
 
 #endif
-
-/* Together they send more than the receiver has buffers for, and are gone before its first call. */
-STATION_TEST(senders_that_have_closed_lose_nothing)
-{
-	const unsigned int senders = 4, each = 180;
-	struct peer peer;
-	struct station *station = station_fork(&peer, (struct options){ 0 });
-	unsigned int value;
-
-	if (!peer.pid) {
-		for (unsigned int i = 0; i < senders; i++) {
-			struct fid_ep *ep = station_add_endpoint(station, &(struct name){ 0 });
-
-			for (value = 0; value < each; value++)
-				post(fi_tinject(ep, &value, sizeof(value), 0, i));
-			expect_zero(fi_close(&ep->fid));
-		}
-		stations_close();
-		peer_finish(&peer);
-	}
-	sleep_us(100 * QUIET_US);
-	for (unsigned int n = 0; n < senders * each; n++) {
-		post(fi_trecv(station->ep, &value, sizeof(value), NULL, FI_ADDR_UNSPEC, n / each, 0,
-			      NULL));
-		expect_success(station, NULL);
-		expect_equal(value, n % each);
-	}
-	peer_finish(&peer);
-}

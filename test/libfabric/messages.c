@@ -25,15 +25,17 @@ static void probe(struct station *station, uint64_t tag, void *context, uint64_t
 	expect_zero(fi_trecvmsg(station->ep, &message, flags));
 }
 
-/* The variants are tagged or not, and expected or not. */
-STATION_TEST_EACH(every_size_arrives, 4)
+/* The variants are tagged or not, and expected or not. The last two pull long messages. */
+STATION_TEST_EACH(every_size_arrives, 6)
 {
 	const size_t largest = sizes[COUNT_OF(sizes) - 1];
 	uint8_t *source = memory_with_pattern(largest + COUNT_OF(sizes), 0);
 	uint8_t *sink = memory_create(largest + 1);
-	bool tagged = variant % 2, unexpected = variant / 2;
+	bool tagged = variant % 2, unexpected = variant / 2 == 1 || variant == 5;
 	struct station *a, *b;
 
+	if (variant >= 4)
+		setenv("FI_DAT_COPY_LIMIT", "1G", true);
 	stations_pair(&a, &b);
 	for (unsigned int i = 0; i < COUNT_OF(sizes); i++) {
 		struct fi_cq_err_entry entry;
@@ -79,9 +81,10 @@ STATION_TEST_IN(large_group, a_message_may_exceed_the_largest_dat_transfer, 1)
 	munmap(source, 2 * size);
 }
 
-STATION_TEST_EACH(vectors_are_cut_differently_on_each_side, 2)
+/* The last variant is pulled. */
+STATION_TEST_EACH(vectors_are_cut_differently_on_each_side, 3)
 {
-	size_t size = small_or_large(variant);
+	size_t size = variant ? LARGE : SMALL;
 	uint8_t *source = memory_with_pattern(size, 1), *sink = memory_create(size + 20);
 	const struct iovec from[] = {
 		{ source, 1 }, { NULL, 0 }, { source + 1, 60 }, { source + 61, size - 61 }
@@ -89,6 +92,7 @@ STATION_TEST_EACH(vectors_are_cut_differently_on_each_side, 2)
 	const struct iovec to[] = { { NULL, 0 }, { sink, 30 }, { sink + 40, size - 20 } };
 	struct station *a, *b;
 
+	setenv("FI_DAT_COPY_LIMIT", variant == 2 ? "1M" : "1", true);
 	stations_pair(&a, &b);
 	post(fi_trecvv(b->ep, to, NULL, COUNT_OF(to), 0, 5, 0, b));
 	post(fi_tsendv(a->ep, from, NULL, COUNT_OF(from), 0, 5, a));
@@ -100,13 +104,16 @@ STATION_TEST_EACH(vectors_are_cut_differently_on_each_side, 2)
 	expect_untouched(sink + size + 10, 10);
 }
 
-STATION_TEST_EACH(a_long_message_is_truncated, 6)
+/* The second six variants are pulled. */
+STATION_TEST_EACH(a_long_message_is_truncated, 12)
 {
-	size_t size = small_or_large(variant), room = (size_t[]){ 0, 10, size - 1 }[variant / 2];
+	size_t size = small_or_large(variant),
+	       room = (size_t[]){ 0, 10, size - 1 }[variant / 2 % 3];
 	uint8_t *sink = memory_create(size);
 	struct fi_cq_err_entry entry;
 	struct station *a, *b;
 
+	setenv("FI_DAT_COPY_LIMIT", variant >= 6 ? "1M" : "1", true);
 	stations_pair(&a, &b);
 	post(fi_trecv(b->ep, sink, room, NULL, 0, 1, 0, b));
 	post(fi_tsend(a->ep, memory_with_pattern(size, 2), size, NULL, 0, 1, a));
@@ -197,6 +204,53 @@ STATION_TEST(a_cancelled_receive_takes_no_message)
 	expect(sink[0] == GUARD_BYTE && sink[1] == 'x');
 	expect_zero(fi_cancel(&b->ep->fid, context_of(1)));
 	expect_no_entry(b);
+}
+
+/* The variants: before it has been sent, once it has been announced, and too late. */
+STATION_TEST_EACH(a_cancelled_send_reaches_no_receive, 3)
+{
+	uint8_t *source = memory_with_pattern(LARGE + 1, 0), *sink = memory_create(LARGE);
+	struct station *a, *b;
+
+	stations_pair(&a, &b);
+	post(fi_tsend(a->ep, source, LARGE, NULL, 0, 1, a));
+	if (variant)
+		flush_messages(a, b);
+	if (variant == 2)
+		post(fi_trecv(b->ep, sink, LARGE, NULL, 0, 1, 0, b));
+	expect_zero(fi_cancel(&a->ep->fid, a));
+	expect_failure(a, a, variant == 2 ? 0 : FI_ECANCELED);
+	if (variant < 2) {
+		post(fi_trecv(b->ep, sink, LARGE, NULL, 0, 1, 0, b));
+		post(fi_tsend(a->ep, source + 1, LARGE, NULL, 0, 1, a));
+		expect_success(a, a);
+	}
+	expect_success(b, b);
+	expect_pattern(sink, LARGE, variant < 2);
+}
+
+/* On an IA that pins memory these save the copies. The key of a send's region gains no right. */
+STATION_TEST(a_message_may_have_descriptors)
+{
+	struct window source, sink;
+	struct station *a, *b;
+
+	stations_pair(&a, &b);
+	source = window_open(a, 0, LARGE, FI_SEND);
+	sink = window_open(b, 0, LARGE, FI_RECV);
+	for (unsigned int i = 0; i < 2; i++) {
+		const struct fi_msg message = { &(struct iovec){ sink.data, LARGE },
+						&(void *){ fi_mr_desc(sink.mr) }, 1, .context = b };
+
+		pattern_fill(source.data, LARGE, i);
+		post(fi_recvmsg(b->ep, &message, FI_TRANSMIT_COMPLETE));
+		post(fi_send(a->ep, source.data, LARGE, fi_mr_desc(source.mr), 0, a));
+		expect_success(a, a);
+		expect_success(b, b);
+		expect_pattern(sink.data, LARGE, i);
+	}
+	post(fi_read(b->ep, sink.data, 1, NULL, 0, source.address, source.key, NULL));
+	expect(next_entry(b, NULL).err);
 }
 
 static void post_multi_receive(struct station *station, void *buffer, size_t size, void *context)
@@ -297,25 +351,41 @@ STATION_TEST(selective_completion_reports_what_is_asked_for_and_failures)
 	expect(fi_cntr_read(b->counter) == 1 && fi_cntr_readerr(b->counter) == 1);
 }
 
-STATION_TEST_EACH(a_send_completes_no_earlier_than_it_was_asked_to, 2)
+STATION_TEST(a_send_that_asks_for_a_match_waits_for_a_receive)
 {
 	struct fi_msg_tagged message = { &(struct iovec){ "x", 1 }, .iov_count = 1 };
 	struct station *a, *b;
 	char sink;
 
 	stations_pair(&a, &b);
-	flush_messages(a, b);
 	message.context = a;
-	b->makes_no_call = true;
-	post(fi_tsendmsg(a->ep, &message, variant ? FI_MATCH_COMPLETE : FI_DELIVERY_COMPLETE));
+	post(fi_tsendmsg(a->ep, &message, FI_MATCH_COMPLETE));
+	flush_messages(a, b);
 	expect_no_entry(a);
-	b->makes_no_call = false;
-	if (variant) {
-		flush_messages(a, b);
-		expect_no_entry(a);
-		post(fi_trecv(b->ep, &sink, 1, NULL, 0, 0, 0, b));
-	}
+	post(fi_trecv(b->ep, &sink, 1, NULL, 0, 0, 0, b));
 	expect_success(a, a);
+}
+
+/* The second variant has FI_DAT_EARLY_SENDS. */
+STATION_TEST_EACH(a_send_that_asks_for_delivery_waits_for_its_peer, 2)
+{
+	struct station *station;
+	struct peer peer;
+
+	setenv("FI_DAT_EARLY_SENDS", variant ? "1" : "0", true);
+	station = station_fork(&peer, (struct options){ 0 });
+	if (!peer.pid)
+		station_idle(&peer);
+	post(fi_inject(station->ep, NULL, 0, 0));
+	peer_stop(&peer);
+	post(fi_sendmsg(station->ep, &(struct fi_msg){ .context = station }, FI_DELIVERY_COMPLETE));
+	if (variant)
+		expect_success(station, station);
+	expect_no_entry(station);
+	peer_continue(&peer);
+	if (!variant)
+		expect_success(station, station);
+	station_dismiss(&peer);
 }
 
 STATION_TEST_EACH(an_endpoint_sends_to_itself, 2)

@@ -2,6 +2,7 @@
 /* fi_getinfo, and the objects that move no data. */
 #include <sys/mman.h>
 
+#include "libfabric/settings.h"
 #include "test/libfabric/station.h"
 
 TEST_GROUP("objects", "");
@@ -16,16 +17,16 @@ static int try_hints(struct fi_info *hints, const char *source)
 	return result;
 }
 
-TEST_EACH(what_it_cannot_do_is_refused, 12)
+TEST_EACH(what_it_cannot_do_is_refused, 13)
 {
 	struct fi_info *hints = hints_create(FI_TAGGED | FI_RMA);
 
 	expect_zero(try_hints(fi_dupinfo(hints), NULL));
-	hints->caps |= (uint64_t[12]){ FI_HMEM, FI_RMA_EVENT, FI_FENCE, FI_COLLECTIVE }[variant];
+	hints->caps |= (uint64_t[13]){ FI_HMEM, FI_TRIGGER, FI_FENCE, FI_COLLECTIVE }[variant];
 	if (variant == 4)
 		hints->ep_attr->type = FI_EP_MSG;
 	else if (variant == 5)
-		hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
+		hints->domain_attr->mr_cnt = SIZE_MAX;
 	else if (variant == 6)
 		hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR;
 	else if (variant == 7)
@@ -36,6 +37,8 @@ TEST_EACH(what_it_cannot_do_is_refused, 12)
 		hints->domain_attr->cq_data_size = 8;
 	else if (variant == 10)
 		hints->addr_format = FI_SOCKADDR_IN;
+	else if (variant == 12)
+		hints->domain_attr->max_err_data = 1;
 	expect_equal(try_hints(hints, variant == 11 ? "192.0.2.99" : NULL), -FI_ENODATA);
 }
 
@@ -66,10 +69,12 @@ STATION_TEST(a_host_and_a_port_give_no_usable_address)
 	fi_freeinfo(hints);
 }
 
-TEST(atomics_are_offered_if_the_ia_has_them)
+TEST(atomics_and_automatic_progress_are_offered_on_every_ia)
 {
-	expect_equal(try_hints(hints_create(FI_ATOMIC), NULL),
-		     node_can(node_open(), DAT_IB_ATTR_CMP_AND_SWAP) ? 0 : -FI_ENODATA);
+	struct fi_info *hints = hints_create(FI_ATOMIC | FI_RMA_EVENT);
+
+	hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
+	expect_zero(try_hints(hints, NULL));
 }
 
 STATION_TEST(objects_in_use_do_not_close)
@@ -95,6 +100,31 @@ STATION_TEST(an_endpoint_has_to_be_set_up)
 	expect_equal(fi_inject(ep, "", 1, self), -FI_EOPBADSTATE);
 	expect_equal(fi_recv(ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL), -FI_EOPBADSTATE);
 	expect_zero(fi_close(&ep->fid));
+}
+
+STATION_TEST(a_counter_may_be_bound_to_an_enabled_endpoint)
+{
+	struct station *a, *b;
+
+	stations_pair(&a, &b);
+	expect_zero(fi_cntr_open(a->domain, &(struct fi_cntr_attr){ 0 }, &a->counter, NULL));
+	expect_equal(fi_ep_bind(a->ep, &a->counter->fid, FI_REMOTE_WRITE), -FI_EBADFLAGS);
+	expect_zero(fi_ep_bind(a->ep, &a->counter->fid, FI_SEND));
+	flush_messages(a, b);
+	expect_equal(fi_cntr_read(a->counter), 1);
+}
+
+TEST(sizes_take_units)
+{
+	static const char *const wrong[] = { "K", "-1", "4X", "4KK", "1.5M", "99999999999G", " 4" };
+	size_t size = 7;
+
+	for (int i = 0; i < COUNT_OF(wrong); i++)
+		expect(!datfi_parse_size(wrong[i], &size) && size == 7);
+	expect(datfi_parse_size("100", &size) && size == 100);
+	expect(datfi_parse_size("4k", &size) && size == 4 * KIB);
+	expect(datfi_parse_size("64MiB", &size) && size == 64 * MIB);
+	expect(datfi_parse_size("1GB", &size) && size == KIB * MIB);
 }
 
 STATION_TEST(bad_arguments_are_refused)

@@ -108,6 +108,18 @@ STATION_TEST(cq_data_arrives_after_its_write)
 	expect_success(initiator, &window);
 }
 
+STATION_TEST(injected_cq_data_arrives_while_its_sender_makes_no_call)
+{
+	struct window window;
+
+	stations_pair(&initiator, &target);
+	window = window_open(target, 0, 1, READ_WRITE);
+	post(fi_inject_writedata(initiator->ep, "x", 1, 7, 0, window.address, window.key));
+	initiator->makes_no_call = true;
+	expect_equal(expect_success(target, NULL).data, 7);
+	expect_equal(window.data[0], 'x');
+}
+
 STATION_TEST(rma_passes_messages_that_the_target_has_not_taken)
 {
 	const struct options options = { .bind_flags = FI_SELECTIVE_COMPLETION,

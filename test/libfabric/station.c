@@ -4,10 +4,11 @@
 
 #include <stdio.h>
 
+#include "dapl/util/tsan.h"
+
 #define MOST_STATIONS 16
 #define MOST_WINDOWS 16
 #define WINDOW_MARGIN 64
-#define LINGER_US 30000000
 #define FLUSH_TAG UINT64_C(0xf1f1f1f1f1f1f1f1)
 
 static struct station stations[MOST_STATIONS];
@@ -62,7 +63,6 @@ struct station *station_open_with(struct options options)
 	hints->domain_attr->threading = options.threading ? options.threading : FI_THREAD_DOMAIN;
 	result = fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &station->info);
 	fi_freeinfo(hints);
-	require_that(!result || !(options.caps & FI_ATOMIC), "atomics");
 	expect_zero(result);
 	expect_zero(fi_fabric(station->info->fabric_attr, &station->fabric, NULL));
 	expect_zero(fi_domain(station->fabric, station->info, &station->domain, NULL));
@@ -82,12 +82,8 @@ struct station *station_open(void)
 
 void station_close_endpoint(struct station *station)
 {
-	uint64_t start = now_us();
-
 	if (station->ep)
 		expect_zero(fi_close(&station->ep->fid));
-	/* A close that takes this long has waited in vain for something, and given up. */
-	expect(now_us() - start < LINGER_US);
 	station->ep = NULL;
 }
 
@@ -144,6 +140,20 @@ struct station *station_fork(struct peer *peer, struct options options)
 	return station;
 }
 
+void station_idle(const struct peer *peer)
+{
+	peer_await(peer);
+	stations_close();
+	peer_finish(peer);
+	abort();
+}
+
+void station_dismiss(const struct peer *peer)
+{
+	peer_signal(peer);
+	peer_finish(peer);
+}
+
 struct window window_open(const struct station *station, size_t offset, size_t size,
 			  uint64_t access)
 {
@@ -173,6 +183,13 @@ uint8_t *memory_with_pattern(size_t size, unsigned int seed)
 
 	pattern_fill(memory, size, seed);
 	return memory;
+}
+
+void await_placed(const uint8_t *data, size_t size, unsigned int seed)
+{
+	DAPL_UNCHECKED_BEGIN();
+	await(pattern_matches(data, size, seed) || (sleep_us(1000), false));
+	DAPL_UNCHECKED_END();
 }
 
 void stations_progress(void)

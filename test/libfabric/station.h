@@ -76,12 +76,17 @@ void stations_pair_with(struct options options, struct station **a, struct stati
 void stations_pair(struct station **a, struct station **b);
 /* Returns twice, with a station in each process that has the other as address 0. */
 struct station *station_fork(struct peer *peer, struct options options);
+/* For the peer: makes no call until it is dismissed, and then closes its stations and exits. */
+_Noreturn void station_idle(const struct peer *peer);
+void station_dismiss(const struct peer *peer);
 
 /* Of memory that holds guard bytes, with some more of them on either side. */
 struct window window_open(const struct station *station, size_t offset, size_t size,
 			  uint64_t access);
 void window_close(struct window *window);
 uint8_t *memory_with_pattern(size_t size, unsigned int seed);
+/* Waits, with no call, for the pattern to be placed by another thread. */
+void await_placed(const uint8_t *data, size_t size, unsigned int seed);
 
 /* Lets every station make progress, without taking a completion. */
 void stations_progress(void);

@@ -69,7 +69,6 @@ static int create_connection(struct datfi_peer *peer, enum datfi_connection_stat
 	const DAT_EP_ATTR attr = {
 		.max_message_size = (DAT_SEG_LENGTH)datfi_largest_packet(domain),
 		.max_rdma_size = adapter->max_transfer,
-		.recv_completion_flags = DAT_DAPL_COMPLETION_PATIENT_FLAG,
 		.max_recv_dtos = domain->srq ? 1 : (DAT_COUNT)own_receive_count(domain),
 		.max_request_dtos = (DAT_COUNT)datfi_queue_depth(domain),
 		.max_recv_iov = 1,

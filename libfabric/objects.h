@@ -28,9 +28,9 @@
 struct datfi_adapter {
 	bool shares_receives; /* it has SRQs, and a send waits for a receive */
 	bool pins_memory;
-	bool is_device;	      /* a write completes when it is acknowledged, and may land later */
-	bool is_iwarp_device; /* a write completes when it is sent; a read's buffer needs remote
-				 write */
+	bool is_device; /* a write completes when it is acknowledged, and may land later */
+	/* A write completes when it is sent, and the buffer of a read needs remote write. */
+	bool is_iwarp_device;
 	uint32_t max_transfer;
 	DAT_COUNT max_reads_in, max_reads_out, max_events, max_lmrs;
 	struct sockaddr_storage address;

@@ -122,8 +122,6 @@ bool datfi_post_pieces(struct datfi_peer *peer, struct datfi_op *op, bool is_rea
 		peer->connection.rma_posts += !!(op->flags & FI_RMA);
 		if (is_read && op->length > DATFI_INJECT_SIZE && op->length <= DIRECT_READ_LIMIT)
 			ticket.flags |= DAT_DAPL_COMPLETION_DIRECT_FLAG;
-		if (!is_read && !(ticket.flags & DAT_COMPLETION_SUPPRESS_FLAG))
-			ticket.flags |= DAT_DAPL_COMPLETION_DELIVERED_FLAG;
 		datfi_check_post(peer, (is_read ? dat_ep_post_rdma_read : dat_ep_post_rdma_write)(
 					       peer->connection.handle, 1, &local, ticket.cookie,
 					       &remote, ticket.flags));

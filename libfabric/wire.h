@@ -76,13 +76,13 @@ enum datfi_packet_type {
 	DATFI_PULL,	 /* asks for that message as DATFI_DATA, up to the length in the body */
 	DATFI_DATA,	 /* the next bytes of the oldest pulled message, whose id is in tag */
 	DATFI_CANCEL,	 /* withdraws that announcement, if it has no receive yet */
-	DATFI_WRITTEN, /* follows an RDMA write of tag bytes; the body has the keys that it used */
-	DATFI_READ,    /* likewise for an RDMA read, once that has completed */
-	DATFI_ATOMIC,  /* a part of an atomic operation: see struct datfi_atomic_part */
-	DATFI_RESULT, /* answers the oldest part; data is 0 or an errno, the body what it fetched */
-	DATFI_NOTHING, /* only carries its header's flags and credits */
-	DATFI_GOODBYE, /* the endpoint is being closed */
-	DATFI_CREDIT,  /* as DATFI_NOTHING, but it alone costs no credit and is never sent again */
+	DATFI_WRITTEN,	 /* follows an RDMA write of tag bytes; the body has its keys */
+	DATFI_READ,	 /* likewise for an RDMA read, once that has completed */
+	DATFI_ATOMIC,	 /* a part of an atomic operation: see struct datfi_atomic_part */
+	DATFI_RESULT,	 /* answers the oldest part with what it fetched, or an errno in data */
+	DATFI_NOTHING,	 /* only carries its header's flags and credits */
+	DATFI_GOODBYE,	 /* the endpoint is being closed */
+	DATFI_CREDIT,	 /* likewise, but it alone costs no credit and is never sent again */
 };
 
 enum datfi_packet_flags {

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "dapl/tls/internal.h"
 #include "dapl/util/os.h"
@@ -248,7 +249,8 @@ int tls_handshake(struct tls_session *session, const char **reason)
 	error = step(session, reason);
 	tls_library_leave();
 	session->failed = error && error != EAGAIN;
-	send_error = tls_flush_output(session, 0);
+	/* Finished leaves with the first data, so that a crowded listener sees no pause between. */
+	send_error = tls_flush_output(session, error || SSL_is_server(session->ssl) ? 0 : MSG_MORE);
 	if (session->failed || !send_error)
 		return error;
 	/* A fresh socket always has room for a handshake. */

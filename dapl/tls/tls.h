@@ -36,7 +36,8 @@ void tls_session_destroy(struct tls_session *session);
 /*
  * Control. Returns 0 once the peer has proven that it holds the key, EAGAIN until the socket is
  * next readable, or the failure: ENOKEY if the peer does not speak TLS, EKEYREJECTED if it has
- * another key, EPROTO with OpenSSL's *reason, or an error of the socket.
+ * another key, EPROTO with OpenSSL's *reason, or an error of the socket. After 0 the
+ * initiator has to send at once.
  */
 int tls_handshake(struct tls_session *session, const char **reason);
 

@@ -14,8 +14,10 @@
 #include "dapl/util/os.h"
 
 #define CIPHER_SUITE "TLS_AES_128_GCM_SHA256"
+/* As strong as the cipher, allowed in FIPS mode, and ten times faster than the larger curves. */
+#define KEY_EXCHANGE "P-256"
 #define TLS_ALERT_RECORD 0x15
-/* What a stranger can make us read. Our own handshake is under 2 KiB with any key exchange. */
+/* What a stranger can make us read. Our own handshake is under 1 KiB. */
 #define MOST_HANDSHAKE_INPUT (8 << 10)
 
 /* The same for every key, so that the wire shows nothing of which one is in use. */
@@ -69,7 +71,7 @@ static void note_alert(const SSL *ssl, int where, int value)
 		session->peer_alert = value & UINT8_MAX;
 }
 
-/* Whatever the system's openssl.cnf says. It still chooses the groups of the key exchange. */
+/* Whatever the system's openssl.cnf says, as this is a protocol between two ends of ours. */
 static bool configure(SSL_CTX *ssl, struct tls_context *context)
 {
 	SSL_CTX_clear_options(ssl, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT |
@@ -84,7 +86,8 @@ static bool configure(SSL_CTX *ssl, struct tls_context *context)
 	return SSL_CTX_set_app_data(ssl, context) &&
 	       SSL_CTX_set_min_proto_version(ssl, TLS1_3_VERSION) &&
 	       SSL_CTX_set_max_proto_version(ssl, TLS1_3_VERSION) &&
-	       SSL_CTX_set_ciphersuites(ssl, CIPHER_SUITE) && SSL_CTX_set_num_tickets(ssl, 0) &&
+	       SSL_CTX_set_ciphersuites(ssl, CIPHER_SUITE) &&
+	       SSL_CTX_set1_groups_list(ssl, KEY_EXCHANGE) && SSL_CTX_set_num_tickets(ssl, 0) &&
 	       SSL_CTX_set_max_early_data(ssl, 0) && SSL_CTX_set_block_padding(ssl, 0);
 }
 

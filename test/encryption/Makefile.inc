@@ -19,10 +19,10 @@ test_wire_suite_SOURCES += \
 
 TESTS += test/encryption/with-key.sh
 
-# The API suite and the faults once more, with a key. Thousands of key exchanges need more time.
+# The API suite and the faults once more, with a key.
 check-encryption: all test/api/suite test/api/replaced_malloc test/api/unload test/faults/faults \
 		test/faults/shortages
-	. test/env.sh && CK_TIMEOUT_MULTIPLIER=3 $(srcdir)/test/encryption/with-key.sh sh -c \
+	. test/env.sh && CK_TIMEOUT_MULTIPLIER=2 $(srcdir)/test/encryption/with-key.sh sh -c \
 		'$(srcdir)/test/api/tcp.sh & $(srcdir)/test/faults/tcp.sh; status=$$?; wait $$! && exit $$status'
 endif
 endif

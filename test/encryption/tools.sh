@@ -107,7 +107,7 @@ is_shown_as_encrypted() {
 check 'res shows encryption, and no CRC' eventually is_shown_as_encrypted
 stop client
 
-tls_client=(openssl s_client -connect 192.0.2.2:7000)
+tls_client=(openssl s_client -connect 192.0.2.2:7000 -groups X25519:P-256)
 speaks_forward_secret_tls() {
 	exits 0 "${tls_client[@]}" -psk "$digits" -psk_identity 'dapl cluster key 1' &&
 		says out '^Reused, TLSv1.3, Cipher is TLS_AES_128_GCM_SHA256' '^(Server|Peer) Temp Key|^Negotiated TLS1.3 group'
@@ -119,7 +119,7 @@ check 'which the listener logs' await server 'did not prove that it holds the cl
 check 'without the key' counts server 0 "${digits:8:16}"
 
 openssl req -x509 -newkey ed25519 -nodes -subj /CN=far -keyout far.pem -out far.crt 2>/dev/null
-start server "${on[@]}" openssl s_server -accept 192.0.2.2:7000 -www -key far.pem -cert far.crt
+start server "${on[@]}" openssl s_server -accept 192.0.2.2:7000 -groups P-256 -www -key far.pem -cert far.crt
 await server ACCEPT
 SSL_CERT_FILE=far.crt check 'a server with a certificate is no holder of the key' \
 	finds 1 error peer 'did not prove' 'one key file' "${peer[@]}"

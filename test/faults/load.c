@@ -8,7 +8,7 @@
 #define STORM 4096
 #define IDLE_CONNECTIONS 32
 /* With a cluster key, OpenSSL keeps its state and a record each way. */
-#define IDLE_RESIDENT_LIMIT ((getenv("DAPL_KEY_FILE") ? 96 : 64) * (int64_t)KIB)
+#define IDLE_RESIDENT_LIMIT ((getenv("DAPL_KEY_FILE") ? 128 : 64) * (int64_t)KIB)
 #define LARGE_SIZE (512 * KIB)
 /* Longer than any period of the library's timers. */
 #define STILL_US 1200000

@@ -293,6 +293,9 @@ static int on_reply(struct tcp_conn *tcp)
 		return redial_with_revision_1(tcp);
 	if (error == EPROTO && tcp_peer_has_key(tcp))
 		return tcp_refuse_keyed_peer(tcp);
+	/* A crowded listener may have dropped the TLS handshake just as this side finished it. */
+	if (error == ECONNRESET && tcp->tls && !tcp->input_end)
+		return SOFT_DROPPED;
 	if (error)
 		return error;
 	if (reply.rejected) {

@@ -10,6 +10,8 @@
  *   connection-evd  the same, with one connection EVD for all
  *   one-lock        the same, with all transfer EVDs on one CNO
  *   cno             the one-way latency in µs through CNOs that have COUNT EVDs each
+ *   written-reply   the round trip in µs of a send and a write that the sender watches memory for,
+ *                   if it polls in vain COUNT - 1 times after each send
  *   memory          KiB of shared memory for each of COUNT connections, after 4 KiB ping-pongs
  */
 #include <stdio.h>
@@ -243,6 +245,61 @@ static double measure_cno(uint32_t evd_count)
 	return latency_us;
 }
 
+struct written_replies {
+	struct pair pair;
+	DAT_RMR_TRIPLET target;
+};
+
+/* Answers each send by writing the number of sends so far. An empty one ends it. */
+static void *reply_by_write(void *argument)
+{
+	struct written_replies *replies = argument;
+	struct channel *channel = &replies->pair.receiver;
+	DAT_LMR_TRIPLET source = region_triplet(&channel->regions[0], 0, SMALL_SIZE);
+
+	require(process_pin(1));
+	for (uint64_t count = 1; receive(channel); count++) {
+		memcpy(channel->regions[0].memory, &count, sizeof(count));
+		require(channel_post(channel, OP_WRITE, 1, &source, &replies->target, 0,
+				     count % (WINDOW / 2) == 0) &&
+			channel_drain_to(channel, WINDOW - 1));
+	}
+	return NULL;
+}
+
+static double measure_written_reply(uint32_t dequeues)
+{
+	static struct written_replies replies;
+	struct channel *channel = &replies.pair.sender;
+	uint64_t round_trips = 0, elapsed;
+
+	connect_pair(&replies.pair, WAIT_POLL);
+	prepare_ping_pong(channel, SMALL_SIZE);
+	prepare_ping_pong(&replies.pair.receiver, SMALL_SIZE);
+
+	const struct region *mailbox = &channel->regions[0];
+	const volatile uint64_t *reply = (const void *)mailbox->memory;
+
+	replies.target = (DAT_RMR_TRIPLET){ .virtual_address = (uintptr_t)mailbox->memory,
+					    .segment_length = SMALL_SIZE,
+					    .rmr_context = mailbox->rmr_context };
+
+	pthread_t thread = start_thread(reply_by_write, &replies);
+	uint64_t start = now_ns();
+
+	require(process_pin(0));
+	do {
+		send_inbox(channel, SMALL_SIZE);
+		for (uint32_t i = 1; i < dequeues; i++)
+			require(channel_poll(channel));
+		for (round_trips++; *reply != round_trips;)
+			;
+	} while ((elapsed = now_ns() - start) < duration_ns);
+	require(channel_send_mark(channel) && channel_drain_to(channel, 0));
+	pthread_join(thread, NULL);
+	return (double)elapsed / 1e3 / (double)round_trips;
+}
+
 /* The proportional size counts a page once, although both ends map it. */
 static double shared_kib(void)
 {
@@ -285,8 +342,11 @@ static const struct {
 	const char *name;
 	double (*measure)(uint32_t count);
 } measurements[] = {
-	{ "own-evds", measure_threads },       { "connection-evd", measure_with_connection_evd },
-	{ "one-lock", measure_with_one_lock }, { "cno", measure_cno },
+	{ "own-evds", measure_threads },
+	{ "connection-evd", measure_with_connection_evd },
+	{ "one-lock", measure_with_one_lock },
+	{ "cno", measure_cno },
+	{ "written-reply", measure_written_reply },
 	{ "memory", measure_memory },
 };
 

@@ -9,10 +9,6 @@
 
 #include "dapl/util/os.h"
 
-#define BACKLOG 65535 /* the kernel lowers it to net.core.somaxconn */
-#define ACCEPTS_PER_TURN 16
-#define PAUSE_NS (10 * DAPL_NS_PER_MS)
-
 /*
  * The kernel holds a socket back until it has data or this long has passed, so a peer's request is
  * nearly always whole on arrival. One that is not gets as long again, and only so many may wait.
@@ -25,32 +21,16 @@ struct listening_socket {
 	struct scm_listener *listener;
 };
 
-/* A service point's impl. Control lock, apart from the timer. */
+/* A service point's impl. Control lock. */
 struct scm_listener {
+	struct dapl_listener base;
 	struct dapl_sp *sp;
 	struct listening_socket sockets[2]; /* at the IA's address, and at the reference's */
-	struct dapl_list handshakes;	    /* oldest first */
-	unsigned int handshake_count;
-	struct dapl_timer timer; /* ends a pause in accepting, and drops late handshakes */
-	bool warned;
 };
 
-static struct scm_conn *oldest_handshake(const struct scm_listener *listener)
+static struct dapl_sp *sp_of(struct dapl_listener *base)
 {
-	return container_of(listener->handshakes.next, struct scm_conn, listener_link);
-}
-
-static void end_handshake(struct scm_conn *conn)
-{
-	dapl_list_remove(&conn->listener_link);
-	conn->listener->handshake_count--;
-	conn->listener = NULL;
-}
-
-static void drop_handshake(struct scm_conn *conn)
-{
-	end_handshake(conn);
-	verbs_conn_free(&conn->base);
+	return container_of(base, struct scm_listener, base)->sp;
 }
 
 /* A peer sends nothing after its request, so extra bytes mean that it has SCM_REDIAL_PADDING. */
@@ -79,9 +59,9 @@ static void offer(struct scm_conn *conn, const union dapl_address *peer)
 		.private_data = conn->input.private_data,
 		.private_data_size = cm_private_data_size(&conn->input),
 	};
-	struct dapl_sp *sp = conn->listener->sp;
+	struct dapl_sp *sp = sp_of(conn->handshake.listener);
 
-	end_handshake(conn);
+	dapl_handshake_end(&conn->handshake);
 	skip_redial_padding(conn);
 	conn->socket.ready = requester_closed;
 	conn->base.dat = dapl_conn_requested(sp, &request);
@@ -108,78 +88,51 @@ static void request_ready(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 	}
 	if (!error || error == EPROTO || error == EPROTONOSUPPORT)
 		dapl_log(DAPL_LOG_WARN, "listener at %s: dropped %s, which %s",
-			 DAPL_ADDRESS_TEXT(&conn->listener->sp->address), DAPL_ADDRESS_TEXT(&peer),
+			 DAPL_ADDRESS_TEXT(conn->handshake.listener->address),
+			 DAPL_ADDRESS_TEXT(&peer),
 			 error == EPROTONOSUPPORT ? "runs a socket CM older than DAPL 2.1"
 						  : "sent no request of the socket CM");
-	drop_handshake(conn);
+	dapl_handshake_drop(&conn->handshake);
 }
 
-/* Returns 0, or an errno value: EAGAIN if no socket waits. */
-static int accept_one(struct scm_listener *listener, int fd)
+static struct dapl_handshake *create_conn(struct dapl_listener *base)
 {
-	struct verbs_conn *base =
-		verbs_conn_create(verbs_ia_of(&listener->sp->object), VERBS_REQUESTED);
-	struct scm_conn *conn;
+	struct verbs_conn *conn =
+		verbs_conn_create(verbs_ia_of(&sp_of(base)->object), VERBS_REQUESTED);
+
+	if (!conn)
+		return NULL;
+	scm_conn_of(conn)->socket.fd = -1;
+	return &scm_conn_of(conn)->handshake;
+}
+
+static void await_request(struct dapl_handshake *handshake, struct dapl_watch *socket DAPL_UNUSED)
+{
+	struct scm_conn *conn = container_of(handshake, struct scm_conn, handshake);
 	int error;
 
-	if (!base)
-		return ENOMEM;
-	conn = scm_conn_of(base);
-	conn->socket.fd = DAPL_OWN_FD(accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
-	error = conn->socket.fd < 0 ? errno : scm_watch(conn, request_ready, EPOLLIN);
-	if (error) {
-		verbs_conn_free(base);
-		return error == ECONNABORTED ? 0 : error;
+	conn->socket.fd = handshake->fd;
+	error = scm_watch(conn, request_ready, EPOLLIN);
+	if (!error) {
+		request_ready(&conn->socket, 0);
+		return;
 	}
-	conn->listener = listener;
-	conn->arrival_ns = dapl_now_ns();
-	dapl_list_append(&listener->handshakes, &conn->listener_link);
-	listener->handshake_count++;
-	request_ready(&conn->socket, 0);
-	if (listener->handshake_count > MAX_HANDSHAKES)
-		drop_handshake(oldest_handshake(listener));
-	return 0;
+	dapl_log(DAPL_LOG_WARN, "listener at %s: cannot watch a connection: %s",
+		 DAPL_ADDRESS_TEXT(handshake->listener->address), dapl_errno_text(error));
+	dapl_handshake_drop(handshake);
 }
 
-/* Without descriptors or memory the listener pauses, and new sockets wait in the backlog. */
+static void destroy_conn(struct dapl_handshake *handshake)
+{
+	verbs_conn_free(&container_of(handshake, struct scm_conn, handshake)->base);
+}
+
+static const struct dapl_listener_ops listener_ops = { create_conn, await_request, destroy_conn };
+
 static void listener_ready(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
-	struct scm_listener *listener =
-		container_of(watch, struct listening_socket, watch)->listener;
-	struct dapl_ia *ia = listener->sp->object.ia;
-	int error = 0;
-	bool pause;
-
-	for (int i = 0; i < ACCEPTS_PER_TURN && !error; i++)
-		error = accept_one(listener, watch->fd);
-	pause = error && error != EAGAIN;
-	if (pause && !listener->warned)
-		dapl_log(DAPL_LOG_WARN, "listener at %s: connections have to wait: %s",
-			 DAPL_ADDRESS_TEXT(&listener->sp->address), dapl_errno_text(error));
-	listener->warned = pause;
-	if (pause)
-		dapl_watch_set(&ia->reactor, watch, 0);
-	dapl_ia_lock(ia);
-	if (pause || (listener->handshake_count && !dapl_timer_is_running(&listener->timer)))
-		dapl_timer_start(&ia->reactor, &listener->timer, pause ? PAUSE_NS : DAPL_NS_PER_S);
-	dapl_ia_unlock(ia);
-}
-
-static void timer_expired(struct dapl_timer *timer)
-{
-	struct scm_listener *listener = container_of(timer, struct scm_listener, timer);
-	struct dapl_ia *ia = listener->sp->object.ia;
-
-	dapl_ia_unlock(ia);
-	while (listener->handshake_count &&
-	       dapl_now_ns() - oldest_handshake(listener)->arrival_ns > HANDSHAKE_S * DAPL_NS_PER_S)
-		drop_handshake(oldest_handshake(listener));
-	for (size_t i = 0; i < ARRAY_SIZE(listener->sockets); i++)
-		if (listener->sockets[i].watch.fd >= 0)
-			dapl_watch_set(&ia->reactor, &listener->sockets[i].watch, EPOLLIN);
-	dapl_ia_lock(ia);
-	if (listener->handshake_count)
-		dapl_timer_start(&ia->reactor, timer, DAPL_NS_PER_S);
+	dapl_listener_accept(&container_of(watch, struct listening_socket, watch)->listener->base,
+			     watch);
 }
 
 /* Returns 0 or an errno value, and fills in a port of 0. */
@@ -191,7 +144,7 @@ static int open_socket(struct listening_socket *socket, union dapl_address *addr
 	int error = scm_open_socket(address, fd);
 
 	if (!error && (setsockopt(*fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &defer_s, sizeof(defer_s)) ||
-		       bind(*fd, &address->any, size) || listen(*fd, BACKLOG) ||
+		       bind(*fd, &address->any, size) || listen(*fd, DAPL_BACKLOG) ||
 		       getsockname(*fd, &address->any, &size)))
 		error = errno;
 	if (!error)
@@ -233,10 +186,17 @@ DAT_RETURN scm_listen(struct dapl_sp *sp)
 
 	if (!listener)
 		return DAPL_NO_MEMORY;
-	*listener = (struct scm_listener){ .sp = sp,
-					   .sockets = { closed, closed },
-					   .timer.expired = timer_expired };
-	dapl_list_init(&listener->handshakes);
+	*listener = (struct scm_listener){
+		.base = { .ops = &listener_ops,
+			  .reactor = &sp->object.ia->reactor,
+			  .address = &sp->address,
+			  .sockets = { &listener->sockets[0].watch, &listener->sockets[1].watch },
+			  .max_handshakes = MAX_HANDSHAKES + 1,
+			  .timeout_ns = HANDSHAKE_S * DAPL_NS_PER_S },
+		.sp = sp,
+		.sockets = { closed, closed },
+	};
+	dapl_listener_init(&listener->base);
 	error = open_socket(&listener->sockets[0], &address);
 	if (!error) {
 		if (!dapl_address_port(&sp->address))
@@ -256,14 +216,9 @@ DAT_RETURN scm_listen(struct dapl_sp *sp)
 void scm_unlisten(struct dapl_sp *sp)
 {
 	struct scm_listener *listener = sp->impl;
-	struct dapl_ia *ia = sp->object.ia;
 
-	dapl_ia_lock(ia);
-	dapl_timer_stop(&ia->reactor, &listener->timer);
-	dapl_ia_unlock(ia);
 	for (size_t i = 0; i < ARRAY_SIZE(listener->sockets); i++)
-		dapl_watch_close(&ia->reactor, &listener->sockets[i].watch);
-	while (listener->handshake_count)
-		drop_handshake(oldest_handshake(listener));
+		dapl_listener_close_socket(&listener->base, &listener->sockets[i].watch);
+	dapl_listener_stop(&listener->base);
 	free(listener);
 }

@@ -10,6 +10,7 @@
 
 #include "dapl/openib_common/path.h"
 #include "dapl/openib_scm/wire.h"
+#include "dapl/util/listener.h"
 
 /* via->cm */
 struct scm_ia {
@@ -22,10 +23,7 @@ struct scm_conn {
 	struct cm_message input; /* a request stays here until it is answered */
 	size_t input_size;
 
-	/* An accepted socket whose request is not whole yet. It has no conn. */
-	struct scm_listener *listener;
-	struct dapl_list listener_link;
-	uint64_t arrival_ns;
+	struct dapl_handshake handshake; /* of an accepted socket, until its request is whole */
 };
 
 static inline struct scm_ia *scm_ia_of(const struct verbs_ia *via)

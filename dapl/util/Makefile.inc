@@ -10,6 +10,8 @@ dapl_util_libutil_la_SOURCES = \
 	dapl/util/default_address.c \
 	dapl/util/default_address.h \
 	dapl/util/list.h \
+	dapl/util/listener.c \
+	dapl/util/listener.h \
 	dapl/util/lock.c \
 	dapl/util/lock.h \
 	dapl/util/log.c \

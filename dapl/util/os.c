@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -241,4 +242,56 @@ int dapl_check_same_user(int socket_fd, pid_t *pid)
 	if (pid)
 		*pid = peer.pid;
 	return peer.uid == geteuid() && peer.uid != overflow_uid() ? 0 : EACCES;
+}
+
+union passed_fds {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(DAPL_MAX_PASSED_FDS * sizeof(int))];
+};
+
+int dapl_send_with_fds(int socket_fd, const void *data, size_t size, const int *fds, size_t count)
+{
+	union passed_fds control = { .bytes = "" };
+	struct iovec iov = { (void *)data, size };
+	struct msghdr message = { .msg_iov = &iov, .msg_iovlen = 1 };
+
+	assert(count <= DAPL_MAX_PASSED_FDS);
+	if (count) {
+		message.msg_control = &control;
+		message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+		control.header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(count * sizeof(int)),
+						   .cmsg_level = SOL_SOCKET,
+						   .cmsg_type = SCM_RIGHTS };
+		memcpy(control.bytes + CMSG_LEN(0), fds, count * sizeof(int));
+	}
+	return sendmsg(socket_fd, &message, MSG_NOSIGNAL) < 0 ? errno : 0;
+}
+
+ssize_t dapl_receive_with_fds(int socket_fd, void *data, size_t size, int flags, int *fds,
+			      size_t count, bool *truncated)
+{
+	union passed_fds control = { .bytes = "" };
+	struct iovec iov = { data, size };
+	struct msghdr message = { .msg_iov = &iov,
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = CMSG_LEN(count * sizeof(int)) };
+	size_t passed = 0;
+	ssize_t result;
+
+	assert(count <= DAPL_MAX_PASSED_FDS);
+	dapl_hold_forks();
+	result = recvmsg(socket_fd, &message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+	if (result >= 0 && message.msg_controllen >= CMSG_LEN(0) &&
+	    control.header.cmsg_type == SCM_RIGHTS)
+		passed = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+	for (size_t i = 0; i < count; i++) {
+		fds[i] = -1;
+		if (i < passed)
+			memcpy(&fds[i], control.bytes + CMSG_LEN(i * sizeof(int)), sizeof(int));
+		dapl_own_fd(fds[i]);
+	}
+	dapl_allow_forks();
+	*truncated = result >= 0 && (message.msg_flags & MSG_CTRUNC);
+	return result;
 }

@@ -32,6 +32,20 @@ void dapl_disown_fd(int fd);
 /* Closes *fd, unless it is -1, and sets it to -1. */
 void dapl_close_fd(int *fd);
 
+#define DAPL_MAX_PASSED_FDS 32
+
+/* Sends a message with these descriptors, which may be none, on a Unix socket. 0 or an errno value.
+ */
+int dapl_send_with_fds(int socket_fd, const void *data, size_t size, const int *fds, size_t count);
+
+/*
+ * Receives a message without waiting, and returns as recv does. Fills in all count descriptors,
+ * with -1 for those that did not come. *truncated says whether there was no room for some that were
+ * sent.
+ */
+ssize_t dapl_receive_with_fds(int socket_fd, void *data, size_t size, int flags, int *fds,
+			      size_t count, bool *truncated);
+
 /* Zeroed private memory that costs nothing until it is touched, or NULL. */
 void *dapl_map_private(size_t size);
 

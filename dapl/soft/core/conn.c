@@ -13,8 +13,8 @@ struct soft_conn *soft_conn_create(struct soft_engine *engine)
 		return NULL;
 	conn->engine = engine;
 	dapl_list_init(&conn->burst.link);
+	dapl_list_init(&conn->writer_link);
 	dapl_list_init(&conn->srq_link);
-	dapl_list_init(&conn->arrival.link);
 	dapl_list_append(&engine->conns, &conn->engine_link);
 	return conn;
 }
@@ -44,5 +44,6 @@ void soft_conn_closed(struct soft_conn *conn)
 	soft_stop_awaiting_recv(conn);
 	conn->gives_credits = false;
 	dapl_list_remove(&conn->burst.link);
+	dapl_list_remove(&conn->writer_link);
 	dapl_group_timer_stop(soft_group_of(conn), &conn->drain_check);
 }

@@ -43,8 +43,6 @@ void soft_dial_rejected(struct soft_conn *conn, const void *private_data, size_t
 
 /* listen.c */
 
-#define SOFT_BACKLOG 65535 /* the kernel lowers it to net.core.somaxconn */
-
 /* One link's part of a listener. */
 struct soft_acceptor {
 	/* If the link sets a listening socket here, what is accepted from it goes to its greet. */

@@ -9,6 +9,7 @@
 #define DAPL_SOFT_CORE_ENGINE_H
 
 #include "dapl/common/transport.h"
+#include "dapl/util/listener.h"
 #include "dapl/util/log.h"
 
 #define SOFT_FALLBACK_SIZE sizeof(((struct dapl_record *)0)->ep.fallback)
@@ -147,14 +148,6 @@ struct soft_burst {
 	struct dapl_list link;	/* in the lane's bursting, while posts are held back */
 };
 
-/* A connection that a listener has accepted, and that has not sent its request. Control lock. */
-struct soft_arrival {
-	struct soft_listener *listener; /* NULL at any other stage */
-	struct dapl_list link;		/* in the listener's handshakes */
-	uint64_t time_ns;
-	int fd; /* the link's */
-};
-
 /* A connection's impl. */
 struct soft_conn {
 	struct soft_engine *engine;
@@ -169,12 +162,13 @@ struct soft_conn {
 	bool needs_recv, gives_credits;
 	struct dapl_list srq_link; /* in its SRQ's list of connections that need a receive */
 	struct soft_burst burst;
+	struct dapl_list writer_link; /* in its lane's writers */
 	struct dapl_timer drain_check;
 	struct soft_peer_state last_peer_state; /* when a disconnect last looked */
 
-	struct dapl_list engine_link; /* control lock: in engine->conns */
-	struct soft_dial *dial;	      /* control lock; NULL unless this side is connecting */
-	struct soft_arrival arrival;
+	struct dapl_list engine_link;	   /* control lock: in engine->conns */
+	struct soft_dial *dial;		   /* control lock; NULL unless this side is connecting */
+	struct dapl_handshake handshake;   /* control lock */
 	char fallback[SOFT_FALLBACK_SIZE]; /* control lock until it is open, then data lock */
 };
 

@@ -11,13 +11,16 @@
 #include <stdlib.h>
 
 #define STREAK_FOR_LEASE 16
-/* Two ranks on one core poll this seldom until they have the lease, as each wakes a thread. */
+/* The longest gap between polls that still counts as busy polling. It allows for a yield. */
 #define STREAK_GAP_NS (50 * DAPL_NS_PER_US)
 /* Ticks grow rarer while the polling lasts, as each takes the core from the caller for a moment. */
 #define FIRST_TICK_NS DAPL_NS_PER_MS
 #define LONGEST_TICK_NS (4 * DAPL_NS_PER_MS)
-/* An unused lease costs up to two ticks. For this long afterwards, every post ends a streak. */
-#define WARY_NS (100 * DAPL_NS_PER_MS)
+/*
+ * A caller who stops polling to watch its memory waits up to two ticks for a peer's write. So that
+ * this does not happen in every round of a loop, a lease that ends at once starts a backoff.
+ */
+#define BACKOFF_NS (100 * DAPL_NS_PER_MS)
 
 /*
  * The first posts of a burst go at once. Later ones wait for the poll that ends it, or for the
@@ -76,8 +79,12 @@ static void on_tick(struct dapl_timer *tick)
 		start_tick(lane, 2 * lane->tick_ns);
 		return;
 	}
-	if (lane->polls - lane->polls_at_lease < STREAK_FOR_LEASE)
-		lane->wary_until_ns = dapl_now_ns() + WARY_NS;
+	if (lane->tick_ns < LONGEST_TICK_NS) {
+		bool was_used = lane->polls - lane->polls_at_lease >= STREAK_FOR_LEASE;
+
+		lane->backoff = was_used ? SOFT_BACKOFF_WRITES : SOFT_BACKOFF_ALL_POSTS;
+		lane->backoff_end_ns = dapl_now_ns() + BACKOFF_NS;
+	}
 	end_lease(lane);
 }
 
@@ -162,19 +169,36 @@ bool soft_hold_burst(struct soft_conn *conn, bool may_hold)
 	return true;
 }
 
+/* While a link has traffic, an idle one after it is seldom polled. */
 DAPL_INLINE void poll_links(struct soft_lane *lane)
 {
-	bool lively = false;
+	bool is_busy = false;
 
 #pragma GCC unroll 2
-	for (size_t i = 0; i < SOFT_MAX_LINKS; i++)
-		if (lane->pollers[i])
-			lively = lane->pollers[i]->poll(lane->pollers[i], lively);
+	for (size_t i = 0; i < SOFT_MAX_LINKS; i++) {
+		struct soft_poller *poller = lane->pollers[i];
+
+		if (!poller || (soft_skips_idle_poll(&poller->idle_polls) && is_busy))
+			continue;
+		poller->poll(poller);
+		is_busy = !poller->idle_polls;
+	}
+}
+
+static bool awaits_write(struct soft_lane *lane)
+{
+	dapl_list_for_each (link, &lane->writers) {
+		if (container_of(link, struct soft_conn, writer_link)->dat->ep->requests.head)
+			return true;
+		dapl_list_remove(link);
+	}
+	return false;
 }
 
 static DAPL_NOINLINE void poll_without_lease(struct soft_lane *lane)
 {
-	if (dapl_now_ns() - lane->last_poll_ns > STREAK_GAP_NS)
+	if (dapl_now_ns() - lane->last_poll_ns > STREAK_GAP_NS ||
+	    (lane->backoff && awaits_write(lane)))
 		lane->streak = 0;
 	if (++lane->streak == STREAK_FOR_LEASE) {
 		lane->polls_at_lease = lane->polls;
@@ -183,8 +207,8 @@ static DAPL_NOINLINE void poll_without_lease(struct soft_lane *lane)
 	}
 	poll_links(lane);
 	lane->last_poll_ns = dapl_now_ns();
-	if (lane->last_poll_ns > lane->wary_until_ns)
-		lane->wary_until_ns = 0;
+	if (lane->last_poll_ns > lane->backoff_end_ns)
+		lane->backoff = SOFT_NO_BACKOFF;
 }
 
 DAPL_INLINE void poll_lane(struct soft_lane *lane)
@@ -286,6 +310,7 @@ static struct soft_lane *create_lane(struct dapl_group *group)
 		return NULL;
 	lane->tick.expired = on_tick;
 	lane->burst_backstop.expired = on_burst_backstop;
+	dapl_list_init(&lane->writers);
 	dapl_list_init(&lane->bursting);
 	dapl_list_init(&lane->ring);
 	dapl_group_lock(group);

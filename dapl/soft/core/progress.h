@@ -10,15 +10,23 @@
 #define DAPL_SOFT_CORE_PROGRESS_H
 
 #include "dapl/soft/core/engine.h"
+#include "dapl/soft/core/requests.h"
 
 /* One link's connections in a lane. It is the first member of a structure of the link's. */
 struct soft_poller {
-	/* Returns whether traffic is lively on this link, or was on one that is preferred to it. */
-	bool (*poll)(struct soft_poller *poller, bool lively);
+	void (*poll)(struct soft_poller *poller);
+	unsigned int idle_polls; /* the link zeroes it whenever it has traffic */
 	/* The core sets the rest. */
 	struct soft_lane *lane;
 	const struct soft_link *link;
 	unsigned int conn_count; /* control lock */
+};
+
+/* What ends a streak of polls, besides a pause or the post of an RDMA write. */
+enum soft_backoff {
+	SOFT_NO_BACKOFF,
+	SOFT_BACKOFF_WRITES,	/* waiting for a write's completion */
+	SOFT_BACKOFF_ALL_POSTS, /* that, and any post */
 };
 
 /* A group's impl is the first of a ring of these. */
@@ -35,9 +43,13 @@ struct soft_lane {
 	bool leased;
 	uint32_t polls, polls_at_tick, polls_at_lease;
 	uint32_t streak; /* polls in close succession; soft_note_post says which posts end it */
-	uint64_t wary_until_ns; /* 0 unless a lease was lately earned and then not used */
 	uint64_t last_poll_ns, tick_ns;
 	struct dapl_timer tick;
+
+	/* After a lease that the caller left soon, the next is harder to earn for a while. */
+	enum soft_backoff backoff;
+	uint64_t backoff_end_ns;
+	struct dapl_list writers; /* meanwhile: connections whose write has yet to complete */
 
 	/* Connections whose link holds posts back, to send them together. */
 	struct dapl_list bursting;
@@ -60,10 +72,26 @@ void soft_merge_groups(struct dapl_group *from, struct dapl_group *to);
  * between posts must not add up to a lease. One that posts sends waits by polling, though only once
  * or twice a message if its peer shares its core.
  */
-DAPL_INLINE void soft_note_post(struct soft_lane *lane, const struct dapl_work *work)
+DAPL_INLINE void soft_note_post(struct soft_conn *conn, const struct dapl_work *work)
 {
-	if (unlikely(!lane->leased) && (work->op == DAPL_OP_WRITE || lane->wary_until_ns))
+	struct soft_lane *lane = conn->lane;
+	bool is_write = work->op == DAPL_OP_WRITE;
+
+	if (likely(lane->leased))
+		return;
+	if (is_write || lane->backoff == SOFT_BACKOFF_ALL_POSTS)
 		lane->streak = 0;
+	if (is_write && lane->backoff && soft_is_reported(work) &&
+	    dapl_list_empty(&conn->writer_link))
+		dapl_list_append(&lane->writers, &conn->writer_link);
+}
+
+/* Counts a poll of something idle. After many, most are left out in favour of what is busy. */
+DAPL_INLINE bool soft_skips_idle_poll(unsigned int *idle_polls)
+{
+	const unsigned int first_skipped = 256, polls_per_read = 16;
+
+	return ++*idle_polls > first_skipped && *idle_polls % polls_per_read;
 }
 
 /*
@@ -85,7 +113,7 @@ DAPL_INLINE void soft_end_post(struct soft_conn *conn)
 	conn->burst.untimed_posts = 0;
 }
 
-/* For a link: this turn has copied so much that a waiter should look at its clock. */
+/* For a link: this turn has copied so much that a waiter should check its time-out. */
 DAPL_INLINE void soft_note_long_turn(const struct soft_conn *conn)
 {
 	conn->lane->group->moved_data = true;

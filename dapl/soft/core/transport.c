@@ -193,7 +193,7 @@ static void post_request(struct dapl_conn *dat, struct dapl_work *work)
 	struct soft_conn *conn = dat->impl;
 
 	dapl_assert_group_locked(conn->lane->group);
-	soft_note_post(conn->lane, work);
+	soft_note_post(conn, work);
 	conn->link->post(conn, work);
 }
 

@@ -451,7 +451,7 @@ static int bind_socket(struct soft_acceptor *acceptor, union dapl_address *addre
 
 static int start_listening(struct soft_acceptor *acceptor)
 {
-	return listen(acceptor->watch.fd, SOFT_BACKLOG) ? errno : 0;
+	return listen(acceptor->watch.fd, DAPL_BACKLOG) ? errno : 0;
 }
 
 static int dial(struct soft_conn *conn)

@@ -14,9 +14,6 @@
 #define EVENTS_PER_POLL 32
 /* Reading another socket directly takes two system calls, so it has to stay ahead for a while. */
 #define TURNS_TO_BECOME_BUSIEST 8
-/* Sockets that have been quiet are asked less often, so that they do not slow what is busy. */
-#define IDLE_POLLS_BEFORE_RATIONING 256
-#define POLLS_PER_RATION 16
 
 static uint32_t wanted_events(const struct tcp_conn *tcp)
 {
@@ -147,7 +144,7 @@ static void serve_ready_sockets(struct tcp_poller *poller)
 		if (poller->base.lane->leased && rdmap_is_open(&tcp->stream) &&
 		    !rdmap_is_stalled(&tcp->stream))
 			consider_as_busiest(poller, tcp);
-		poller->idle_polls = 0;
+		poller->base.idle_polls = 0;
 		poller->quiet_polls = 0;
 	}
 }
@@ -163,7 +160,7 @@ static void serve_directly(struct tcp_conn *tcp)
 		rdmap_service(&tcp->stream, false);
 	else if (syscall(SYS_ppoll, &ready, 1UL, &no_time, NULL, 0UL) > 0)
 		serve(tcp, (uint32_t)ready.revents);
-	if (!poller->idle_polls)
+	if (!poller->base.idle_polls)
 		poller->challenger = NULL;
 }
 
@@ -185,26 +182,22 @@ static struct tcp_poller *poller_of(struct soft_poller *base)
 	return container_of(base, struct tcp_poller, base);
 }
 
-static bool poll_sockets(struct soft_poller *base, bool lively)
+static void poll_sockets(struct soft_poller *base)
 {
 	struct tcp_poller *poller = poller_of(base);
 
-	if (!poller->open_count || (++poller->idle_polls > IDLE_POLLS_BEFORE_RATIONING && lively &&
-				    poller->idle_polls % POLLS_PER_RATION))
-		return lively;
+	if (!poller->open_count)
+		return;
 	if (poller->sole) {
 		serve_sole(poller);
-		return lively;
+		return;
 	}
 	if (poller->busiest) {
 		serve_directly(poller->busiest);
-		if (poller->open_count == 1 ||
-		    (++poller->quiet_polls > IDLE_POLLS_BEFORE_RATIONING &&
-		     poller->quiet_polls % POLLS_PER_RATION))
-			return lively;
+		if (poller->open_count == 1 || soft_skips_idle_poll(&poller->quiet_polls))
+			return;
 	}
 	serve_ready_sockets(poller);
-	return lively;
 }
 
 static int watch_set(struct tcp_poller *poller)

@@ -225,7 +225,7 @@ static size_t read_socket(struct tcp_conn *tcp, bool *emptied)
 	tcp->was_active = true;
 	tcp->bytes_read += (uint32_t)size;
 	tcp->status.polls_at_input = tcp->stream.conn->lane->polls;
-	tcp_poller_of(tcp)->idle_polls = 0;
+	tcp_poller_of(tcp)->base.idle_polls = 0;
 	take_buffered(tcp);
 	return (size_t)size;
 }

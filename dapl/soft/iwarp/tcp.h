@@ -30,8 +30,7 @@ struct tcp_poller {
 	/* Under the lease, the busiest connection is not watched, and is read directly. */
 	struct tcp_conn *busiest, *challenger;
 	unsigned int challenger_turns;
-	unsigned int idle_polls;  /* since any socket had news */
-	unsigned int quiet_polls; /* since any but the busiest had */
+	unsigned int quiet_polls; /* since any socket but the busiest had news */
 };
 
 /* A buffer that was used beyond this is given back when the connection falls idle. */

@@ -73,7 +73,7 @@ struct roce_host {
 	uint64_t *counters; /* indexed by enum dapl_packet_counter */
 	struct dapl_watch data_input;
 	struct soft_poller poller;
-	uint32_t polls, idle_polls;
+	uint32_t polls;
 	bool leased, input_was_empty;
 	uint64_t now_ns; /* when the packets that are being handled were read */
 	uint32_t socket_drops;

@@ -8,9 +8,6 @@
 #include "dapl/soft/roce/roce.h"
 #include "dapl/util/os.h"
 
-/* A socket that has been quiet is read less often while shared memory is busy. */
-#define POLLS_UNTIL_IDLE 256
-#define POLLS_PER_IDLE_READ 16
 /* A longer message fills batches by itself. */
 #define LONGEST_HELD_POST (16 << 10)
 
@@ -240,16 +237,10 @@ static void resume(struct soft_conn *conn)
 	roce_qp_transmit(qp);
 }
 
-static bool poll_host(struct soft_poller *poller, bool lively)
+static void poll_host(struct soft_poller *poller)
 {
-	struct roce_host *host = container_of(poller, struct roce_host, poller);
-
-	if (++host->idle_polls > POLLS_UNTIL_IDLE && lively &&
-	    host->idle_polls % POLLS_PER_IDLE_READ)
-		return true;
-	if (roce_poll(host))
-		host->idle_polls = 0;
-	return lively || host->idle_polls < POLLS_UNTIL_IDLE;
+	if (roce_poll(container_of(poller, struct roce_host, poller)))
+		poller->idle_polls = 0;
 }
 
 static int add_conn(void *host, struct soft_poller **poller)

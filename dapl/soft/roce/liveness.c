@@ -40,7 +40,7 @@ int roce_liveness_listen(struct roce_host *host, uint16_t *port)
 		return error;
 	*port = dapl_address_port(&address);
 	watch->ready = close_arrivals;
-	if (listen(watch->fd, SOFT_BACKLOG))
+	if (listen(watch->fd, DAPL_BACKLOG))
 		return errno;
 	return dapl_watch_set(&host->ia->reactor, watch, EPOLLIN | EPOLLET);
 }

@@ -26,7 +26,7 @@
  * The store's descriptors are the directory's memory file, and then the socket of each slot from 0.
  * Each of its messages has one block of them, and one byte with that block's number.
  */
-#define BLOCK_FDS 32
+#define BLOCK_FDS DAPL_MAX_PASSED_FDS
 #define DIRECTORY_PLACE 0
 #define PLACE_OF_SLOT(slot) ((slot) + 1)
 #define RECEIVE_BUFFER_WANTED (4 << 20)
@@ -44,11 +44,6 @@
 struct name {
 	struct sockaddr_un address;
 	socklen_t size;
-};
-
-union rights {
-	struct cmsghdr header;
-	char space[CMSG_SPACE(BLOCK_FDS * sizeof(int))];
 };
 
 static struct name name_of(const struct roce_port *port, const char *role, unsigned int slot)
@@ -84,46 +79,17 @@ static void close_all(int *fds, size_t count)
 		dapl_close_fd(&fds[i]);
 }
 
-static int send_fds(int socket_fd, uint8_t number, const int *fds, size_t count)
-{
-	union rights rights = { .header = { .cmsg_len = CMSG_LEN(count * sizeof(int)),
-					    .cmsg_level = SOL_SOCKET,
-					    .cmsg_type = SCM_RIGHTS } };
-	struct iovec iov = { &number, sizeof(number) };
-	const struct msghdr message = { .msg_iov = &iov,
-					.msg_iovlen = 1,
-					.msg_control = &rights,
-					.msg_controllen = CMSG_SPACE(count * sizeof(int)) };
-
-	memcpy(CMSG_DATA(&rights.header), fds, count * sizeof(int));
-	return sendmsg(socket_fd, &message, MSG_NOSIGNAL) < 0 ? errno : 0;
-}
-
 /* Takes the first count descriptors of a message, or none. */
 static int receive_fds(int socket_fd, int flags, uint8_t *number, int *fds, size_t count)
 {
-	union rights rights = { 0 };
-	struct iovec iov = { number, sizeof(*number) };
-	struct msghdr message = { .msg_iov = &iov,
-				  .msg_iovlen = 1,
-				  .msg_control = &rights,
-				  .msg_controllen = CMSG_LEN(count * sizeof(int)) };
-	size_t got = 0;
-	ssize_t size;
-	int error;
+	bool truncated;
+	ssize_t size = dapl_receive_with_fds(socket_fd, number, sizeof(*number), flags, fds, count,
+					     &truncated);
+	int error = size < 0 ? errno : size ? EMFILE : ECONNRESET;
 
-	dapl_hold_forks();
-	size = recvmsg(socket_fd, &message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-	error = size < 0 ? errno : size ? EMFILE : ECONNRESET;
-	if (size > 0 && message.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS)
-		got = (rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-	memcpy(fds, CMSG_DATA(&rights.header), got * sizeof(int));
-	for (size_t i = 0; i < got; i++)
-		dapl_own_fd(fds[i]);
-	dapl_allow_forks();
-	if (got == count)
+	if (fds[count - 1] >= 0)
 		return 0;
-	close_all(fds, got);
+	close_all(fds, count);
 	return error;
 }
 
@@ -189,7 +155,8 @@ static int store_block(const struct roce_port *port, unsigned int block)
 				? create_directory(port, &fds[i])
 				: bind_slot(port, first + i - PLACE_OF_SLOT(0), &fds[i]);
 	if (!error)
-		error = send_fds(port->store_fds[1], (uint8_t)block, fds, count);
+		error = dapl_send_with_fds(port->store_fds[1], &(uint8_t){ (uint8_t)block }, 1, fds,
+					   count);
 	close_all(fds, count);
 	return error;
 }
@@ -292,7 +259,7 @@ void roce_port_admit_newcomers(const struct roce_port *port)
 		if (fd < 0)
 			return;
 		if (!dapl_check_same_user(fd, NULL))
-			send_fds(fd, 0, fds, ARRAY_SIZE(fds));
+			dapl_send_with_fds(fd, &(uint8_t){ 0 }, 1, fds, ARRAY_SIZE(fds));
 		dapl_close_fd(&fd);
 	}
 }

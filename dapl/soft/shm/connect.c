@@ -25,11 +25,6 @@ struct received {
 	bool truncated; /* the kernel had no room for some of them */
 };
 
-union fd_message {
-	struct cmsghdr header;
-	char bytes[CMSG_SPACE(SHM_MAX_FDS * sizeof(int))];
-};
-
 /* Abstract, so that it has the scope of the TCP port and leaves no file. */
 static socklen_t name_socket(const union dapl_address *address, struct sockaddr_un *name)
 {
@@ -60,7 +55,7 @@ static int open_socket(const union dapl_address *address, int backlog, int *fd)
 
 static int bind_socket(struct soft_acceptor *acceptor, union dapl_address *address)
 {
-	int error = open_socket(address, SOFT_BACKLOG, &acceptor->watch.fd);
+	int error = open_socket(address, DAPL_BACKLOG, &acceptor->watch.fd);
 
 	if (error)
 		shm_warn_of(SHM_NO_SHARED_MEMORY, dapl_errno_text(error));
@@ -115,10 +110,7 @@ static int send_packet(const struct shm_conn *shm, enum shm_step step, const int
 		       size_t fd_count, const void *private_data, size_t size)
 {
 	const struct shm_host *host = shm->host;
-	union fd_message control = { 0 };
 	struct shm_packet packet;
-	struct iovec iov = { &packet, sizeof(packet) };
-	struct msghdr message = { .msg_iov = &iov, .msg_iovlen = 1 };
 
 	memset(&packet, 0, sizeof(packet));
 	packet.magic = SHM_MAGIC;
@@ -132,47 +124,7 @@ static int send_packet(const struct shm_conn *shm, enum shm_step step, const int
 	packet.private_data_size = (uint32_t)size;
 	if (size)
 		memcpy(packet.private_data, private_data, size);
-	if (fd_count) {
-		message.msg_control = &control;
-		message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
-		control.header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(fd_count * sizeof(int)),
-						   .cmsg_level = SOL_SOCKET,
-						   .cmsg_type = SCM_RIGHTS };
-		memcpy(control.bytes + CMSG_LEN(0), fds, fd_count * sizeof(int));
-	}
-	return sendmsg(shm->socket.fd, &message, MSG_NOSIGNAL) < 0 ? errno : 0;
-}
-
-/*
- * Returns the packet's size, 0 at the end of the stream, or -1. Descriptors that did not come are
- * -1.
- */
-static ssize_t receive_packet(const struct shm_conn *shm, struct received *received)
-{
-	union fd_message control = { 0 };
-	struct iovec iov = { &received->packet, sizeof(received->packet) };
-	struct msghdr message = { .msg_iov = &iov,
-				  .msg_iovlen = 1,
-				  .msg_control = &control,
-				  .msg_controllen = sizeof(control) };
-	size_t count = 0;
-	ssize_t size;
-
-	dapl_hold_forks();
-	size = recvmsg(shm->socket.fd, &message, MSG_CMSG_CLOEXEC);
-	if (size >= 0 && message.msg_controllen >= CMSG_LEN(0) &&
-	    control.header.cmsg_type == SCM_RIGHTS)
-		count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-	for (size_t i = 0; i < SHM_MAX_FDS; i++) {
-		received->fds[i] = -1;
-		if (i < count)
-			memcpy(&received->fds[i], control.bytes + CMSG_LEN(i * sizeof(int)),
-			       sizeof(int));
-		dapl_own_fd(received->fds[i]);
-	}
-	dapl_allow_forks();
-	received->truncated = size >= 0 && (message.msg_flags & MSG_CTRUNC);
-	return size;
+	return dapl_send_with_fds(shm->socket.fd, &packet, sizeof(packet), fds, fd_count);
 }
 
 /* A descriptor that is missing was dropped by the kernel for lack of room. */
@@ -447,7 +399,9 @@ static void answer_doorbell(struct shm_conn *shm)
 static bool read_socket(struct shm_conn *shm)
 {
 	struct received received;
-	ssize_t size = receive_packet(shm, &received);
+	ssize_t size =
+		dapl_receive_with_fds(shm->socket.fd, &received.packet, sizeof(received.packet), 0,
+				      received.fds, SHM_MAX_FDS, &received.truncated);
 	bool more = false;
 
 	/*

@@ -173,7 +173,7 @@ static DAPL_NOINLINE void note_idleness(struct shm_poller *poller, struct shm_co
 		serve_cold(shm);
 }
 
-static bool poll_rings(struct soft_poller *base, bool lively)
+static void poll_rings(struct soft_poller *base)
 {
 	struct shm_poller *poller = poller_of(base);
 
@@ -190,7 +190,8 @@ static bool poll_rings(struct soft_poller *base, bool lively)
 	}
 	if (unlikely(atomic_load_explicit(&poller->board->bells, memory_order_relaxed)))
 		answer_bells(poller);
-	return lively || !dapl_list_empty(&poller->hot);
+	if (!dapl_list_empty(&poller->hot))
+		base->idle_polls = 0;
 }
 
 void shm_lease_changed(struct soft_poller *base)

@@ -3,9 +3,6 @@
 
 #include <errno.h>
 
-#define FIRST_PAUSE_NS (DAPL_NS_PER_MS / 2)
-#define LONGEST_PAUSE_NS (16 * DAPL_NS_PER_MS)
-
 /* Half of what a listener allows a handshake, so that the cause is known when one fails. */
 static bool is_hopeless(const struct shm_resends *resends)
 {
@@ -16,7 +13,7 @@ static bool is_hopeless(const struct shm_resends *resends)
 static void note_success(struct shm_resends *resends)
 {
 	resends->last_success_ns = dapl_now_ns();
-	resends->pause_ns = FIRST_PAUSE_NS;
+	resends->backoff = (struct dapl_retry){ 0 };
 }
 
 static void send_waiting(struct shm_resends *resends)
@@ -39,12 +36,12 @@ static void on_retry(struct dapl_timer *retry)
 {
 	struct shm_resends *resends = container_of(retry, struct shm_resends, retry);
 
-	resends->pause_ns = dapl_min(2 * resends->pause_ns, LONGEST_PAUSE_NS);
 	dapl_ia_unlock(resends->ia);
 	send_waiting(resends);
 	dapl_ia_lock(resends->ia);
 	if (!dapl_list_empty(&resends->waiting))
-		dapl_timer_start(&resends->ia->reactor, retry, resends->pause_ns);
+		dapl_timer_start(&resends->ia->reactor, retry,
+				 dapl_retry_pause_ns(&resends->backoff));
 }
 
 int shm_send_patiently(struct shm_resends *resends, struct shm_resend *resend)
@@ -55,7 +52,8 @@ int shm_send_patiently(struct shm_resends *resends, struct shm_resend *resend)
 		return error;
 	if (dapl_list_empty(&resends->waiting)) {
 		note_success(resends);
-		dapl_timer_start(&resends->ia->reactor, &resends->retry, resends->pause_ns);
+		dapl_timer_start(&resends->ia->reactor, &resends->retry,
+				 dapl_retry_pause_ns(&resends->backoff));
 	}
 	dapl_list_append(&resends->waiting, &resend->link);
 	return EINPROGRESS;

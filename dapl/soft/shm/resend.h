@@ -9,6 +9,7 @@
 #define DAPL_SOFT_SHM_RESEND_H
 
 #include "dapl/common/transport.h"
+#include "dapl/util/retry.h"
 
 struct shm_resend {
 	struct dapl_list link;
@@ -23,7 +24,8 @@ struct shm_resends {
 	struct dapl_ia *ia;
 	struct dapl_list waiting;
 	struct dapl_timer retry;
-	uint64_t last_success_ns, pause_ns;
+	struct dapl_retry backoff;
+	uint64_t last_success_ns;
 };
 
 void shm_resends_init(struct shm_resends *resends, struct dapl_ia *ia);

@@ -24,7 +24,8 @@ DAT_RETURN dat_open_and_query(va_list args)
 	if (!result)
 		return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
 
-	DAT_RETURN status = open_for_question(name, &ia);
+	DAT_RETURN status = ia_mask || provider_mask ? open_for_question(name, &ia)
+						     : dat_open_quietly(name, &ia);
 
 	if (status != DAT_SUCCESS)
 		return status;

@@ -25,4 +25,7 @@ __attribute__((visibility("default"))) extern const struct dats_calls dats_calls
 /* dat_registry_list_providers, as a DAT 1.2 program sees it. */
 DAT_RETURN dats_list_providers_12(DAT_COUNT max, DAT_COUNT *count, DAT_PROVIDER_INFO *list[]);
 
+/* dat_ia_open for a caller who expects failures, whose causes are therefore not printed. */
+DAT_RETURN dat_open_quietly(DAT_NAME_PTR name, DAT_IA_HANDLE *ia);
+
 #endif

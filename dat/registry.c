@@ -478,9 +478,9 @@ static DAT_RETURN open_first_candidate(struct opening *opening, char causes[DAPL
 	return walk.found > 0 ? result : explain_no_candidate(&walk, causes);
 }
 
-DAT_RETURN dat_ia_openv(DAT_NAME_PTR name, DAT_COUNT async_qlen, DAT_EVD_HANDLE *async_evd,
-			DAT_IA_HANDLE *ia, DAT_UINT32 major, DAT_UINT32 minor,
-			DAT_BOOLEAN thread_safe)
+static DAT_RETURN open_by_name(DAT_NAME_PTR name, DAT_COUNT async_qlen, DAT_EVD_HANDLE *async_evd,
+			       DAT_IA_HANDLE *ia, DAT_UINT32 major, DAT_UINT32 minor,
+			       DAT_BOOLEAN thread_safe, bool is_quiet)
 {
 	struct opening opening = {
 		.request = { .dapl_version_major = major,
@@ -506,9 +506,24 @@ DAT_RETURN dat_ia_openv(DAT_NAME_PTR name, DAT_COUNT async_qlen, DAT_EVD_HANDLE 
 	if (!open_added(&opening, &status))
 		status = open_first_candidate(&opening, causes);
 	if (status != DAT_SUCCESS)
-		dapl_log(DAPL_LOG_ERROR, "cannot open \"%s\": %s", name,
-			 causes[0] ? causes : cause);
+		dapl_log(is_quiet ? DAT_LOG_PASSED_OVER : DAPL_LOG_ERROR, "cannot open \"%s\": %s",
+			 name, causes[0] ? causes : cause);
 	return status;
+}
+
+DAT_RETURN dat_ia_openv(DAT_NAME_PTR name, DAT_COUNT async_qlen, DAT_EVD_HANDLE *async_evd,
+			DAT_IA_HANDLE *ia, DAT_UINT32 major, DAT_UINT32 minor,
+			DAT_BOOLEAN thread_safe)
+{
+	return open_by_name(name, async_qlen, async_evd, ia, major, minor, thread_safe, false);
+}
+
+DAT_RETURN dat_open_quietly(DAT_NAME_PTR name, DAT_IA_HANDLE *ia)
+{
+	DAT_EVD_HANDLE no_evd = DAT_EVD_ASYNC_EXISTS;
+
+	return open_by_name(name, 0, &no_evd, ia, DAT_VERSION_MAJOR, DAT_VERSION_MINOR,
+			    DAT_THREADSAFE, true);
 }
 
 DAT_RETURN dat_ia_close(DAT_IA_HANDLE ia, DAT_CLOSE_FLAGS flags)

@@ -44,6 +44,7 @@ libfabric_libdat_fi_la_SOURCES = \
 	libfabric/rma.c \
 	libfabric/send.c \
 	libfabric/settings.h \
+	libfabric/survey.c \
 	libfabric/target.c \
 	libfabric/thread.c \
 	libfabric/transfer.c \

@@ -292,11 +292,37 @@ static int describe_ia(const struct query *query, const char *ia, struct fi_info
 	return 0;
 }
 
+struct survey {
+	const struct query *query;
+	struct fi_info *list;
+};
+
+static void add_ia(const char *ia, void *argument)
+{
+	struct survey *survey = argument;
+	struct fi_info **end = &survey->list;
+
+	for (; *end; end = &(*end)->next)
+		if (!strcmp((*end)->domain_attr->name, ia))
+			return;
+	describe_ia(survey->query, ia, end);
+}
+
+/*
+ * Only a caller who is just looking gets every IA. An MPI library that is offered several spreads
+ * its ranks over them, though they do not all reach each other.
+ */
 int datfi_getinfo(uint32_t version, const char *node, const char *service UNUSED, uint64_t flags,
 		  const struct fi_info *hints, struct fi_info **result)
 {
 	const struct query query = { version, node, flags, hints };
 	const char *name = hints && hints->domain_attr ? hints->domain_attr->name : NULL;
+	struct survey survey = { &query, NULL };
 
-	return describe_ia(&query, name ? name : datfi_default_ia(), result);
+	if (name || datfi_chosen_ia() || (hints && hints->caps))
+		return describe_ia(&query, name ? name : datfi_default_ia(), result);
+	add_ia(datfi_default_ia(), &survey);
+	datfi_visit_ias(add_ia, &survey);
+	*result = survey.list;
+	return survey.list ? 0 : -FI_ENODATA;
 }

@@ -54,6 +54,12 @@ bool datfi_name_copy(const struct datfi_name *name, void *buffer, size_t *size);
 const char *datfi_name_text(const struct datfi_name *name, char text[DATFI_NAME_TEXT_SIZE]);
 #define DATFI_NAME_TEXT(name) datfi_name_text(name, (char[DATFI_NAME_TEXT_SIZE]){ 0 })
 
+/* survey.c */
+
+typedef void datfi_ia_visitor(const char *name, void *argument);
+/* Visits the IAs of dat.conf and the built-in ones that open. A name may come more than once. */
+void datfi_visit_ias(datfi_ia_visitor *visit, void *argument);
+
 /* info.c */
 
 #define DATFI_COMPLETION_LEVELS \

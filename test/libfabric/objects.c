@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_getinfo, and the objects that move no data. */
+#include <stdio.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "libfabric/settings.h"
 #include "test/libfabric/station.h"
@@ -53,6 +55,43 @@ TEST(only_what_is_asked_for_is_given)
 	expect(!strcmp(info->domain_attr->name, test_ia_name()));
 	expect_equal(info->domain_attr->threading, FI_THREAD_SAFE);
 	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
+static int count_domains(const struct fi_info *list, const char *name)
+{
+	int count = 0;
+
+	for (; list; list = list->next)
+		count += !name || !strcmp(list->domain_attr->name, name);
+	return count;
+}
+
+/* dat.conf has many names that do not open here, and none of them is worth a line on stderr. */
+TEST(a_caller_who_asks_for_nothing_sees_every_ia)
+{
+	struct fi_info *hints = hints_create(0), *list;
+	int former_stderr = dup(STDERR_FILENO);
+	FILE *log = tmpfile();
+
+	unsetenv("FI_DAT_IA");
+	expect(log && dup2(fileno(log), STDERR_FILENO) >= 0);
+	expect_zero(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &list));
+	expect(dup2(former_stderr, STDERR_FILENO) >= 0 && !lseek(fileno(log), 0, SEEK_END));
+	close(former_stderr);
+	fclose(log);
+	expect(!strcmp(list->domain_attr->name, "auto") && count_domains(list, "auto") == 1);
+	expect(count_domains(list, "soft-lo") == 1);
+	fi_freeinfo(list);
+
+	hints->caps = FI_MSG;
+	expect_zero(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &list));
+	expect(count_domains(list, NULL) == 1 && count_domains(list, "auto") == 1);
+	fi_freeinfo(list);
+	hints->domain_attr->name = strdup("soft-lo");
+	expect_zero(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &list));
+	expect(count_domains(list, NULL) == 1 && count_domains(list, "soft-lo") == 1);
+	fi_freeinfo(list);
 	fi_freeinfo(hints);
 }
 

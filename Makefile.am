@@ -38,6 +38,8 @@ include dapl/openib_cma/Makefile.inc
 
 include dapl/openib_scm/Makefile.inc
 
+include dapl/openib_ucm/Makefile.inc
+
 include libfabric/Makefile.inc
 
 include test/Makefile.inc

@@ -91,7 +91,8 @@ pkgconfig_DATA = dat/dat.pc dat/dat2.pc
 all-local: link-providers
 link-providers: dat/libdat2.la
 	@ln -sf ../../dapl/soft/.libs/libdaplsoft.so.2 ../../dapl/openib_cma/.libs/libdaplofa.so.2 \
-		../../dapl/openib_scm/.libs/libdaploscm.so.2 dat/.libs/
+		../../dapl/openib_scm/.libs/libdaploscm.so.2 \
+		../../dapl/openib_ucm/.libs/libdaploucm.so.2 dat/.libs/
 
 # A site's dat.conf is never overwritten, and is removed only if it is still ours.
 install-data-local: install-dat-conf

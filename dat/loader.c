@@ -14,10 +14,11 @@
 
 #define CMA_PROVIDER "libdaplofa.so.2"
 #define SCM_PROVIDER "libdaploscm.so.2"
+#define UCM_PROVIDER "libdaploucm.so.2"
 
-/* The reference's providers that need no IPoIB. Our socket CM stands in for one that is absent. */
-static const char *const scm_stands_in[] = { "libdaploscm.so", "libdaploucm.so", "libdaplomcm.so",
-					     NULL };
+/* Ours stand in for these when they cannot be loaded. mcm has the addresses of ucm. */
+static const char *const like_scm[] = { "libdaploscm.so", NULL };
+static const char *const like_ucm[] = { "libdaploucm.so", "libdaplomcm.so", NULL };
 static const char *const dat12_cma[] = { "libdaplcma.so", NULL };
 static const char *const dat12_scm[] = { "libdaplscm.so", NULL };
 
@@ -103,11 +104,12 @@ static void *open_provider(const struct dat_conf_entry *entry, char cause[DAT_CA
 	}
 
 	void *object = open_library(entry->library, cause);
+	const char *stand_in = is_one_of(entry->library, like_scm) ? SCM_PROVIDER : UCM_PROVIDER;
 
-	if (object || !is_one_of(entry->library, scm_stands_in))
+	if (object || !(is_one_of(entry->library, like_scm) || is_one_of(entry->library, like_ucm)))
 		return object;
-	dapl_log(DAT_LOG_PASSED_OVER, "%s; trying " SCM_PROVIDER, cause);
-	return open_library(SCM_PROVIDER, cause);
+	dapl_log(DAT_LOG_PASSED_OVER, "%s; trying %s", cause, stand_in);
+	return open_library(stand_in, cause);
 }
 
 bool dat_library_load(const struct dat_conf_entry *entry, struct dat_library *library,

@@ -12,7 +12,7 @@ test/env.sh: Makefile
 		"top_srcdir='$(abs_top_srcdir)'" \
 		"top_builddir='$(abs_top_builddir)'" \
 		'DAT_OVERRIDE="$$top_builddir/test/dat.conf"' \
-		'LD_LIBRARY_PATH="$$top_builddir/dat/.libs:$$top_builddir/dapl/soft/.libs:$$top_builddir/dapl/openib_cma/.libs:$$top_builddir/dapl/openib_scm/.libs$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"' \
+		'LD_LIBRARY_PATH="$$top_builddir/dat/.libs:$$top_builddir/dapl/soft/.libs:$$top_builddir/dapl/openib_cma/.libs:$$top_builddir/dapl/openib_scm/.libs:$$top_builddir/dapl/openib_ucm/.libs$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"' \
 		>$@
 
 # The shipped file with a full path, so that a verbs provider that was not built is not replaced
@@ -21,4 +21,5 @@ test/dat.conf: dat.conf Makefile
 	$(AM_V_GEN)$(MKDIR_P) test && \
 		sed -e 's|libdaplofa.so.2|"$(abs_top_builddir)/dapl/openib_cma/.libs/&"|' \
 		-e 's|libdaploscm.so.2|"$(abs_top_builddir)/dapl/openib_scm/.libs/&"|' \
+		-e 's|libdaploucm.so.2|"$(abs_top_builddir)/dapl/openib_ucm/.libs/&"|' \
 		$(srcdir)/dat.conf >$@

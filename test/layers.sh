@@ -15,6 +15,7 @@ declare -A may_include=(
 	[dapl/openib_common]=$transport
 	[dapl/openib_cma]="$transport|dapl/openib_common/"
 	[dapl/openib_scm]="$transport|dapl/openib_common/"
+	[dapl/openib_ucm]="$transport|dapl/openib_common/"
 	[dapl/soft/core]=$transport
 	[dapl/soft/rdmap]="$transport|dapl/soft/core/"
 	[dapl/soft/shm]="$transport|dapl/soft/(core|rdmap)/"

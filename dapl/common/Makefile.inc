@@ -1,6 +1,6 @@
 noinst_LTLIBRARIES += dapl/common/libcommon.la
 dapl_common_libcommon_la_CFLAGS = $(LIBRARY_CFLAGS)
-dapl_common_libcommon_la_LIBADD = dapl/util/libutil.la
+dapl_common_libcommon_la_LIBADD = dapl/util/libutil.la dat/libdat2.la
 dapl_common_libcommon_la_SOURCES = \
 	dapl/common/agent.c \
 	dapl/common/api.h \

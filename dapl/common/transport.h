@@ -72,7 +72,10 @@ struct dapl_transport {
 	 */
 	bool (*stop_copies)(struct dapl_object *object, uint64_t waited_ns);
 
-	/* The port for a qualifier, if that is not dapl_qual_to_port's. Optional. */
+	/*
+	 * Optional. The port for a qualifier, if that is not dapl_qual_to_port's. 0 refuses the
+	 * qualifier, which is all that counts with DAPL_OWNS_ADDRESSES.
+	 */
 	uint16_t (*port_of)(DAT_CONN_QUAL qual);
 	/*
 	 * Control. Listens at sp->address, and fills in a port of 0. A taken port is

@@ -151,6 +151,9 @@ void verbs_warn_unapplied(const struct verbs_ia *via, enum dapl_setting_id id, c
 {
 	static atomic_bool warned[DAPL_SETTING_COUNT];
 
+	dapl_ia_name_attribute(
+		via->ia, id == DAPL_SET_IB_PKEY ? "DAPL_PKEY_NOT_APPLIED" : "DAPL_SL_NOT_APPLIED",
+		reason);
 	if (!atomic_exchange(&warned[id], true))
 		dapl_log(DAPL_LOG_WARN,
 			 id == DAPL_SET_IB_PKEY ? "%s=%#x is not applied on port %u of %s: %s"

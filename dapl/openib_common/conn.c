@@ -66,7 +66,7 @@ static void stop(struct verbs_conn *conn)
 		/* If the peer has asked to disconnect, this is the reply. */
 		if (conn->state == VERBS_CONNECTED || conn->state == VERBS_PEER_DISCONNECTING)
 			verbs_cm.disconnect(conn);
-		if (conn->state == VERBS_CONNECTING)
+		if (conn->state == VERBS_CONNECTING && verbs_cm.cancel)
 			verbs_cm.cancel(conn);
 		verbs_qp_destroy(conn->dat->ep);
 	}

@@ -43,7 +43,7 @@ struct verbs_conn {
 	bool closed; /* data lock: takes no more datagrams */
 };
 
-/* Every operation is called with the control lock alone, and none may be NULL. */
+/* Every operation is called with the control lock alone, and only optional ones may be NULL. */
 struct verbs_cm {
 	const char *name;
 	size_t conn_size;
@@ -64,13 +64,13 @@ struct verbs_cm {
 
 	/* What takes a new reliable QP to the INIT state. 0 or an errno value. */
 	int (*initial_qp_attr)(struct verbs_ia *via, struct ibv_qp_attr *attr, int *mask);
-	/* Destroys any QP of its own that uses this protection domain or SRQ. */
+	/* Optional. Destroys any QP of its own that uses this protection domain or SRQ. */
 	void (*stop_using)(struct verbs_ia *via, const void *resource);
 
 	/* As in dapl/common/transport.h. */
 	uint16_t (*port_of)(DAT_CONN_QUAL qual);
 	DAT_RETURN (*listen)(struct dapl_sp *sp);
-	void (*unlisten)(struct dapl_sp *sp);
+	void (*unlisten)(struct dapl_sp *sp); /* optional */
 
 	/*
 	 * Starts one attempt to connect; the endpoint has its QP. Returns 0, perhaps after ending
@@ -83,11 +83,12 @@ struct verbs_cm {
 	 * The data begins with a reject's header, or is empty if the refusal is not the consumer's.
 	 */
 	void (*reject)(struct verbs_conn *conn, const void *private_data, size_t size);
-	/* A message has arrived on a connection that is still accepting. */
+	/* Optional. A message has arrived on a connection that is still accepting. */
 	void (*first_message)(struct verbs_conn *conn);
 	/* Asks the peer to disconnect, or answers its request. False if no reply is to come. */
 	bool (*disconnect)(struct verbs_conn *conn);
-	/* Gives up a reliable connection's unanswered request. It may take the endpoint's QP away.
+	/* Optional. Gives up a reliable connection's unanswered request. It may take the endpoint's
+	 * QP away.
 	 */
 	void (*cancel)(struct verbs_conn *conn);
 	/* Frees what the connection holds for one attempt. Harmless if it holds nothing. */

@@ -51,7 +51,7 @@ static void first_message_arrived(const struct verbs_qp *qp)
 	struct dapl_conn *dat = qp->ep->conn;
 	struct verbs_conn *conn = dat ? dat->impl : NULL;
 
-	if (conn && conn->state == VERBS_ACCEPTING)
+	if (conn && conn->state == VERBS_ACCEPTING && verbs_cm.first_message)
 		verbs_cm.first_message(conn);
 }
 
@@ -70,10 +70,15 @@ static void handle_async_event(struct verbs_ia *via, const struct ibv_async_even
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
-		qp_failed(event->element.qp->qp_context, event->event_type);
+		/* A QP with no context is the connection manager's own. */
+		if (event->element.qp->qp_context)
+			qp_failed(event->element.qp->qp_context, event->event_type);
+		else
+			verbs_ia_fail(via, "the QP of the connection manager has failed");
 		break;
 	case IBV_EVENT_COMM_EST:
-		first_message_arrived(event->element.qp->qp_context);
+		if (event->element.qp->qp_context)
+			first_message_arrived(event->element.qp->qp_context);
 		break;
 	case IBV_EVENT_SRQ_ERR:
 		srq_failed(event->element.srq->srq_context);

@@ -26,7 +26,8 @@ DAT_RETURN verbs_pz_create(struct dapl_pz *pz)
 
 void verbs_pz_destroy(struct dapl_pz *pz)
 {
-	verbs_cm.stop_using(verbs_ia_of(&pz->object), pz->impl);
+	if (verbs_cm.stop_using)
+		verbs_cm.stop_using(verbs_ia_of(&pz->object), pz->impl);
 	ibv_dealloc_pd(pz->impl);
 }
 

@@ -133,9 +133,10 @@ int verbs_path_describe_qp(const struct verbs_conn *conn, struct cm_message *mes
 	return 0;
 }
 
-/* The reference's test programs pass on a LID without its GID, which then has to do. */
+/* The reference's test programs pass on no GID, so such a peer is addressed by LID alone. */
 struct ibv_ah_attr verbs_path_to(const struct verbs_ia *via, const struct dapl_qp_address *peer)
 {
+	const uint32_t *settings = via->ia->settings;
 	struct ibv_ah_attr attr = {
 		.dlid = be16toh(peer->lid),
 		.sl = via->path.service_level,
@@ -146,8 +147,10 @@ struct ibv_ah_attr verbs_path_to(const struct verbs_ia *via, const struct dapl_q
 	if (attr.is_global) {
 		memcpy(attr.grh.dgid.raw, &peer->gid, sizeof(peer->gid));
 		attr.grh.sgid_index = via->path.gid_index;
-		attr.grh.hop_limit = (uint8_t)via->ia->settings[DAPL_SET_HOP_LIMIT];
-		attr.grh.traffic_class = (uint8_t)via->ia->settings[DAPL_SET_TCLASS];
+		attr.grh.hop_limit = (uint8_t)settings[DAPL_SET_HOP_LIMIT];
+		attr.grh.traffic_class =
+			(uint8_t)(settings[DAPL_SET_TCLASS] ? settings[DAPL_SET_TCLASS]
+							    : settings[DAPL_SET_CM_TOS]);
 	}
 	return attr;
 }

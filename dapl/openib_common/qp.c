@@ -54,27 +54,29 @@ int verbs_qp_advance(struct verbs_qp *qp, struct ibv_qp_attr *attr, int mask)
 	return ibv_modify_qp(qp->qp, attr, mask);
 }
 
-static int initialise(struct verbs_qp *qp)
+static int initialise(struct verbs_ia *via, struct ibv_qp *qp)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT };
-	int mask, error = verbs_cm.initial_qp_attr(qp->via, &attr, &mask);
+	int mask, error = verbs_cm.initial_qp_attr(via, &attr, &mask);
 
 	if (error)
 		return error;
-	if (qp->ep->datagram) {
+	if (qp->qp_type == IBV_QPT_UD) {
 		attr.qkey = verbs_cm.datagram_qkey;
 		mask = (mask & ~IBV_QP_ACCESS_FLAGS) | IBV_QP_QKEY;
 	}
-	return ibv_modify_qp(qp->qp, &attr, mask);
+	return ibv_modify_qp(qp, &attr, mask);
 }
 
-static int start_datagrams(struct verbs_qp *qp)
+int verbs_start_datagram_qp(struct verbs_ia *via, struct ibv_qp *qp)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTR };
-	int error = ibv_modify_qp(qp->qp, &attr, IBV_QP_STATE);
+	int error = initialise(via, qp);
 
+	if (!error)
+		error = ibv_modify_qp(qp, &attr, IBV_QP_STATE);
 	attr.qp_state = IBV_QPS_RTS;
-	return error ? error : ibv_modify_qp(qp->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
+	return error ? error : ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
 }
 
 static struct verbs_queue queue_for(const struct verbs_ia *via, DAT_COUNT wanted, int least)
@@ -102,10 +104,7 @@ static int build(struct verbs_qp *qp)
 	if (error)
 		return error;
 	qp->number = qp->qp->qp_num;
-	error = initialise(qp);
-	if (!error && qp->ep->datagram)
-		error = start_datagrams(qp);
-	return error;
+	return (qp->ep->datagram ? verbs_start_datagram_qp : initialise)(qp->via, qp->qp);
 }
 
 static void release(struct verbs_qp *qp)

@@ -54,7 +54,8 @@ void verbs_srq_destroy(struct dapl_srq *owner)
 	dapl_ia_lock(srq->via->ia);
 	verbs_set_backlogged(srq->via, &srq->recvs, false);
 	dapl_ia_unlock(srq->via->ia);
-	verbs_cm.stop_using(srq->via, srq->srq);
+	if (verbs_cm.stop_using)
+		verbs_cm.stop_using(srq->via, srq->srq);
 	ibv_destroy_srq(srq->srq);
 	verbs_cq_release(srq->via, srq->cq, srq->recvs.depth);
 	free(srq);

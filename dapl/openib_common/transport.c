@@ -14,7 +14,8 @@ static DAT_RETURN start_listening(struct dapl_sp *sp)
 
 static void stop_listening(struct dapl_sp *sp)
 {
-	verbs_cm.unlisten(sp);
+	if (verbs_cm.unlisten)
+		verbs_cm.unlisten(sp);
 }
 
 const struct dapl_transport dapl_transport = {

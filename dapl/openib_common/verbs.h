@@ -158,7 +158,8 @@ int verbs_watch(struct dapl_reactor *reactor, struct dapl_watch *watch, int fd);
 void verbs_describe(struct verbs_ia *via);
 void verbs_name_gid(struct verbs_ia *via, const union ibv_gid *gid);
 void verbs_name_port_state(struct verbs_ia *via);
-/* Says, once in the process, why DAPL_IB_PKEY or DAPL_IB_SL has no effect. */
+/* In open. Says why DAPL_IB_PKEY or DAPL_IB_SL has no effect: in an attribute, and once in the log.
+ */
 void verbs_warn_unapplied(const struct verbs_ia *via, enum dapl_setting_id id, const char *reason);
 
 /* drivers.c. Control. */
@@ -209,6 +210,8 @@ void verbs_drain(struct verbs_ia *via);
  * datagrams. 0 or an errno value.
  */
 int verbs_qp_create(struct dapl_ep *ep);
+/* Control. Takes a new UD QP to RTS. 0 or an errno value. */
+int verbs_start_datagram_qp(struct verbs_ia *via, struct ibv_qp *qp);
 /* Control. One step of a reliable QP toward RTS; the settings add timers. 0 or an errno value. */
 int verbs_qp_advance(struct verbs_qp *qp, struct ibv_qp_attr *attr, int mask);
 /* Control. Whether the QP has failed, even if no completion has said so. */

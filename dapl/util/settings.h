@@ -60,7 +60,7 @@
 	  "Verbs: how long a completion may go unnoticed while nobody polls or waits for it.") \
 	X(ACK_TIMER, 0, 0, 31, \
 	  "Verbs: a packet is sent again after 4.096 microseconds times 2 to this power. " \
-	  "0 means 20 with the socket CM, and the path's own time with rdma_cm. " \
+	  "0 means 20 with the socket and UD CM, and the path's own time with rdma_cm. " \
 	  "Software RoCE asks this of a peer of another make, and 0 means 18.") \
 	X(ACK_RETRY, 7, 0, 7, \
 	  "Verbs, and software RoCE's peers: how often it is sent again before the connection breaks.") \
@@ -71,16 +71,50 @@
 	  "Verbs and software RoCE: how often a send that finds no receive is tried again; " \
 	  "7 means for ever.") \
 	X(IB_MTU, 0, 0, 4096, \
-	  "Socket CM: the largest path MTU, in bytes; 0 means the port's. rdma_cm takes the path's.") \
+	  "Socket and UD CM: the largest path MTU, in bytes; 0 means the port's. " \
+	  "rdma_cm takes the path's.") \
 	X(IB_PKEY, 0, 0, 65535, \
-	  "Socket CM: the partition key; 0 means the port's first. rdma_cm takes the interface's.") \
-	X(IB_SL, 0, 0, 15, "Socket CM: the service level. rdma_cm takes the path's.") \
+	  "Socket and UD CM: the partition key; 0 means the port's first. " \
+	  "rdma_cm takes the interface's.") \
+	X(IB_SL, 0, 0, 15, \
+	  "Socket and UD CM: the service level. rdma_cm takes the path's.") \
 	X(GLOBAL_ROUTING, 0, 0, 1, \
-	  "Socket CM: address InfiniBand peers by GID as well as by LID. RoCE always uses the GID.") \
-	X(HOP_LIMIT, 255, 0, 255, "Socket CM: the hop limit of packets that are addressed by GID.") \
-	X(TCLASS, 0, 0, 255, "Socket CM: the traffic class of packets that are addressed by GID.") \
+	  "Socket and UD CM: address InfiniBand peers by GID as well as by LID. " \
+	  "RoCE always uses the GID.") \
+	X(HOP_LIMIT, 255, 0, 255, \
+	  "Socket and UD CM: the hop limit of packets that are addressed by GID.") \
+	X(TCLASS, 0, 0, 255, \
+	  "Socket and UD CM: the traffic class of packets that are addressed by GID; " \
+	  "0 means DAPL_CM_TOS.") \
 	X(SCM_GID_INDEX, 0, 0, 255, \
-	  "Socket CM: which of the port's GIDs to use. On RoCE it selects the version and the VLAN.") \
+	  "Socket and UD CM: which of the port's GIDs to use. " \
+	  "On RoCE it selects the version and the VLAN.") \
+	X(UCM_REP_TIME, 0, 0, DAPL_DAY_MS, \
+	  "UD CM: the milliseconds before a request is first sent again; each wait is twice the " \
+	  "last. 0 means 800, or 16000 in a large job.") \
+	X(UCM_RTU_TIME, 0, 0, DAPL_DAY_MS, "UD CM: the same for a reply that is not confirmed.") \
+	X(UCM_RETRY, 10, 0, 1000000, "UD CM: how often a request or a reply is sent again.") \
+	X(UCM_DREP_TIME, 0, 0, DAPL_DAY_MS, \
+	  "UD CM: the milliseconds before a disconnect is first sent again. " \
+	  "0 means 200, or 400 in a large job.") \
+	X(UCM_DREQ_RETRY, 6, 0, 1000000, "UD CM: how often a disconnect is sent again.") \
+	X(UCM_WAIT_TIME, 60000, 0, DAPL_DAY_MS, \
+	  "UD CM: the milliseconds for which an ended connection still answers repeated messages.") \
+	X(UCM_QP_SIZE, 0, 0, INT32_MAX, \
+	  "UD CM: how many messages can arrive at once without loss. " \
+	  "0 means 500, or 5000 in a large job.") \
+	X(UCM_CQ_SIZE, 0, 0, INT32_MAX, "UD CM: raises DAPL_UCM_QP_SIZE to this.") \
+	X(UCM_TX_BURST, 0, 0, INT32_MAX, \
+	  "UD CM: the most messages that the device is given at once; the rest wait their turn. " \
+	  "0 means 50, or 100 in a large job.") \
+	X(UCM_ARRAY_BITS, 18, 1, 24, \
+	  "UD CM: an IA keeps 2 to this power of connections, ended ones included.") \
+	X(NETWORK_NODES, 32, 1, 65535, "UD CM: the hosts of the job.") \
+	X(NETWORK_PPN, 32, 1, 65535, "UD CM: its processes on each host.") \
+	X(NETWORK_PROCESS_NUM, 0, 0, INT32_MAX, \
+	  "UD CM: all its processes; 0 means the product of those two.") \
+	X(NETWORK_TRESHOLD, 1024, 0, INT32_MAX, \
+	  "UD CM: a job with more processes is large. The spelling is that of DAPL 2.1.") \
 	X(MAX_CM_RESPONSE_TIME, 23, 0, 31, \
 	  "Software RoCE: the wait for one answer of the connection manager is at most 4.096 " \
 	  "microseconds times 2 to this power. For verbs the kernel fixes it.") \

@@ -176,16 +176,19 @@ TEST(mvapich_connects_and_then_sleeps_in_an_outside_barrier)
 	struct peer peer;
 	bool in_peer = peer_fork(&peer);
 	struct endpoint endpoint = endpoint_create(node_open());
+	struct sockaddr_storage address;
 	DAT_CONN_QUAL qualifier;
 
 	if (in_peer) {
+		peer_hear(&peer, &address, sizeof(address));
 		peer_hear(&peer, &qualifier, sizeof(qualifier));
-		expect_ok(try_connect(&endpoint, node_address(endpoint.node), qualifier, 0, NULL));
+		expect_ok(try_connect(&endpoint, (DAT_IA_ADDRESS_PTR)&address, qualifier, 0, NULL));
 		peer_await(&peer);
 		expect_established(&endpoint);
 	} else {
 		struct listener listener = listener_create(endpoint.node);
 
+		peer_tell(&peer, &endpoint.node->address, sizeof(address));
 		peer_tell(&peer, &listener.qualifier, sizeof(listener.qualifier));
 		expect_ok(dat_cr_accept(expect_request(listener.evd), endpoint.ep, 0, NULL));
 		expect_established(&endpoint);

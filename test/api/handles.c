@@ -47,8 +47,9 @@ static void create_service_points(struct world *world)
 				 &world->of[DAT_HANDLE_TYPE_RSP]));
 	world->address = address_with_port(node, reserve_qualifier(node, &holders[1]));
 	stream.domain = node->address.ss_family;
-	expect_ok(dat_csp_create(node->ia, &stream, (DAT_IA_ADDRESS_PTR)&world->address,
-				 listener.evd, &world->of[DAT_HANDLE_TYPE_CSP]));
+	if (has_ip_address(node))
+		expect_ok(dat_csp_create(node->ia, &stream, (DAT_IA_ADDRESS_PTR)&world->address,
+					 listener.evd, &world->of[DAT_HANDLE_TYPE_CSP]));
 	close(holders[0]);
 	close(holders[1]);
 }
@@ -273,7 +274,9 @@ static void refuse_evd_argument(struct world *world, DAT_HANDLE bad)
 	refused(dat_psp_create(ia, world->qualifier, bad, DAT_PSP_CONSUMER_FLAG, &made));
 	refused(dat_psp_create_any(ia, &qualifier, bad, DAT_PSP_CONSUMER_FLAG, &made));
 	refused(dat_rsp_create(ia, world->qualifier, ep, bad, &made));
-	refused(dat_csp_create(ia, &stream, (DAT_IA_ADDRESS_PTR)&world->address, bad, &made));
+	if (has_ip_address(world->node))
+		refused(dat_csp_create(ia, &stream, (DAT_IA_ADDRESS_PTR)&world->address, bad,
+				       &made));
 	if (!bad)
 		return;
 	refused(dat_ep_create(ia, pz, bad, world->evd, world->evd, NULL, &made));
@@ -393,7 +396,8 @@ TEST(a_freed_handle_is_refused_even_after_new_objects_are_made)
 	expect_ok(dat_pz_free(freed.of[DAT_HANDLE_TYPE_PZ]));
 	expect_ok(dat_rsp_free(freed.of[DAT_HANDLE_TYPE_RSP]));
 	expect_ok(dat_cno_free(freed.of[DAT_HANDLE_TYPE_CNO]));
-	expect_ok(dat_csp_free(freed.of[DAT_HANDLE_TYPE_CSP]));
+	if (freed.of[DAT_HANDLE_TYPE_CSP])
+		expect_ok(dat_csp_free(freed.of[DAT_HANDLE_TYPE_CSP]));
 	if (freed.of[DAT_HANDLE_TYPE_RMR])
 		expect_ok(dat_rmr_free(freed.of[DAT_HANDLE_TYPE_RMR]));
 	if (freed.of[DAT_HANDLE_TYPE_SRQ])

@@ -44,7 +44,7 @@ TEST(a_psp_holds_its_qualifier_until_it_is_freed)
 	expect_result(dat_psp_create(first.node->ia, first.qualifier, first.evd, 0, &psp),
 		      DAT_CONN_QUAL_IN_USE);
 	expect_result(dat_psp_create(rival.node->ia, first.qualifier, rival.evd, 0, &psp),
-		      DAT_CONN_QUAL_IN_USE);
+		      has_ip_address(first.node) ? DAT_CONN_QUAL_IN_USE : DAT_SUCCESS);
 
 	expect_ok(dat_psp_free(first.psp));
 	expect_nobody_listening(first.node, first.qualifier);
@@ -273,6 +273,7 @@ TEST(a_common_connect_reaches_a_csp_by_its_socket_address)
 	DAT_CSP_HANDLE second;
 	DAT_CSP_PARAM param;
 
+	require_that(has_ip_address(node), "an IP address");
 	expect_result(dat_csp_create(node->ia, &raw, address, evd, &csp), DAT_COMM_NOT_SUPPORTED);
 	expect_result(dat_csp_create(node->ia, NULL, address, evd, &csp), DAT_INVALID_PARAMETER);
 	expect_result(dat_csp_create(node->ia, &stream, NULL, evd, &csp), DAT_INVALID_PARAMETER);

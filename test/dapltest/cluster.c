@@ -10,6 +10,7 @@
 
 #include "test/dapltest/server.h"
 #include "test/dapltest/tests.h"
+#include "tools/lib/address_service.h"
 #include "tools/lib/connection.h"
 #include "tools/lib/path.h"
 
@@ -66,7 +67,9 @@ static bool locate_rank_0(const struct rank *rank, struct peer *root)
 	const char *host = host_of_rank_0(rank);
 
 	*root = (struct peer){ rank->adapter->address, rank->options->qualifier };
-	return !host || adapter_resolve(rank->adapter, host, &root->address);
+	if (!host && address_is_qp(&root->address))
+		host = "localhost";
+	return !host || resolve_server(rank->adapter, host, root);
 }
 
 /* Rank 0 listens only at its adapter's address, so the others must not be sent to another. */
@@ -91,13 +94,17 @@ static bool join(const struct rank *rank, struct channel *channel)
 {
 	struct hello terms = control_terms(SERVICE_CLUSTER_JOIN, rank->options->timeout_ms);
 	uint64_t deadline = now_ns() + 2 * NS_PER_MS * terms.timeout_ms;
+	bool is_qp = address_is_qp(&rank->adapter->address);
 	uint32_t pause_ms = JOIN_RETRY_MS;
 	struct peer root;
 
-	if (!locate_rank_0(rank, &root))
+	/* Rank 0 tells a QP's address only once it listens, so that is asked for at each attempt.
+	 */
+	if (!is_qp && !locate_rank_0(rank, &root))
 		return false;
 	while (channel_open(channel, rank->adapter, &terms)) {
-		if (channel_connect(channel, &root, &terms))
+		if ((!is_qp || locate_rank_0(rank, &root)) &&
+		    channel_connect(channel, &root, &terms))
 			return channel_send(channel, &(struct message){ .type = MESSAGE_MEMBER,
 									.member = rank->self });
 		if (now_ns() > deadline || !channel_close(channel))

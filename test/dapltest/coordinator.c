@@ -7,6 +7,7 @@
 
 #include "test/dapltest/cluster.h"
 #include "test/dapltest/matrix.h"
+#include "tools/lib/address_service.h"
 #include "tools/lib/connection.h"
 
 /* Even past a deadline, an answer that is on its way gets this long. */
@@ -89,6 +90,7 @@ static bool gather(struct coordinator *coordinator)
 	const struct options *options = coordinator->rank->options;
 	uint64_t deadline = now_ns() + options->timeout_ms * NS_PER_MS;
 	struct matrix *matrix = &coordinator->matrix;
+	struct address_service service = { .fd = -1 };
 	struct listener listener;
 	DAT_CR_HANDLE request;
 	uint32_t joined = 1;
@@ -99,12 +101,15 @@ static bool gather(struct coordinator *coordinator)
 		listener_close(&listener);
 		return false;
 	}
+	if (address_is_qp(&coordinator->rank->adapter->address))
+		address_service_start(&service, coordinator->rank->adapter, options->qualifier);
 	while (joined < matrix->size && listener_wait(&listener, ms_until(deadline), &request)) {
 		if (admit(coordinator, request))
 			progress_show("ranks joining", (double)++joined / matrix->size);
 		else
 			failure_print();
 	}
+	address_service_stop(&service);
 	failure_clear();
 	for (uint32_t rank = 1; rank < matrix->size; rank++) {
 		if (matrix->ranks[rank].joined)

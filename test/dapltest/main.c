@@ -5,6 +5,7 @@
 
 #include "test/dapltest/server.h"
 #include "test/dapltest/tests.h"
+#include "tools/lib/address_service.h"
 #include "tools/lib/argument.h"
 #include "tools/lib/process.h"
 
@@ -20,8 +21,7 @@ static bool run_client(const struct options *options, client_test *test)
 	bool ok = (!options->local || local_server_start(&local, &server)) &&
 		  process_pin(options->cpu) &&
 		  adapter_open(&adapter, options->ia_name, options->qos) &&
-		  (options->local ||
-		   adapter_resolve(&adapter, options->server_name, &server.address)) &&
+		  (options->local || resolve_server(&adapter, options->server_name, &server)) &&
 		  test(options, &adapter, &server, &channel);
 
 	ok &= channel_close(&channel);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "test/dapltest/tests.h"
+#include "tools/lib/address_service.h"
 #include "tools/lib/connection.h"
 #include "tools/lib/meter.h"
 
@@ -168,12 +169,15 @@ bool server_close(struct server *server)
 
 bool server_test(const struct options *options, const struct adapter *adapter)
 {
+	struct address_service service = { .fd = -1 };
 	struct server server;
 
 	if (!server_open(&server, adapter, options->qualifier, false)) {
 		server_close(&server);
 		return false;
 	}
+	if (address_is_qp(&adapter->address))
+		address_service_start(&service, adapter, options->qualifier);
 	printf("Service Point Ready: %s at %s, qualifier %" PRIu64 "\n", options->ia_name,
 	       address_text(&adapter->address).text, options->qualifier);
 	/* Scripts written for DAPL 2.1 wait for these words. */
@@ -181,6 +185,7 @@ bool server_test(const struct options *options, const struct adapter *adapter)
 
 	bool ok = server_run(&server);
 
+	address_service_stop(&service);
 	ok &= server_close(&server);
 	puts("Exiting.");
 	return ok && (!server.failures || fail("%u of the clients' tests failed", server.failures));

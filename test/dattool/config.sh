@@ -121,6 +121,6 @@ check 'a misspelt name' gives 1 'DAPL_SOFT_SMH is not a setting. Did you mean DA
 	env DAPL_SOFT_SMH=0 dattool env
 check 'a name in lower case' gives 1 'mean DAT_OVERRIDE' env dat_overide=x dattool env
 check 'an unknown name' gives 1 'DAPL_GO_FASTER is not a setting. Unset' env DAPL_GO_FASTER=1 dattool env
-check 'a name of DAPL 2.1' gives 0 'DAPL_UCM_RETRY is a setting of DAPL 2.1' env DAPL_UCM_RETRY=1 dattool env
+check 'a name of DAPL 2.1' gives 0 'DAPL_UCM_TIMER is a setting of DAPL 2.1' env DAPL_UCM_TIMER=1 dattool env
 check "other software's name" gives_json 0 '.problems == []' env DAT_DIRECTORY=x TOX_OVERRIDE=x dattool env --json
 finish

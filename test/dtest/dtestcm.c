@@ -19,6 +19,7 @@ static const char usage[] =
 	"  -m          a listener for each of those, at consecutive qualifiers\n"
 	"  -u          resolve datagram addresses in place of connecting\n"
 	"  -w          wait for events in place of polling\n"
+	"  -l LID -q QPN  the address of a server of the UD CM, in place of -h\n"
 	"  -p NUMBER   the server's connection qualifier (45248)\n"
 	"  -d SECONDS  delay before the server accepts\n";
 
@@ -44,7 +45,7 @@ static bool parse(struct set_program *program, int letter)
 		program->choices.poll = false;
 		return true;
 	default:
-		return refuse_ucm_address();
+		return parse_qp_address(program, letter);
 	}
 }
 

@@ -19,6 +19,7 @@ static const char usage[] =
 	"  -b BYTES    message size (the adapter's MTU)\n"
 	"  -S 0|1      whether this side has a shared receive queue (1)\n"
 	"  -u          send datagrams\n"
+	"  -l LID -q QPN  the address of a server of the UD CM, in place of -h\n"
 	"  -p NUMBER   the server's connection qualifier (45248)\n";
 
 static bool parse(struct set_program *program, int letter)
@@ -45,7 +46,7 @@ static bool parse(struct set_program *program, int letter)
 	case 'u':
 		return plan->datagram = true;
 	default:
-		return refuse_ucm_address();
+		return parse_qp_address(program, letter);
 	}
 }
 

@@ -12,8 +12,9 @@ SCRIPT = test/fuzz/script.o test/fuzz/failure.o test/fuzz/memory.o test/wire/seg
 
 ROCE_CODEC = dapl/soft/roce/icrc.o dapl/soft/roce/mad.o dapl/soft/roce/packet.o
 
-all: conf message fabric iwarp shm roce_packet roce
+all: conf message fabric iwarp shm roce_packet roce $(VERBS_FUZZERS)
 
+cm: test/fuzz/cm.o dapl/openib_common/cm_message.o
 conf: test/fuzz/conf.o dat/conf_parser.o
 message: test/fuzz/message.o tools/lib/message.o tools/lib/report.o
 fabric: test/fuzz/fabric.o libfabric/wire.o
@@ -25,7 +26,7 @@ roce: test/fuzz/roce.o test/fuzz/failure.o test/roce/wire_peer.o $(ROCE_CODEC) $
 roce_packet: LIBRARIES = $(ISAL_LIBS)
 iwarp shm roce: LIBRARIES = $(CHECK_LIBS) $(ISAL_LIBS) -Wl,--wrap=_ck_assert_failed,--disable-new-dtags,-rpath,'$$ORIGIN'
 
-conf message fabric iwarp shm roce_packet roce:
+cm conf message fabric iwarp shm roce_packet roce:
 	@echo "  CCLD     test/fuzz/out/$@"
 	@$(FUZZ_CC) $(FLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES)
 

@@ -8,12 +8,20 @@ EXTRA_DIST += \
 	test/lab/scm.sh \
 	test/lab/siw-host.sh \
 	test/lab/siw.sh \
+	test/lab/ucm.sh \
 	test/lab/verbs-lab
-CLEANFILES += test/lab/rxe.log test/lab/scm.log test/lab/siw.log
+CLEANFILES += test/lab/rxe.log test/lab/scm.log test/lab/siw.log test/lab/ucm.log
 
 if HAVE_VERBS
 check_PROGRAMS += bench/verbs_instructions
 bench_verbs_instructions_LDADD = dat/libdat2.la
+
+# The shim again, to preload into other programs.
+check_LTLIBRARIES += test/lab/shim.la
+test_lab_shim_la_CFLAGS = $(AM_CFLAGS) $(VERBS_CFLAGS) $(RDMACM_CFLAGS)
+test_lab_shim_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+test_lab_shim_la_LIBADD = $(VERBS_LIBS) -ldl
+test_lab_shim_la_SOURCES = test/lab/shim.c test/lab/shim.h test/lab/shim_loss.c
 
 if HAVE_CHECK
 check_PROGRAMS += test/lab/lab
@@ -32,14 +40,17 @@ test_lab_lab_SOURCES = \
 	test/lab/reference.c \
 	test/lab/scm_wire.c \
 	test/lab/shim.c \
-	test/lab/shim.h
+	test/lab/shim.h \
+	test/lab/shim_loss.c \
+	test/lab/ucm.c \
+	test/lab/ucm_wire.c
 endif
 endif
 
 # The tests that need a kernel verbs device, in emulated machines.
 .PHONY: check-lab bench-verbs
 check-lab: all test/api/suite test/api/replaced_malloc test/dat12/dat12 test/lab/lab \
-	test/libfabric/suite test/mpi/check
+	test/lab/shim.la test/libfabric/suite test/mpi/check
 	. test/env.sh && $(abs_top_srcdir)/test/lab/run
 
 bench-verbs: all bench/verbs_instructions

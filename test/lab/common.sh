@@ -22,6 +22,7 @@ entry() {
 set_up_guest() {
 	local ours=$top_builddir/dapl/openib_cma/.libs/libdaplofa.so.2
 	local scm=$top_builddir/dapl/openib_scm/.libs/libdaploscm.so.2
+	local ucm=$top_builddir/dapl/openib_ucm/.libs/libdaploucm.so.2
 
 	ip address add fd77::2/64 dev "$LAB_NETDEV" nodad
 	{
@@ -48,6 +49,10 @@ set_up_guest() {
 		entry scm-no-such-port "$scm" "$LAB_DEVICE 2"
 		entry scm-no-such-device "$scm" 'mlx4_0 1'
 		entry scm-no-rdma "$scm" 'lo 0'
+		entry ucm "$ucm" "$LAB_DEVICE 1"
+		entry ucm-by-netdev "$ucm" "$LAB_NETDEV 0"
+		entry absent-mcm libdaplomcm.so.2 "$LAB_DEVICE 1"
+		entry debian-ucm "$debian_libraries/libdaploucm.so.2" "$LAB_DEVICE 1"
 		entry debian-scm "$debian_libraries/libdaploscm.so.2" "$LAB_DEVICE 1"
 		entry debian "$debian_provider" "$LAB_NETDEV 0"
 		grep '^auto ' "$DAT_OVERRIDE"

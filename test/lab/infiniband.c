@@ -9,7 +9,7 @@ TEST_GROUP("infiniband", "rxe");
 
 #define LID 0x012a
 
-static char *const providers[] = { "lab", "scm" };
+static char *const providers[] = { "lab", "scm", "ucm" };
 
 static struct pair connect_on_infiniband(void)
 {
@@ -37,13 +37,13 @@ TEST(peers_are_addressed_by_lid_with_the_defaults_of_the_reference)
 	expect_equal(seen.rts.rnr_retry, 7);
 }
 
-TEST(the_settings_make_the_path)
+TEST_EACH(the_settings_make_the_path, 2)
 {
 	setenv("DAPL_IB_SL", "9", 1);
 	setenv("DAPL_IB_MTU", "512", 1);
 	setenv("DAPL_GLOBAL_ROUTING", "1", 1);
 	setenv("DAPL_HOP_LIMIT", "3", 1);
-	setenv("DAPL_TCLASS", "96", 1);
+	setenv(variant ? "DAPL_CM_TOS" : "DAPL_TCLASS", "96", 1);
 	ck_assert_pstr_eq(
 		node_attribute(connect_on_infiniband().active.node, "DAT_IB_TRANSPORT_MTU"), "512");
 	expect_equal(seen.rtr.path_mtu, IBV_MTU_512);
@@ -96,7 +96,7 @@ TEST_EACH(a_partition_or_level_that_is_not_applied_draws_one_warning, 2 * COUNT_
 	expect_logged_times("9 is not applied on port 1 of rxe0", 1);
 }
 
-TEST_EACH(the_timers_apply_with_either_connection_manager, COUNT_OF(providers))
+TEST_EACH(the_timers_apply_with_every_connection_manager, COUNT_OF(providers))
 {
 	struct pair pair;
 
@@ -122,6 +122,34 @@ TEST(the_address_is_that_of_ipoib_or_else_the_hosts)
 	expect_address(connect_on_infiniband().active.node, "10.80.0.2");
 	run_command("ip", "address", "flush", "dev", "ib0", "scope", "global");
 	expect_address(connect_on_infiniband().active.node, lab_variable("LAB_GUEST_ADDR"));
+	run_command("ip", "link", "delete", "ib0");
+}
+
+static void connect_by_address(const struct listener *listener, const char *text)
+{
+	struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr.s_addr = inet_addr(text) };
+	struct endpoint active = endpoint_create(listener->node);
+	struct endpoint passive = endpoint_create(listener->node);
+
+	expect_ok(try_connect(&active, (DAT_IA_ADDRESS_PTR)&address, listener->qualifier, 0, NULL));
+	accept_connection(expect_request(listener->evd), &active, &passive);
+	expect_working(&active, &passive);
+}
+
+/* The reference listens at the first interface that is not named ib*, here the lab's own. */
+TEST(a_listener_on_ipoib_also_accepts_where_the_reference_listens)
+{
+	struct listener listener;
+
+	run_command("ip", "link", "add", "ib0", "up", "type", "dummy");
+	run_command("ip", "address", "add", "10.80.0.2/24", "dev", "ib0");
+	imitate.lid = imitate.peer_lid = LID;
+	node_open_named("scm"); /* from which the shim learns the port's GID */
+	imitate.ipoib_netdev = "ib0";
+	listener = listener_create(node_open_named("scm"));
+	expect_address(listener.node, "10.80.0.2");
+	connect_by_address(&listener, "10.80.0.2");
+	connect_by_address(&listener, lab_variable("LAB_GUEST_ADDR"));
 	run_command("ip", "link", "delete", "ib0");
 }
 

@@ -62,12 +62,22 @@ TEST_EACH(a_failed_open_names_its_cause, COUNT_OF(bad_names))
 	expect_failed_open(bad_names[variant]);
 }
 
-static char *const scm_names[] = { "scm",	 "scm-by-netdev", "scm-by-subnet",
-				   "scm-by-any", "absent-scm",	  "absent-ucm" };
+static char *const scm_names[] = { "scm", "scm-by-netdev", "scm-by-subnet", "scm-by-any",
+				   "absent-scm" };
 
 TEST_IN(on_rxe, each_kind_of_name_finds_the_socket_cm_its_device, COUNT_OF(scm_names))
 {
 	expect_finds_the_device(scm_names[variant], "socket");
+}
+
+static char *const ucm_names[] = { "ucm", "ucm-by-netdev", "absent-ucm", "absent-mcm" };
+
+TEST_IN(on_rxe, each_kind_of_name_finds_the_ud_cm_its_device, COUNT_OF(ucm_names))
+{
+	const struct node *node = connect_named(ucm_names[variant]).active.node;
+
+	ck_assert_str_eq(node->attr.adapter_name, lab_variable("LAB_DEVICE"));
+	ck_assert_pstr_eq(node_attribute(node, "DAPL_CONNECTION_MANAGER"), "ud");
 }
 
 TEST_IN(on_rxe, the_socket_cm_serves_an_ipv6_address, 1)

@@ -23,20 +23,25 @@ struct wire {
 	DAT_COUNT sizes[DATA_SEED]; /* by seed */
 };
 
+#define DAPL_CM_SIZES                                                       \
+	{                                                                   \
+		[REQUEST_SEED] = 68, [REJECT_SEED] = 68, [ACCEPT_SEED] = 68 \
+	}
+
+/* The reference addresses datagrams by LID alone, so the wires that can carry them are last. */
 static const struct wire wires[] = {
 	{ "lab",
 	  "debian",
 	  false,
 	  { [REQUEST_SEED] = 56, [REJECT_SEED] = 144, [ACCEPT_SEED] = 160 } },
-	{ "scm",
-	  "debian-scm",
-	  false,
-	  { [REQUEST_SEED] = 68, [REJECT_SEED] = 68, [ACCEPT_SEED] = 68 } },
-	{ "scm",
-	  "debian-scm",
-	  true,
-	  { [REQUEST_SEED] = 68, [REJECT_SEED] = 68, [ACCEPT_SEED] = 68 } },
+	{ "scm", "debian-scm", false, DAPL_CM_SIZES },
+	{ "scm", "debian-scm", true, DAPL_CM_SIZES },
+	{ "ucm", "debian-ucm", true, DAPL_CM_SIZES },
 };
+#define FIRST_DATAGRAM_WIRE 2
+#define UCM_WIRE (&wires[3])
+
+static struct sockaddr_storage peer_address;
 static const struct wire *wire;
 
 static void *private_data(enum seed seed)
@@ -66,6 +71,8 @@ static struct session open_both(void)
 	}
 	session.node = node_open_named(session.in_peer ? wire->debians : wire->ours);
 	expect_equal(node_can(session.node, DAT_DAPL_ATTR_SEND_WAITS), !session.in_peer);
+	peer_tell(&session.peer, &session.node->address, sizeof(peer_address));
+	peer_hear(&session.peer, &peer_address, sizeof(peer_address));
 	return session;
 }
 
@@ -92,7 +99,7 @@ static void ask(struct session *session, int answer, enum seed seed)
 	DAT_CONNECTION_EVENT_DATA data;
 
 	session->endpoint = new_endpoint(session);
-	expect_ok(try_connect(&session->endpoint, node_address(session->node), QUALIFIER,
+	expect_ok(try_connect(&session->endpoint, (DAT_IA_ADDRESS_PTR)&peer_address, QUALIFIER,
 			      wire->sizes[REQUEST_SEED], private_data(REQUEST_SEED)));
 	data = expect_connection_event(&session->endpoint, answer);
 	expect_private_data(data.private_data_size, data.private_data, seed);
@@ -195,8 +202,8 @@ static DAT_IB_ADDR_HANDLE resolve_path(const struct session *session, bool activ
 
 	if (active) {
 		peer_await(&session->peer);
-		expect_ok(try_connect(&session->endpoint, node_address(session->node), QUALIFIER, 0,
-				      NULL));
+		expect_ok(try_connect(&session->endpoint, (DAT_IA_ADDRESS_PTR)&peer_address,
+				      QUALIFIER, 0, NULL));
 	} else {
 		expect_ok(dat_psp_create(session->node->ia, QUALIFIER, evd, DAT_PSP_CONSUMER_FLAG,
 					 &psp));
@@ -209,8 +216,7 @@ static DAT_IB_ADDR_HANDLE resolve_path(const struct session *session, bool activ
 	return extension_data(&event).remote_ah;
 }
 
-/* The reference addresses datagrams by LID alone, so this needs the imitation of InfiniBand. */
-TEST_EACH(datagrams_pass_between_the_socket_cms, 2)
+TEST_EACH(datagrams_pass_both_ways, 2 * (COUNT_OF(wires) - FIRST_DATAGRAM_WIRE))
 {
 	const size_t headroom = 40, size = 500;
 	struct session session;
@@ -219,7 +225,7 @@ TEST_EACH(datagrams_pass_between_the_socket_cms, 2)
 	uint32_t peer_qp_num;
 	DAT_EP_ATTR attr;
 
-	wire = &wires[COUNT_OF(wires) - 1];
+	wire = &wires[FIRST_DATAGRAM_WIRE + variant / 2];
 	session = open_both();
 	attr = default_ep_attr(session.node);
 	attr.service_type = (DAT_SERVICE_TYPE)DAT_IB_SERVICE_TYPE_UD;
@@ -227,7 +233,7 @@ TEST_EACH(datagrams_pass_between_the_socket_cms, 2)
 	session.endpoint = endpoint_create_with(session.node, &attr);
 	session.local =
 		buffer_create_filled(session.node, PARTS * PART, DATA_SEED + session.in_peer);
-	address = resolve_path(&session, session.in_peer == variant);
+	address = resolve_path(&session, session.in_peer == variant % 2);
 	post_recv(&session.endpoint, own(&session, RECEIVED), 1);
 	peer_tell(&session.peer, &seen.qp_num, sizeof(seen.qp_num));
 	peer_hear(&session.peer, &peer_qp_num, sizeof(peer_qp_num));
@@ -239,6 +245,54 @@ TEST_EACH(datagrams_pass_between_the_socket_cms, 2)
 	expect_event(session.endpoint.recv_evd, DAT_IB_DTO_EVENT);
 	expect_pattern(session.local.data + RECEIVED * PART + headroom, size,
 		       DATA_SEED + !session.in_peer);
+	finish(&session);
+}
+
+#define LOSSY_CONNECTIONS 60
+
+static void send_and_check(struct session *session, unsigned int seed)
+{
+	pattern_fill(session->local.data, PART, seed + session->in_peer);
+	post_send(&session->endpoint, own(session, SOURCE), 2);
+	expect_done(&session->endpoint, 2);
+	expect_completion(session->endpoint.recv_evd, 1, DAT_DTO_SUCCESS);
+	expect_pattern(session->local.data + RECEIVED * PART, PART, seed + !session->in_peer);
+}
+
+/* Each side ends half of the connections. In variant 0 we connect, and in variant 1 Debian's does.
+ */
+TEST_EACH(the_ud_cms_connect_though_5_percent_of_their_messages_are_lost, 2)
+{
+	struct listener listener;
+	struct session session;
+	DAT_CONN_QUAL qualifier;
+
+	/* The reference repeats a disconnect only once by default. */
+	setenv("DAPL_UCM_DREQ_RETRY", "6", 1);
+	imitate.lost = 5;
+	wire = UCM_WIRE;
+	session = open_both();
+	session.local = buffer_create(session.node, PARTS * PART);
+	listener = listener_create(session.node);
+	peer_tell(&session.peer, &listener.qualifier, sizeof(qualifier));
+	peer_hear(&session.peer, &qualifier, sizeof(qualifier));
+	for (unsigned int i = 0; i < LOSSY_CONNECTIONS; i++) {
+		session.endpoint = new_endpoint(&session);
+		post_recv(&session.endpoint, own(&session, RECEIVED), 1);
+		if (session.in_peer == variant)
+			expect_ok(try_connect(&session.endpoint, (DAT_IA_ADDRESS_PTR)&peer_address,
+					      qualifier, 0, NULL));
+		else
+			expect_ok(dat_cr_accept(expect_request(listener.evd), session.endpoint.ep,
+						0, NULL));
+		expect_established(&session.endpoint);
+		send_and_check(&session, i);
+		peer_barrier(&session.peer);
+		if (session.in_peer == i % 2)
+			expect_ok(dat_ep_disconnect(session.endpoint.ep, DAT_CLOSE_GRACEFUL_FLAG));
+		expect_connection_event(&session.endpoint, DAT_CONNECTION_EVENT_DISCONNECTED);
+	}
+	expect(seen.cm_faults > 0);
 	finish(&session);
 }
 

@@ -14,7 +14,7 @@ debians_dat_conf() {
 
 set_up_guest
 check 'the API suite' quietly "$top_builddir/test/api/suite"
-CK_EXCLUDE_TAGS=siw check "the providers' own tests" quietly "$top_builddir/test/lab/lab"
+CK_EXCLUDE_TAGS='siw ucm' check "the providers' own tests" quietly "$top_builddir/test/lab/lab"
 check 'a program that replaces malloc' quietly "$top_builddir/test/api/replaced_malloc"
 check 'a DAT 1.2 program' quietly "$top_builddir/test/dat12/dat12"
 CK_EXCLUDE_TAGS=large check 'the libfabric provider' \

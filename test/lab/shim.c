@@ -47,6 +47,14 @@ static struct {
 	char bytes[MLX5_SMALL_MESSAGE];
 } small;
 
+__attribute__((constructor)) static void read_environment(void)
+{
+	const char *lid = getenv("LAB_LID"), *loss = getenv("LAB_LOSS");
+
+	imitate.lid = imitate.peer_lid = lid ? (uint16_t)strtoul(lid, NULL, 0) : 0;
+	imitate.lost = loss ? (unsigned int)strtoul(loss, NULL, 0) : 0;
+}
+
 static void *pointer_to(uint64_t address)
 {
 	return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
@@ -144,6 +152,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	extended->query_port = query_port;
 	if (imitate.lid && ibv_query_gid(context, 1, 0, &port_gid))
 		abort();
+	shim_disturb_cm(context);
 	if (imitate.old_irdma)
 		context->ops.post_send = post_send;
 	if (imitate.bnxt_re)
@@ -174,6 +183,8 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
 		errno = EINVAL;
 		return NULL;
 	}
+	if (init->qp_type == IBV_QPT_UD && (imitate.repeated || imitate.delayed))
+		init->cap.max_inline_data = SHIM_UD_INLINE;
 	qp = REAL(ibv_create_qp, "IBVERBS_1.1")(pd, init);
 	if (qp) {
 		seen.cap = cap;

@@ -4,6 +4,7 @@
  *
  * The test program defines some of rdma-core's functions, and the providers that it loads call
  * these in place of the library's. A test fills in imitate before it opens an IA.
+ * Preloaded into another program, the shim takes LAB_LID and LAB_LOSS from the environment.
  */
 #ifndef TEST_LAB_SHIM_H
 #define TEST_LAB_SHIM_H
@@ -17,6 +18,7 @@
 	{                                      \
 		0xffff, 0x0001, 0x8001, 0x0002 \
 	}
+#define SHIM_CM_OPS 8
 #define SHIM_MLX5_MOST_SEGMENTS 20
 
 struct imitation {
@@ -34,6 +36,11 @@ struct imitation {
 	bool cxgb4;
 	/* The kernel does not copy pinned pages at a fork. */
 	bool old_kernel;
+	/* Of the UD CM's messages, so many in 100 are lost, repeated, or sent after the next one.
+	 */
+	unsigned int lost, repeated, delayed;
+	/* So many of its next messages of each op are lost. */
+	atomic_int lost_of[SHIM_CM_OPS];
 	/* So many calls of rdma_listen fail. */
 	atomic_int failing_listens;
 };
@@ -46,9 +53,15 @@ struct observations {
 	uint32_t qp_num;
 	int fork_inits;
 	atomic_int listens; /* that succeeded */
+	atomic_int cm_messages[SHIM_CM_OPS], cm_faults;
 };
 
 extern struct imitation imitate;
 extern struct observations seen;
+
+/* shim_loss.c, for shim.c */
+void shim_disturb_cm(struct ibv_context *context);
+/* A message that was held back is sent inline, as its own buffer has been reused. */
+#define SHIM_UD_INLINE 256
 
 #endif

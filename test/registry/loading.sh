@@ -8,7 +8,7 @@ set -u
 lib=$(mktemp -d)
 trap 'rm -rf "$lib"' EXIT
 cp "$top_builddir"/dat/.libs/{libdat2.so.2,libdat.so.1} "$lib"
-for provider in libdaplofa.so.2 libdaploscm.so.2 libdaplsoft.so.2; do
+for provider in libdaplofa.so.2 libdaploscm.so.2 libdaploucm.so.2 libdaplsoft.so.2; do
 	cp "$top_builddir/test/registry/.libs/libdatstub.so.2" "$lib/$provider"
 done
 cat "$top_srcdir/dat.conf" - >"$lib/dat.conf" <<'END'
@@ -55,10 +55,14 @@ done
 echo 'not a library' >"$lib/libdaplofa.so.2"
 check 'auto falls back to software' gives 'default 0' "${v20[@]}" auto
 DAT_OVERRIDE=/dev/null check 'with no line too' gives 'default 0' "${v20[@]}" auto
-for name in ofa-v2-{mlx4_0-1,mlx5_0-1u,qib1-2s,hfi1_1-1s} scm ucm mcm; do
+for name in ofa-v2-{mlx4_0-1,mlx5_0-1s,qib1-2s,hfi1_1-1s} scm; do
 	check "$name needs only the socket CM" gives '[a-z]* [12]' "${v20[@]}" "$name"
 done
 check 'and so does libdaplscm' gives 'scm1 1' "${v12[@]}" scm1
+echo 'not a library' >"$lib/libdaploscm.so.2"
+for name in ofa-v2-mlx{4_0-2,5_0-1}u ucm mcm; do
+	check "$name needs only the UD CM" gives '[a-z]* [12]' "${v20[@]}" "$name"
+done
 check 'a hardware name does not fall back' gives "*cannot open*$lib/libdaplofa.so.2*" "${v20[@]}" ofa-v2-ib0
 
 install_conf() {

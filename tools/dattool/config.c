@@ -82,6 +82,8 @@ static const char *library_of(const char *word)
 		return SOFT_LIBRARY;
 	if (!strcmp(word, "scm"))
 		return SCM_LIBRARY;
+	if (!strcmp(word, "ucm"))
+		return UCM_LIBRARY;
 	return strcmp(word, "verbs") == 0 ? VERBS_LIBRARY : word;
 }
 
@@ -198,7 +200,7 @@ bool run_config_add(const struct request *request)
 	}
 	if (!strcmp(library, library_of(library)) && !strchr(library, '/') &&
 	    !strstr(library, ".so"))
-		return fail("'%.100s' is not soft, verbs, scm or the file of a shared library",
+		return fail("'%.100s' is not soft, verbs, scm, ucm or the file of a shared library",
 			    library);
 	return edit(request, "added", add_entry);
 }

@@ -19,8 +19,8 @@
 
 /* What job scripts written for DAPL 2.1 or an earlier release set. */
 static const char *const former_settings[] = {
-	"DAPL_DBG_SYS_MEM",   "DAPL_LOOPBACK",	     "DAPL_MCM_*", "DAPL_NETWORK_*",
-	"DAPL_SOFT_GRACE_MS", "DAPL_SOFT_LINGER_MS", "DAPL_UCM_*",
+	"DAPL_DBG_SYS_MEM",    "DAPL_LOOPBACK",	      "DAPL_MCM_*",	"DAPL_SOFT_GRACE_MS",
+	"DAPL_SOFT_LINGER_MS", "DAPL_UCM_ENTRY_BITS", "DAPL_UCM_TIMER",
 };
 
 static void add_problem(json_t *problems, const char *name, bool harmless, json_t *cause,

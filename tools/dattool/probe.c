@@ -92,7 +92,9 @@ static void describe(json_t *result, const DAT_IA_ATTR *ia, const DAT_PROVIDER_A
 	put_named(extensions, ia->vendor_attr, ia->num_vendor_attr);
 	port = strtol(text_of(extensions, "DAT_IB_PORT_NUMBER"), NULL, 10);
 	dapl_address_copy(&address, ia->ia_address_ptr);
-	dapl_address_set_port(&address, 0);
+	/* An address of the UD CM has a LID in place of a port. */
+	if (address.any.sa_family != AF_INET6 || !address.qp.qp_num)
+		dapl_address_set_port(&address, 0);
 
 	put(result, "opens", json_true());
 	put(result, "provider", json_incref(json_object_get(extensions, "DAT_IB_PROVIDER_NAME")));

@@ -11,6 +11,7 @@
 #define SOFT_LIBRARY "libdaplsoft.so.2"
 #define VERBS_LIBRARY "libdaplofa.so.2"
 #define SCM_LIBRARY "libdaploscm.so.2"
+#define UCM_LIBRARY "libdaploucm.so.2"
 
 /* The values of "failed_at". */
 #define FAILED_AT_LIBRARY "library"

@@ -14,6 +14,7 @@
 
 #include "tools/dattool/child.h"
 #include "tools/dattool/output.h"
+#include "tools/lib/address_service.h"
 #include "tools/lib/connection.h"
 #include "tools/lib/meter.h"
 #include "tools/lib/path.h"
@@ -150,8 +151,7 @@ static void reach_peer(json_t *result, const void *context)
 	dup2(log, STDERR_FILENO);
 
 	bool ok = adapter_open(&adapter, trial->ia_name, DAT_QOS_BEST_EFFORT) &&
-		  adapter_resolve(&adapter, trial->host, &test.peer.address) &&
-		  path_run(&test, &path);
+		  resolve_server(&adapter, trial->host, &test.peer) && path_run(&test, &path);
 
 	if (!adapter_close(&adapter) || !ok)
 		put(result, "cause", text_value(failure_text()));
@@ -174,11 +174,17 @@ static void copy_with_sibling(json_t *result, const void *sibling)
 	static long word;
 	const struct iovec place = { &word, sizeof(word) };
 	pid_t pid = *(const pid_t *)sibling;
+	const char *call = "process_vm_readv";
+	int error;
 
-	if (process_vm_readv(pid, &place, 1, &place, 1, 0) < 0)
-		put(result, "cause", text_format("process_vm_readv: %s", strerror(errno)));
-	else if (process_vm_writev(pid, &place, 1, &place, 1, 0) < 0)
-		put(result, "cause", text_format("process_vm_writev: %s", strerror(errno)));
+	if (process_vm_readv(pid, &place, 1, &place, 1, 0) >= 0) {
+		call = "process_vm_writev";
+		if (process_vm_writev(pid, &place, 1, &place, 1, 0) >= 0)
+			return;
+	}
+	error = errno;
+	put(result, "cause", text_format("%s: %s", call, strerror(error)));
+	put(result, "call_is_missing", json_boolean(error == ENOSYS));
 }
 
 json_t *try_direct_copy(void)

@@ -6,6 +6,7 @@
 #include <dat2/dat_ib_extensions.h>
 #include <inttypes.h>
 #include <netdb.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -128,7 +129,9 @@ bool adapter_resolve(const struct adapter *adapter, const char *host, union addr
 	if (error)
 		return fail("cannot resolve '%s': %s", host, gai_strerror(error));
 
-	sa_family_t family = adapter->address.any.sa_family;
+	/* The address service, which tells a QP's address, is on IPv4. */
+	sa_family_t family =
+		address_is_qp(&adapter->address) ? AF_INET : adapter->address.any.sa_family;
 
 	address_copy(address, found->ai_addr);
 	for (const struct addrinfo *other = found; other; other = other->ai_next)
@@ -161,7 +164,7 @@ bool adapter_is_bypassed(const struct adapter *adapter, const char *host, union 
 	bool names_adapter = false, names_other = false;
 	struct addrinfo *found;
 
-	if (getaddrinfo(host, NULL, &hints, &found))
+	if (address_is_qp(&adapter->address) || getaddrinfo(host, NULL, &hints, &found))
 		return false;
 	for (const struct addrinfo *answer = found; answer; answer = answer->ai_next) {
 		union address address;
@@ -189,6 +192,16 @@ struct address_text address_text(const union address *address)
 		inet_ntop(AF_INET6, &address->v6.sin6_addr, result.text, sizeof(result.text));
 	else if (address->any.sa_family == AF_INET)
 		inet_ntop(AF_INET, &address->v4.sin_addr, result.text, sizeof(result.text));
+	if (address_is_qp(address)) {
+		size_t used;
+
+		if (address->v6.sin6_port)
+			snprintf(result.text, sizeof(result.text), "LID %#x",
+				 ntohs(address->v6.sin6_port));
+		used = strlen(result.text);
+		snprintf(result.text + used, sizeof(result.text) - used, " QP %#x",
+			 ntohl(address->v6.sin6_flowinfo));
+	}
 	return result;
 }
 

@@ -39,7 +39,7 @@ struct listener {
 };
 
 struct address_text {
-	char text[INET6_ADDRSTRLEN];
+	char text[INET6_ADDRSTRLEN + sizeof(" QP 0xffffffff")];
 };
 
 const char *status_name(DAT_RETURN status);
@@ -71,6 +71,12 @@ bool adapter_close(struct adapter *adapter);
 bool adapter_resolve(const struct adapter *adapter, const char *host, union address *address);
 /* Whether a name stands for another address of this host, and not for the adapter's. */
 bool adapter_is_bypassed(const struct adapter *adapter, const char *host, union address *other);
+/* The UD CM's addresses hold a LID in sin6_port and a QP number in sin6_flowinfo. */
+static inline bool address_is_qp(const union address *address)
+{
+	return address->any.sa_family == AF_INET6 && address->v6.sin6_flowinfo;
+}
+
 bool address_is_loopback(const union address *address);
 struct address_text address_text(const union address *address);
 

@@ -3,6 +3,9 @@
  * Lets a client name the server by any address of its host, such as that of a management network.
  * A server tells its adapter's address to whoever connects to TCP port 15828, which the programs of
  * DAPL 2.1 use for the same purpose. Both sides do without if that port is taken or blocked.
+ *
+ * No host name stands for an address of the UD CM, so its clients cannot do without the service.
+ * Its servers use the qualifier as the TCP port, so that several can share a host.
  */
 #ifndef TOOLS_ADDRESS_SERVICE_H
 #define TOOLS_ADDRESS_SERVICE_H
@@ -11,7 +14,7 @@
 
 #include "tools/lib/adapter.h"
 
-#define ADDRESS_ANSWER_SIZE 96
+#define ADDRESS_ANSWER_SIZE 128
 
 /* Constant while its thread runs. */
 struct address_service {
@@ -26,5 +29,7 @@ void address_service_stop(struct address_service *service);
 
 /* Sets the address at which to call the server on `host` that has this peer's qualifier. */
 bool locate_server(const struct adapter *adapter, const char *host, struct peer *server);
+/* The same for a server that runs the service only if its address is a QP's. */
+bool resolve_server(const struct adapter *adapter, const char *host, struct peer *server);
 
 #endif

@@ -104,10 +104,14 @@ static void code_peer(struct codec *codec, struct peer *peer)
 
 	code_flag(codec, &v6);
 	address->any.sa_family = v6 ? AF_INET6 : AF_INET;
-	if (v6)
+	if (v6) {
 		code_bytes(codec, &address->v6.sin6_addr, sizeof(address->v6.sin6_addr));
-	else
+		/* The UD CM keeps its LID and QP number in these. */
+		code_bytes(codec, &address->v6.sin6_port, sizeof(address->v6.sin6_port));
+		code_bytes(codec, &address->v6.sin6_flowinfo, sizeof(address->v6.sin6_flowinfo));
+	} else {
 		code_bytes(codec, &address->v4.sin_addr, sizeof(address->v4.sin_addr));
+	}
 	peer->qualifier = code_u64(codec, peer->qualifier);
 }
 

@@ -13,6 +13,7 @@
 #include "tools/lib/process.h"
 
 #define LETTERS_SIZE 64
+#define QP_NUM_MAX 0xffffff
 
 static const char common_usage[] = "  -P NAME     interface adapter (auto)\n"
 				   "  -T SECONDS  give up on a silent peer after this long (30)\n"
@@ -28,9 +29,12 @@ bool parse_message_size(struct plan *plan)
 	return true;
 }
 
-bool refuse_ucm_address(void)
+bool parse_qp_address(struct set_program *program, int letter)
 {
-	return fail("-q and -l address a server of the ucm provider; name its host with -h");
+	program->is_client = true;
+	if (letter == 'l')
+		return parse_u32("-l", optarg, 1, UINT16_MAX, &program->lid);
+	return parse_u32("-q", optarg, 1, QP_NUM_MAX, &program->qp_num);
 }
 
 static bool parse_option(struct set_program *program, int letter, char *argv[])
@@ -84,6 +88,8 @@ bool set_program_parse(struct set_program *program, int argc, char *argv[], int 
 	}
 	if (ok && optind < argc)
 		ok = fail("unexpected argument '%s'", argv[optind]);
+	if (ok && !program->lid != !program->qp_num)
+		ok = fail("-q and -l must be given together");
 	if (!ok)
 		*status = usage_status("--help");
 	return ok;
@@ -141,6 +147,19 @@ static bool run_plan(struct set_program *program, struct endpoint_set *set,
 	return set->is_client ? channel_hang_up(set->control) : channel_await_hang_up(set->control);
 }
 
+static bool find_server(const struct set_program *program, const struct adapter *adapter,
+			struct peer *server)
+{
+	if (!program->qp_num)
+		return locate_server(adapter, program->host, server);
+	server->address.v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6,
+						    .sin6_port = htons((uint16_t)program->lid),
+						    .sin6_flowinfo = htonl(program->qp_num) };
+	return address_is_qp(&adapter->address) ||
+	       fail("-q and -l need an adapter of the UD CM; with %s, name the host with -h",
+		    program->ia_name);
+}
+
 static bool lead(struct set_program *program, const struct adapter *adapter,
 		 struct endpoint_set *set)
 {
@@ -151,7 +170,7 @@ static bool lead(struct set_program *program, const struct adapter *adapter,
 	if (!program->plan.size)
 		program->plan.size = MAX(adapter->datagram_size, PLAN_SIZE_MIN);
 	set->plan = program->plan;
-	if (!locate_server(adapter, program->host, &server))
+	if (!find_server(program, adapter, &server))
 		return false;
 	printf("Testing %s against %s\n", program->ia_name, address_text(&server.address).text);
 	if (!channel_open(set->control, adapter, &terms) || !open_timed(program, set) ||

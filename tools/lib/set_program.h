@@ -22,6 +22,7 @@ struct set_program {
 	/* From the command line. The server takes the client's plan, and a size of 0 is the MTU. */
 	const char *ia_name;
 	const char *host;
+	uint32_t lid, qp_num; /* of the server, in place of its host; or 0 */
 	bool is_client;
 	uint64_t qualifier;
 	uint32_t timeout_ms;
@@ -38,8 +39,8 @@ struct set_program {
 bool set_program_parse(struct set_program *program, int argc, char *argv[], int *status);
 /* For -b. Raises the size to the least that a message can have. */
 bool parse_message_size(struct plan *plan);
-/* For -q and -l, with which the stock programs address a server of the ucm provider. */
-bool refuse_ucm_address(void);
+/* For -q and -l, which give the QP number and the LID of a server of the UD CM. */
+bool parse_qp_address(struct set_program *program, int letter);
 
 bool set_program_run(struct set_program *program);
 

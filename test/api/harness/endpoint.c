@@ -121,11 +121,15 @@ DAT_CONN_QUAL reserve_qualifier(struct node *node, int *holder)
 		struct sockaddr any;
 		struct sockaddr_in ipv4;
 	} address = { address_with_port(node, 0) };
+	static DAT_CONN_QUAL last_low_qualifier;
 	socklen_t length = sizeof(address);
 	int enable = 1;
 
 	*holder = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	expect(*holder >= 0);
+	/* The UD CM's dat_psp_create_any chooses none below 1024. */
+	if (!has_ip_address(node))
+		return ++last_low_qualifier;
 	expect_equal(bind(*holder, &address.any, length), 0);
 	expect_equal(getsockname(*holder, &address.any, &length), 0);
 	/* Lets a listener that asks for this very port have it. */

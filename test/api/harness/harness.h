@@ -137,6 +137,8 @@ void nodes_close_all(void);
 /* For a forked child, whose inherited nodes are not its own to close. */
 void nodes_forget_all(void);
 DAT_IA_ADDRESS_PTR node_address(struct node *node);
+/* False for the UD CM, whose addresses name a QP, with qualifiers that are that IA's own. */
+bool has_ip_address(const struct node *node);
 struct sockaddr_storage address_with_port(const struct node *node, DAT_CONN_QUAL port);
 /* Whether this is the node's address, with any port. */
 bool is_address_of(const struct node *node, const struct sockaddr *address);

@@ -73,6 +73,13 @@ DAT_IA_ADDRESS_PTR node_address(struct node *node)
 	return (DAT_IA_ADDRESS_PTR)&node->address;
 }
 
+bool has_ip_address(const struct node *node)
+{
+	const char *manager = node_attribute(node, "DAPL_CONNECTION_MANAGER");
+
+	return !manager || strcmp(manager, "ud") != 0;
+}
+
 struct sockaddr_storage address_with_port(const struct node *node, DAT_CONN_QUAL port)
 {
 	struct sockaddr_storage address = node->address;

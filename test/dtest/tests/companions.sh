@@ -70,7 +70,8 @@ check 'a listener that cannot start' a_taken_qualifier_is_named
 check 'a datagram that is too large' gives 1 'a datagram holds at most' dtestsrq -P soft-lo -h 127.0.0.1 -u -b 1M
 check 'a round that is too large' gives 1 'exceeds the limit' dtestsrq -P soft-lo -h 127.0.0.1 -c 64K -B 4K
 check 'no server' gives 1 'nobody listens' dtestx -P soft-lo -h 127.0.0.1
-check 'a ucm address' gives 2 'name its host with -h' dtestcm -q 5 -l 3
+check 'a QP for another provider' gives 1 'name the host with -h' dtestcm -P soft-lo -q 5 -l 3
+check 'a QP without a LID' gives 2 'must be given together' dtestsrq -q 5
 for program in dtestcm dtestx dtestsrq; do
 	check "$program: help" gives 0 "^Usage: $program" $program --help
 	check "$program: an unknown option" gives 2 'unknown option -Z' $program -Z

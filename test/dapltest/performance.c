@@ -108,7 +108,8 @@ static void print_heading(const struct options *options, uint32_t window)
 	printf("%s %s, window %" PRIu32 ", client %s, server %s\n",
 	       operation_names[work->operation], pattern_name(work), window,
 	       wait_name(options->wait), wait_name(options->target_wait));
-	printf("%10s %12s %11s %11s %12s", "bytes", "iterations", "us", "MB/s", "messages/s");
+	printf("%10s %12s %11s %11s %12s", "bytes", "iterations",
+	       work->pingpong ? "us one-way" : "us/message", "MB/s", "messages/s");
 	for (size_t i = 0; options->percentiles && i < COUNT_OF(percentiles); i++)
 		printf(" %10s", percentiles[i].name);
 	putchar('\n');

@@ -24,6 +24,11 @@ void usage_print(void)
 	      "-T S  serve clients; this is the default\n"
 	      "-T Q  ask the server to exit once its tests end\n"
 	      "\n"
+	      "Operations\n"
+	      "  SR                 send, into a receive that the peer has posted\n"
+	      "  RW, RR             RDMA write, RDMA read\n"
+	      "  FA, CS             atomic fetch-and-add, atomic compare-and-swap\n"
+	      "\n"
 	      "-T T [OPTION]... {client|server SR|RW|RR [SIZE [SEGMENTS]] [-f]}...  transaction\n"
 	      "  -i COUNT           iterations (1000)\n"
 	      "  -t COUNT           threads (1)\n"
@@ -62,5 +67,15 @@ void usage_print(void)
 	      "  --slow FACTOR      mark pairs this much worse than the median (2)\n"
 	      "  --serial           test one pair at a time\n"
 	      "  --json             print JSON\n",
+	      stdout);
+	fputs("\n"
+	      "Examples\n"
+	      "  dapltest -T S                                  serve, on node1\n"
+	      "  dapltest -T P -s node1 --pingpong -m p SR 8    one-way latency of 8-byte sends\n"
+	      "  dapltest -T P -s node1 --sizes 1K:4M RW        bandwidth of RDMA writes\n"
+	      "  dapltest -T T -s node1 -V client SR 4K server SR 4K  check the data both ways\n"
+	      "  dapltest -T Q -s node1                         stop that server\n"
+	      "  dapltest -T P -L RR 1M                         both ends on this host\n"
+	      "  mpirun -n 8 dapltest -T C -s node1             every pair of a cluster\n",
 	      stdout);
 }

@@ -44,10 +44,23 @@ a_crash_spoils_one_entry() {
 
 logs_only_if_asked() {
 	entry stand-in /nonexistent/libdaplomcm.so.2 'mlx4_0 1' >"$work/more.conf"
-	DAT_OVERRIDE=$work/more.conf gives 0 '^stand-in ' dattool list && counts out 0 trying &&
+	DAT_OVERRIDE=$work/more.conf gives 0 '^stand-in ' dattool list --all && counts out 0 trying &&
 		DAT_OVERRIDE=$work/more.conf DAT_DBG_TYPE=2 gives 0 '^libdat2: .*trying' dattool list
 }
 
+sums_up_failures() {
+	local more=$work/more.conf name
+
+	for name in one two three; do entry "$name" libabsent.so.2 'lo 0'; done >"$more"
+	entry other libdaplsoft.so.2 'north 0' >>"$more"
+	DAT_OVERRIDE=$more gives 0 '^  one and 2 more: libabsent.so.2: ' dattool list &&
+		says out '^  other: .*north' '^soft-lo .* opens$' && counts out 1 libabsent &&
+		DAT_OVERRIDE=$more exits 0 dattool list --all && counts out 3 libabsent &&
+		DAT_OVERRIDE=$more gives 0 '^two +2 .*libabsent' dattool list two && counts out 0 '^(one|soft-lo) '
+}
+
+check 'list sums up what does not open, unless asked for all or a name' sums_up_failures
+check 'a name that list does not know' gives 1 "no IA is named 'nothing'" dattool list nothing
 check 'the loader logs only if asked' logs_only_if_asked
 check 'an entry that opens' listed '.line == 3' ".file == \"$conf\" and .opens and .chosen and
 	.provider == \"soft\" and .netdev == \"east\" and .address == \"192.0.2.1\" and .cause == null"
@@ -90,8 +103,14 @@ check 'no such host' gives 1 "cannot resolve 'absent.invalid'" dattool route abs
 check 'help' gives 0 '^Usage: dattool' dattool --help
 check 'no command' gives 2 'no command' dattool
 check 'an unknown command' gives 2 "no command 'lost'" dattool lost
-check 'a missing operand' gives 2 'show needs 1 operand' dattool show
-check 'an extra operand' gives 2 "unexpected operand 'x'" dattool list x
+check 'a missing operand' gives 2 'show needs the operand IA' dattool show
+check 'a later one' gives 2 'add needs the operand LIBRARY' dattool config add x
+check "and where its command's help is" says out 'dattool config --help'
+for command in list show route res stat env config key doctor exec; do
+	check "help for $command" gives 0 "^Usage: dattool $command" dattool "$command" --help
+done
+check 'help as a command' gives 0 '^Usage: dattool stat' dattool help stat
+check 'an extra operand' gives 2 "unexpected operand 'x'" dattool list soft x
 check "another command's option" gives 2 'list does not take --watch' dattool list --watch
 check 'a bad number' gives 2 'pid' dattool res --pid x
 check 'a full disk' gives 1 'cannot write' sh -c 'dattool env >/dev/full'

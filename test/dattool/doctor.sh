@@ -47,14 +47,20 @@ else
 	ln -s "$top_builddir/test/registry/.libs/libdatstub.so.2" "$work/libdaplother.so.2"
 	entry foreign "$work/libdaplother.so.2" mute >"$work/foreign.conf"
 	check "is the cause that list gives for another implementation's provider" \
-		gives 0 '^foreign .* this host has no RDMA device$' env DAT_OVERRIDE="$work/foreign.conf" dattool list
+		gives 0 '^  foreign: this host has no RDMA device$' env DAT_OVERRIDE="$work/foreign.conf" dattool list
 	check 'is only a note if nobody asks for one' with_stock_conf finds 0 note devices \
 		'no RDMA device' driver dattool doctor
 fi
 
 check 'refused direct copy' finds 0 warning 'direct copy' 'process_vm_readv: Operation not permitted' \
 	seccomp "$helpers/refuse_copy" dattool doctor
-check 'leaves the rings' finds 0 ok transfer 'shm .no direct copy' '^$' "$helpers/refuse_copy" dattool doctor
+check 'a call that the kernel lacks' finds 0 warning 'direct copy' 'Function not implemented' \
+	'^Use a kernel with CONFIG_CROSS_MEMORY_ATTACH[^.]*filter.$' env LACKS_COPY=1 "$helpers/refuse_copy" dattool doctor
+check 'a filter that kills' finds 0 note 'direct copy' DAPL_OPTIONAL_SYSCALLS=0 '^$' \
+	env DAPL_OPTIONAL_SYSCALLS=0 "$helpers/strict_filter" dattool doctor
+check 'a partition that is not applied' finds 0 warning settings 'DAPL_IB_PKEY=0x8001 is not applied on soft-lo' \
+	'socket CM' env DAPL_IB_PKEY=0x8001 dattool doctor soft-lo
+check 'a refusal leaves the rings' finds 0 ok transfer 'shm .no direct copy' '^$' "$helpers/refuse_copy" dattool doctor
 check 'few descriptors' finds 0 warning descriptors 'is 200;' 'ulimit -n' prlimit --nofile=200 dattool doctor
 check 'little locked memory is enough for software' finds 0 ok 'locked memory' '0 KiB' '^$' \
 	prlimit --memlock=0 unshare --mount sh -c 'mount -t tmpfs none /sys/class && exec "$@"' - dattool doctor

@@ -9,7 +9,7 @@ begin
 
 PATH=$top_builddir/tools/dattool/.libs:$PATH
 # Few lines, as each takes a while in the guest.
-grep -E '^(lab|second|no-such-netdev) ' "$DAT_OVERRIDE" >"$work/dat.conf"
+grep -E '^(lab|second|no-such-netdev|no-such-device) ' "$DAT_OVERRIDE" >"$work/dat.conf"
 export DAT_OVERRIDE=$work/dat.conf
 
 # routes ADDRESS NETDEV DEVICE PORT IA
@@ -41,9 +41,12 @@ check 'route to a local address' routes 10.78.0.2 lab1 '"rxe1"' 1 second
 check 'show' gives_json 0 '.port == 1 and .link.port_state == "ACTIVE" and .link.link_layer == "Ethernet"' \
 	dattool show lab --json
 ip link set lab1 down
-check 'doctor' exits 0 prlimit --memlock=8388608 dattool doctor lab
+check 'doctor' exits 0 env DAPL_IB_PKEY=0x8001 prlimit --memlock=8388608 dattool doctor lab
 check 'names the ports, the limit and the link' says out "^ok +devices +$LAB_DEVICE port 1 .* ACTIVE" \
 	'^warning +devices +rxe1 port 1 .* DOWN' '^warning +locked memory .* 8192 KiB' '^ok +transfer .* over verbs'
+check 'and a partition that is not applied' says out '^warning +settings +DAPL_IB_PKEY=0x8001 is not applied on lab: rdma_cm'
+check 'for a missing device, doctor offers those that are present' \
+	gives 1 "-> Name an active port of an RDMA device \(\"$LAB_DEVICE 1\"\)" dattool doctor no-such-device
 rdma link delete rxe1
 ip link delete lab1
 check 'res shows the verbs link' res_shows_verbs

@@ -13,6 +13,7 @@ tools_dattool_dattool_SOURCES = \
 	tools/dattool/doctor_entries.c \
 	tools/dattool/doctor_multipath.c \
 	tools/dattool/doctor_roce.c \
+	tools/dattool/doctor_settings.c \
 	tools/dattool/doctor_transfers.c \
 	tools/dattool/env.c \
 	tools/dattool/env.h \
@@ -20,6 +21,8 @@ tools_dattool_dattool_SOURCES = \
 	tools/dattool/fabric.c \
 	tools/dattool/fabric.h \
 	tools/dattool/findings.h \
+	tools/dattool/help.c \
+	tools/dattool/help.h \
 	tools/dattool/host.c \
 	tools/dattool/host.h \
 	tools/dattool/key.c \

@@ -11,6 +11,7 @@
 struct request {
 	const char *operands[OPERANDS_MAX]; /* NULL from the first that was left out */
 	bool json;
+	bool all;
 	bool watch;
 	bool prometheus;
 	bool fallback;

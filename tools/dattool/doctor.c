@@ -5,8 +5,8 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "dapl/util/settings.h"
 #include "tools/dattool/commands.h"
-#include "tools/dattool/env.h"
 #include "tools/dattool/findings.h"
 #include "tools/dattool/host.h"
 #include "tools/dattool/output.h"
@@ -71,23 +71,6 @@ static void check_conf(json_t *findings, const json_t *conf)
 				"Type the line again; text pasted from a web page often has one."));
 }
 
-static void check_environment(json_t *findings)
-{
-	json_t *environment = survey_environment();
-	const json_t *problems = json_object_get(environment, "problems"), *problem;
-	size_t index;
-
-	json_array_foreach (problems, index, problem)
-		add_finding(findings, "settings",
-			    flag_of(problem, "harmless") ? SEVERITY_NOTE : SEVERITY_WARNING,
-			    text_value(text_of(problem, "cause")),
-			    text_value(text_of(problem, "remedy")));
-	if (json_array_size(problems) == 0)
-		add_finding(findings, "settings", SEVERITY_OK,
-			    json_string("no variable is misspelt or out of range"), NULL);
-	json_decref(environment);
-}
-
 static void check_devices(json_t *findings, const json_t *ports)
 {
 	const json_t *port;
@@ -148,12 +131,22 @@ static void check_limits(json_t *findings, bool has_devices)
 			: NULL);
 }
 
+/* Yama refuses with EPERM, so it is never the cause of ENOSYS. A seccomp filter may be. */
+static json_t *remedy_for_missing_call(void)
+{
+	return text_format(
+		"Use a kernel with CONFIG_CROSS_MEMORY_ATTACH%s.",
+		prctl(PR_GET_SECCOMP) > 0
+			? ", or allow process_vm_readv and process_vm_writev in the seccomp filter"
+			: "");
+}
+
 static json_t *remedy_for_direct_copy(void)
 {
 	json_t *scope = read_line("/proc/sys/kernel/yama/ptrace_scope");
 	bool yama_refuses = json_is_string(scope) && strcmp(json_string_value(scope), "0") != 0;
 	const char *remedy =
-		"Allow ptrace between one user's processes in the security module's policy, or use a kernel with CONFIG_CROSS_MEMORY_ATTACH.";
+		"Allow ptrace between one user's processes in the security module's policy.";
 
 	json_decref(scope);
 	if (prctl(PR_GET_SECCOMP) > 0)
@@ -168,15 +161,23 @@ static json_t *remedy_for_direct_copy(void)
 
 static void check_direct_copy(json_t *findings)
 {
-	json_t *trial = try_direct_copy();
+	json_t *trial;
 
+	/* A filter that needs this setting would kill the trial. */
+	if (!dapl_setting_read(DAPL_SET_OPTIONAL_SYSCALLS)) {
+		add_finding(findings, "direct copy", SEVERITY_NOTE,
+			    json_string("turned off by DAPL_OPTIONAL_SYSCALLS=0"), NULL);
+		return;
+	}
+	trial = try_direct_copy();
 	if (*text_of(trial, "cause"))
 		add_finding(
 			findings, "direct copy", SEVERITY_WARNING,
 			text_format(
 				"refused (%s), so transfers within this host go through rings, which is slower",
 				text_of(trial, "cause")),
-			remedy_for_direct_copy());
+			flag_of(trial, "call_is_missing") ? remedy_for_missing_call()
+							  : remedy_for_direct_copy());
 	else
 		add_finding(findings, "direct copy", SEVERITY_OK,
 			    json_string("allowed between this user's processes"), NULL);
@@ -215,17 +216,17 @@ bool run_doctor(const struct request *request)
 	json_t *findings = json_array(), *ports = rdma_ports(), *ias = survey(&catalog, name);
 	bool healthy;
 
+	if (!name)
+		name = find_open(ias, DEFAULT_IA_NAME) ? DEFAULT_IA_NAME : "soft";
 	check_conf(findings, conf);
-	check_environment(findings);
+	check_settings(findings, find_open(ias, name));
 	check_devices(findings, ports);
 	if (check_key(findings)) {
-		check_entries(findings, ias, ports, name);
-		check_roce(findings, ias, name != NULL);
+		check_entries(findings, ias, ports, request->operands[0]);
+		check_roce(findings, ias, request->operands[0] != NULL);
 	}
 	check_limits(findings, json_array_size(ports) > 0);
 	check_direct_copy(findings);
-	if (!name)
-		name = find_open(ias, DEFAULT_IA_NAME) ? DEFAULT_IA_NAME : "soft";
 	if (find_open(ias, name)) {
 		check_default_interface(findings, find_open(ias, name));
 		check_multipath(findings, text_of(find_open(ias, name), "netdev"));

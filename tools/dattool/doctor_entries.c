@@ -21,24 +21,50 @@ static bool is_barred_by_key(const json_t *ia)
 	return dapl_cluster_key_path() && (needs_rdma_device(ia) || uses_roce(ia));
 }
 
-static json_t *remedy_for_address(const json_t *ia)
+/* Joins an array of strings with commas, and frees it. */
+static json_t *join(json_t *names)
 {
-	json_t *netdevs = usable_netdevs(), *list = json_string(""), *netdev, *remedy;
+	json_t *list = json_string(json_array_size(names) ? "" : "there is none"), *name;
 	size_t index;
 
-	json_array_foreach (netdevs, index, netdev) {
+	json_array_foreach (names, index, name) {
 		json_t *longer = text_format("%s%s%s", json_string_value(list), index ? ", " : "",
-					     json_string_value(netdev));
+					     json_string_value(name));
 
 		json_decref(list);
 		list = longer;
 	}
-	remedy = text_format(
-		"Name an interface that is up and has an IP address (%s)%s.",
-		json_array_size(netdevs) ? json_string_value(list) : "there is none",
-		needs_rdma_device(ia) ? ", and that 'rdma link' shows on an active port" : "");
+	json_decref(names);
+	return list;
+}
+
+/* As IA parameters. */
+static json_t *active_ports(void)
+{
+	json_t *ports = rdma_ports(), *names = json_array(), *port;
+	size_t index;
+
+	json_array_foreach (ports, index, port)
+		if (!strcmp(text_of(port, "state"), "ACTIVE"))
+			append(names,
+			       text_format("\"%s %" JSON_INTEGER_FORMAT "\"",
+					   text_of(port, "device"), number_of(port, "port")));
+	json_decref(ports);
+	return names;
+}
+
+static json_t *remedy_for_address(const json_t *ia)
+{
+	json_t *list = join(needs_rdma_device(ia) ? active_ports() : usable_netdevs()), *remedy;
+
+	if (needs_rdma_device(ia))
+		remedy = text_format(
+			"Name an active port of an RDMA device (%s), or the interface that 'rdma link' shows on one. With rdma_cm it needs an IP address.",
+			json_string_value(list));
+	else
+		remedy = text_format("Name an interface that is up and has an IP address (%s).",
+				     json_string_value(list));
 	json_decref(list);
-	json_decref(netdevs);
 	return remedy;
 }
 

@@ -18,6 +18,9 @@ enum severity {
 void add_finding(json_t *findings, const char *check, enum severity severity, json_t *cause,
 		 json_t *remedy);
 
+/* Judges the variables, and whether this IA applies them. It is NULL if none opens. */
+void check_settings(json_t *findings, const json_t *ia);
+
 /* Judges the file of DAPL_KEY_FILE, if that is set. False if it keeps every IA from opening. */
 bool check_key(json_t *findings);
 

@@ -18,7 +18,7 @@ static json_t *status_of(const json_t *ia)
 	return json_string(flag_of(ia, "chosen") ? "opens" : "opens, but an earlier line wins");
 }
 
-static void print_list(const json_t *document)
+static void print_entries(const json_t *document, const json_t *ias)
 {
 	static const struct column columns[] = {
 		{ "name", "NAME" },
@@ -29,7 +29,7 @@ static void print_list(const json_t *document)
 		{ "status", "STATUS" },
 		{ 0 },
 	};
-	json_t *rows = json_deep_copy(json_object_get(document, "ias")), *row;
+	json_t *rows = json_deep_copy(ias), *row;
 	size_t index;
 
 	json_array_foreach (rows, index, row) {
@@ -49,24 +49,85 @@ static void print_list(const json_t *document)
 	}
 	print_line("File: %s", *text_of(document, "file") ? text_of(document, "file") : "none");
 	print_table(NULL, columns, rows);
-	print_conf_faults(document);
 	json_decref(rows);
+}
+
+static void print_all(const json_t *document)
+{
+	print_entries(document, json_object_get(document, "ias"));
+	print_conf_faults(document);
+}
+
+/* names_by_cause has an array of names for each cause. */
+static void print_failures(json_t *names_by_cause)
+{
+	const char *cause;
+	json_t *names;
+
+	if (json_object_size(names_by_cause) == 0)
+		return;
+	print_line("%s", "");
+	print_line("These do not open ('dattool list --all' shows each):");
+	json_object_foreach (names_by_cause, cause, names) {
+		const char *first = json_string_value(json_array_get(names, 0));
+
+		if (json_array_size(names) == 1)
+			print_line("  %s: %s", first, cause);
+		else
+			print_line("  %s and %zu more: %s", first, json_array_size(names) - 1,
+				   cause);
+	}
+}
+
+/* The shipped dat.conf has names for every kind of hardware, so most fail, and for few causes. */
+static void print_summary(const json_t *document)
+{
+	json_t *ias = json_object_get(document, "ias"), *ia;
+	json_t *opening = json_array(), *names_by_cause = json_object();
+	size_t index;
+
+	json_array_foreach (ias, index, ia) {
+		const char *name = text_of(ia, "name"), *cause = text_of(ia, "cause");
+
+		if (flag_of(ia, "opens")) {
+			append(opening, json_incref(ia));
+			continue;
+		}
+		if (!json_object_get(names_by_cause, cause))
+			put(names_by_cause, cause, json_array());
+		append(json_object_get(names_by_cause, cause),
+		       find_open(ias, name) ? text_format("%s (line %" JSON_INTEGER_FORMAT ")",
+							  name, number_of(ia, "line"))
+					    : text_value(name));
+	}
+	print_entries(document, opening);
+	print_failures(names_by_cause);
+	print_conf_faults(document);
+	json_decref(opening);
+	json_decref(names_by_cause);
 }
 
 bool run_list(const struct request *request)
 {
 	struct dat_catalog catalog;
 	json_t *document = load_conf(&catalog, dat_conf_path());
-	json_t *ias = survey(&catalog, NULL), *ia;
-	bool readable = !*text_of(document, "error");
+	const char *name = request->operands[0];
+	json_t *ias = survey(&catalog, name), *ia;
+	bool ok = !*text_of(document, "error");
 	size_t index;
 
 	json_array_foreach (ias, index, ia)
 		json_object_del(ia, "details");
 	put(document, "ias", ias);
-	print_result(document, request->json, print_list);
+	if (ok && name && json_array_size(ias) == 0) {
+		ok = fail("no IA is named '%s'; see 'dattool list'", name);
+		json_decref(document);
+	} else {
+		print_result(document, request->json,
+			     name || request->all ? print_all : print_summary);
+	}
 	dat_catalog_free(&catalog);
-	return readable;
+	return ok;
 }
 
 static json_t *describe_link(const json_t *ia)

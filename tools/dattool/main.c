@@ -7,45 +7,18 @@
 #include <string.h>
 
 #include "tools/dattool/commands.h"
+#include "tools/dattool/help.h"
 #include "tools/dattool/output.h"
 #include "tools/lib/argument.h"
 #include "tools/lib/report.h"
 
 #define DEFAULT_INTERVAL_MS 1000
 
-static const char usage[] =
-	"Usage: dattool [--json] COMMAND\n"
-	"\n"
-	"  list                  every interface adapter (IA), and whether it opens\n"
-	"  show IA               capabilities, limits, extensions and link state\n"
-	"  route HOST            the interface, RDMA port and IAs that reach a host\n"
-	"  res [--pid PID]       the IAs, endpoints, listeners and regions of running processes\n"
-	"  stat [--pid PID] [--watch] [--interval SECONDS] [--count N]\n"
-	"                        their counters and rates\n"
-	"  stat --prometheus [--pid PID]\n"
-	"                        their totals, for a node exporter\n"
-	"  env                   the settings, and variables that are misspelt\n"
-	"  config add NAME soft|verbs|scm|LIBRARY PARAMETERS [--fallback] [--threadsafe] [--file FILE]\n"
-	"  config remove NAME [--line N] [--file FILE]\n"
-	"  config check [--file FILE]\n"
-	"                        edit or check dat.conf\n"
-	"  key create FILE       write a new cluster key, for DAPL_KEY_FILE\n"
-	"  doctor [IA] [--peer HOST [--qualifier N]]\n"
-	"                        find what is wrong, and say what to do\n"
-	"  exec [-P IA] [--] COMMAND...\n"
-	"                        run an MPI launcher, with its job on DAT\n"
-	"  exec [-P IA] --print  print the variables that do that, for a job script\n"
-	"\n"
-	"  -j, --json            print JSON\n"
-	"  -h, --help            print this\n"
-	"  -V, --version         print the version\n"
-	"\n"
-	"The exit status is 0 for success, 1 for a failure or a fault found, 2 for bad usage.\n";
-
 static const struct option options[] = {
 	{ "json", no_argument, NULL, 'j' },
 	{ "help", no_argument, NULL, 'h' },
 	{ "version", no_argument, NULL, 'V' },
+	{ "all", no_argument, NULL, 'a' },
 	{ "pid", required_argument, NULL, 'p' },
 	{ "watch", no_argument, NULL, 'w' },
 	{ "interval", required_argument, NULL, 'i' },
@@ -62,21 +35,22 @@ static const struct option options[] = {
 
 static const struct command {
 	const char *name, *action;
-	int least_operands, most_operands;
-	const char *options; /* beyond those that all take */
+	int least_operands;
+	const char *operands[OPERANDS_MAX]; /* their names */
+	const char *options;		    /* beyond those that all take */
 	bool (*run)(const struct request *request);
 } commands[] = {
-	{ "list", NULL, 0, 0, "", run_list },
-	{ "show", NULL, 1, 1, "", run_show },
-	{ "route", NULL, 1, 1, "", run_route },
-	{ "res", NULL, 0, 0, "p", run_res },
-	{ "stat", NULL, 0, 0, "pwicm", run_stat },
-	{ "env", NULL, 0, 0, "", run_env },
-	{ "config", "add", 3, 3, "fbt", run_config_add },
-	{ "config", "remove", 1, 1, "fl", run_config_remove },
-	{ "config", "check", 0, 0, "f", run_config_check },
-	{ "key", "create", 1, 1, "", run_key_create },
-	{ "doctor", NULL, 0, 1, "eq", run_doctor },
+	{ "list", NULL, 0, { "IA" }, "a", run_list },
+	{ "show", NULL, 1, { "IA" }, "", run_show },
+	{ "route", NULL, 1, { "HOST" }, "", run_route },
+	{ "res", NULL, 0, { NULL }, "p", run_res },
+	{ "stat", NULL, 0, { NULL }, "pwicm", run_stat },
+	{ "env", NULL, 0, { NULL }, "", run_env },
+	{ "config", "add", 3, { "NAME", "LIBRARY", "PARAMETERS" }, "fbt", run_config_add },
+	{ "config", "remove", 1, { "NAME" }, "fl", run_config_remove },
+	{ "config", "check", 0, { NULL }, "f", run_config_check },
+	{ "key", "create", 1, { "FILE" }, "", run_key_create },
+	{ "doctor", NULL, 0, { "IA" }, "eq", run_doctor },
 };
 
 struct command_line {
@@ -98,6 +72,8 @@ static bool take_option(struct command_line *line, int option, char *argv[])
 		return line->help = true;
 	case 'V':
 		return line->version = true;
+	case 'a':
+		return request->all = true;
 	case 'w':
 		return request->watch = true;
 	case 'm':
@@ -164,12 +140,12 @@ static bool take_operands(struct command_line *line, const struct command *comma
 		    !strchr(command->options, options[i].val))
 			return fail("%s does not take --%s", name, options[i].name);
 	if (count - first < command->least_operands)
-		return fail("%s needs %d operand%s", name, command->least_operands,
-			    command->least_operands > 1 ? "s" : "");
-	if (count - first > command->most_operands)
-		return fail("unexpected operand '%s'", words[first + command->most_operands]);
-	for (int i = first; i < count; i++)
-		line->request.operands[i - first] = words[i];
+		return fail("%s needs the operand %s", name, command->operands[count - first]);
+	for (int i = 0; first + i < count; i++) {
+		if (i == OPERANDS_MAX || !command->operands[i])
+			return fail("unexpected operand '%s'", words[first + i]);
+		line->request.operands[i] = words[first + i];
+	}
 	return true;
 }
 
@@ -194,6 +170,16 @@ static void mask_control_characters(void)
 	failure_record("%s", text);
 }
 
+/* Points to the command's own help, if a command is named. */
+static int bad_usage(const char *word)
+{
+	char help_option[sizeof("doctor --help")] = "--help";
+
+	if (word && help_of(word))
+		snprintf(help_option, sizeof(help_option), "%.6s --help", word);
+	return usage_status(help_option);
+}
+
 int main(int argc, char *argv[])
 {
 	struct command_line line = { .request.interval_ms = DEFAULT_INTERVAL_MS };
@@ -202,12 +188,18 @@ int main(int argc, char *argv[])
 
 	output_init();
 	if (argc > 1 && !strcmp(argv[1], "exec"))
-		return run_exec(argc - 1, argv + 1, usage);
+		return run_exec(argc - 1, argv + 1, help_of("exec"));
 	while ((option = getopt_long(argc, argv, ":jhV", options, NULL)) != -1)
 		if (!take_option(&line, option, argv))
 			return usage_status("--help");
+	if (optind < argc && !strcmp(argv[optind], "help")) {
+		line.help = true;
+		optind++;
+	}
 	if (line.help) {
-		fputs(usage, stdout);
+		const char *help = optind < argc ? help_of(argv[optind]) : NULL;
+
+		fputs(help ? help : general_help, stdout);
 		return exit_status(true);
 	}
 	if (line.version)
@@ -215,7 +207,7 @@ int main(int argc, char *argv[])
 	command = find_command(argc - optind, argv + optind);
 	if (!command || !take_operands(&line, command, argc - optind, argv + optind) ||
 	    !options_agree(&line))
-		return usage_status("--help");
+		return bad_usage(argv[optind]);
 	if (command->run(&line.request))
 		return exit_status(true);
 	mask_control_characters();

@@ -63,7 +63,21 @@ is_quiet() {
 	exits 0 dapltest -T P -D soft-lo -L --time 1.3 RW 8 && counts out 0 %
 }
 
-check 'a table' gives 0 'bytes +iterations +us +MB/s +messages/s +min +p50' \
+# Those of the help that need no launcher, with a server of their own.
+examples_run() {
+	local words count=0
+
+	while read -ra words; do
+		exits 0 dapltest "${words[@]:0:2}" -D soft-lo -L -i 2 "${words[@]:2}" || return
+		count=$((count + 1))
+	done < <(dapltest --help | sed -En 's/^  dapltest (-T [PT] )(-s node1|-L) (([^ ]+ )*[^ ]+)  .*/\1\3/p')
+	((count == 4))
+}
+
+check "the help's examples" examples_run
+check 'the help explains the operations' gives 0 '^  FA, CS +atomic fetch-and-add' dapltest --help
+check "a ping-pong's time is one-way" gives 0 ' us one-way ' dapltest -T P -D soft-lo -L -i 10 --pingpong SR 8
+check 'a table' gives 0 'bytes +iterations +us/message +MB/s +messages/s +min +p50' \
 	dapltest -T P -D soft-lo -L --percentiles -i 10 RR
 check 'pinning' pins
 check 'an absent CPU' gives 1 'cannot run on CPU 1023' dapltest -T P -D soft-lo -L --cpu 1023 RW

@@ -104,7 +104,7 @@ find %{buildroot} -name '*.la' -delete
 %{_mandir}/man3/*
 
 %files utils
-%doc README.md docs
+%doc README.md CONTRIBUTING.md docs
 %{_bindir}/*
 %{_datadir}/bash-completion
 %{_mandir}/man1/*

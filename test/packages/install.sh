@@ -52,6 +52,28 @@ END
 	compile dat dat12.c && timeout 120 ./program
 }
 
+readme_names_the_prerequisites() {
+	local package
+
+	while read -r package; do
+		grep -qw -- "$package" "../$release/README.md" || ! echo "      not named: $package" || return
+	done < <(awk '$1 == "build" { for (i = 2; i <= NF; i++) print $i }' "../$release/scripts/packages")
+}
+
+# The README's own command, and then no variable to help the program.
+readmes_program_finds_the_library() {
+	mkdir "../$release/build-local" && (
+		cd "../$release/build-local" && sed -n '/^cc /,/-o send_receive$/p' ../README.md | bash &&
+			env -i ldd send_receive | grep "=> $prefix/lib/libdat2.so" &&
+			env -i timeout 120 ./send_receive soft-lo
+	)
+}
+
+# Debian's packaging warns of any.
+providers_have_no_unresolved_symbol() {
+	! ldd -r "$prefix"/lib/libdapl*.so.2 2>&1 | grep 'undefined symbol'
+}
+
 tools_use_the_prefix() {
 	"$prefix/bin/dattool" doctor soft-lo | tee doctor && grep -q "$prefix/etc/dat.conf has no bad" doctor &&
 		grep -q '^ok  *transfer' doctor && grep -q "^ok  *libfabric .* $prefix/lib/dapl/libfabric" doctor
@@ -82,6 +104,9 @@ check 'so has dapl.spec' grep -Eq "^Version: +$version$" "../$release/dapl.spec"
 check 'it builds with clang, and installs' logged build
 check 'an example builds with pkg-config, and runs' logged example_runs
 check 'so does a DAT 1.2 program' logged dat12_program_runs
+check 'the README names what the build needs' readme_names_the_prerequisites
+check 'and its program runs in a new shell' logged readmes_program_finds_the_library
+check 'the providers link all that they use' providers_have_no_unresolved_symbol
 check 'dattool finds the installation' logged tools_use_the_prefix
 check 'uninstall leaves nothing' logged uninstall_leaves_nothing
 check "install and uninstall keep a site's dat.conf" logged a_sites_conf_is_kept

@@ -34,7 +34,9 @@ from_git() {
 # With no more than debian/control asks for. The files stay in packages/debs/.
 build_debs() {
 	rm -rf "$work/debs" && mkdir "$work/debs" && copy_root minimal debuild && unpack_in debuild &&
-		in_root debuild 'cd /src && apt-get build-dep . && MAKEFLAGS= dpkg-buildpackage -b -uc' &&
+		in_root debuild 'cd /src && apt-get build-dep . && MAKEFLAGS= dpkg-buildpackage -b -uc &>/build.log ||
+			! tail -n 40 /build.log' &&
+		! grep -E 'dpkg-shlibdeps: warning.*(unresolvable|found in none)' "$work/debuild/build.log" &&
 		cp "$work"/debuild/{libdapl2,libdapl2-libfabric,libdapl-dev,dapl2-utils}_*.deb "$work/debs" && remove_root debuild
 }
 
@@ -50,6 +52,17 @@ from_debs() {
 			runuser -u user -- timeout 120 /home/user/stock-dapltest -T L -D soft-lo -m 2 | grep 'bytes OK'" &&
 		works_for_a_user deb /usr /usr/share/doc/libdapl-dev/examples
 }
+
+documents_link_to_shipped_pages() (
+	local page target
+
+	cd "$work/deb/usr/share/doc/dapl2-utils" && [[ -f README.md && -f docs/troubleshooting.md ]] || exit
+	for page in *.md docs/*.md; do
+		while read -r target; do
+			[[ -f $(dirname "$page")/$target ]] || ! echo "$page: no $target" || exit
+		done < <(grep -oP '\]\(\K[^):#]+\.(md|svg)' "$page")
+	done
+)
 
 purge_is_clean() {
 	in_root deb 'apt-get purge libdapl2 libdapl2-libfabric libdapl-dev dapl2-utils
@@ -73,6 +86,7 @@ for way; do
 	deb)
 		check 'the Debian packages build' logged build_debs
 		check "they replace Debian's" logged from_debs
+		check 'their documents link to shipped pages' logged documents_link_to_shipped_pages
 		check 'and leave nothing when purged' logged purge_is_clean
 		;;
 	*) check "there is a way named $way" false ;;

@@ -37,10 +37,11 @@ programs_run() {
 
 check 'rpmbuild succeeds' logged build
 check 'dapl has the libraries' query dapl --provides '^libdat2\.so\.2' '^libdat\.so\.1' \
-	'^libdaplofa\.so\.2' '^libdaploscm\.so\.2'
+	'^libdaplofa\.so\.2' '^libdaploscm\.so\.2' '^libdaploucm\.so\.2'
 check "and RHEL's dat.conf" query dapl --configfiles '^/etc/rdma/dat.conf$'
 check 'dapl-devel has the headers' query dapl-devel --list '/dat2/udat.h$' '/libdat2.so$' '/dat2.pc$'
 check 'dapl-utils has the programs' query dapl-utils --list bin/{dtest,dtestcm,dtestsrq,dtestx,dapltest,dattool}'$'
+check 'and the documents' query dapl-utils --list '/README.md$' '/docs/roce.md$'
 check 'dapl-libfabric has the provider' query dapl-libfabric --list '/dapl/libfabric/libdat-fi.so$'
 check 'they run, with no run path' logged programs_run
 finish

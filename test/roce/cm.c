@@ -178,6 +178,40 @@ TEST(a_request_carries_the_settings_and_silence_makes_the_peer_unreachable)
 	wire_close(&peer);
 }
 
+/* On a long path the request is repeated before its refusal is back, and a listener may appear. */
+TEST(a_copy_of_a_refused_request_can_still_be_accepted)
+{
+	struct roce_mad request;
+
+	start();
+	request = wire_await_connect(&peer, &endpoint);
+	/* The copies of earlier requests, with larger MTUs, are passed over. */
+	while (wire_expect_mad(&peer, ROCE_REQ).transaction != request.transaction)
+		;
+	wire_send_mad(&peer, roce_mad_refusal(&request, ROCE_REJ_NO_LISTENER));
+	wire_send_mad(&peer, wire_reply(&peer));
+	expect_equal(wire_expect_mad(&peer, ROCE_RTU).local_id, request.local_id);
+	expect_established(&endpoint);
+	wire_close(&peer);
+}
+
+/* With the default of 250 ms, the connect would have ended before the listener is made. */
+TEST(a_refused_connect_is_tried_again_for_as_long_as_the_setting_of_verbs_says)
+{
+	struct endpoint server;
+	DAT_PSP_HANDLE psp;
+
+	setenv("DAPL_CM_CONNECT_RETRY_MS", "86400000", 1);
+	start();
+	server = endpoint_create(endpoint.node);
+	expect_ok(try_connect(&endpoint, node_address(endpoint.node), 7000, 0, NULL));
+	sleep_us(UINT64_C(300000));
+	expect_ok(
+		dat_psp_create(endpoint.node->ia, 7000, listener.evd, DAT_PSP_CONSUMER_FLAG, &psp));
+	accept_connection(expect_request(listener.evd), &endpoint, &server);
+	wire_close(&peer);
+}
+
 #define CONNECTIONS 32
 
 static int count_repeated_steps(const uint32_t *values)

@@ -127,6 +127,16 @@ static int dial_network(struct soft_conn *conn)
 	return dial_link(conn, network_link(conn));
 }
 
+/* The setting of the verbs providers applies here too, unless the software one has been changed. */
+static uint64_t refusal_patience_ns(const struct dapl_ia *ia)
+{
+	const enum dapl_setting_id own = DAPL_SET_SOFT_CONNECT_RETRY_MS;
+
+	return dapl_setting_ns(ia, ia->settings[own] == dapl_setting_table[own].preset
+					   ? DAPL_SET_CM_CONNECT_RETRY_MS
+					   : own);
+}
+
 /* Tries each alias of the peer's address in turn, and pauses only after the last. */
 static void retry_refused(struct soft_conn *conn)
 {
@@ -138,9 +148,7 @@ static void retry_refused(struct soft_conn *conn)
 	conn->dat->peer = dial->addresses[dial->address_index];
 	soft_conn_unlock(conn);
 	if (!dial->address_index)
-		pause_ns = dapl_retry_refused(
-			&dial->retry,
-			dapl_setting_ns(conn->engine->ia, DAPL_SET_SOFT_CONNECT_RETRY_MS));
+		pause_ns = dapl_retry_refused(&dial->retry, refusal_patience_ns(conn->engine->ia));
 	if (dial->address_index || pause_ns)
 		start_timer(conn, pause_ns);
 	else

@@ -69,6 +69,8 @@ struct roce_id {
 	struct roce_qp_outcome outcome; /* of a QP that has stopped, for the DREQ */
 	struct dapl_timer timer;
 	uint64_t wait_ns, silent_ns;
+	unsigned int copies; /* of the last message, that may still be on their way */
+	bool awaits_copies;  /* the timer runs until those have all been answered or lost */
 	struct roce_id *next_by_local, *next_by_remote;
 	struct dapl_list finished_link;
 };
@@ -104,6 +106,8 @@ struct roce_id *roce_id_find_local(struct roce_host *host, const union dapl_addr
 void roce_id_send(struct roce_id *id, enum roce_id_state state, struct roce_mad *mad);
 /* Starts to request, with MTU probes in place of the REQ. roce_cm_request follows in any case. */
 void roce_id_probe_mtu(struct roce_id *id);
+/* A copy of the request has found no listener. True if no other copy can still find one. */
+bool roce_id_take_refusal(struct roce_id *id);
 void roce_id_repeat(const struct roce_id *id);
 /* Enters a state without a message. The ID may be freed if it is finished and has no conn. */
 void roce_id_enter(struct roce_id *id, enum roce_id_state state);

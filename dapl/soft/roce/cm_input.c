@@ -187,7 +187,7 @@ static void receive_refusal(struct roce_id *id, struct roce_mad *refusal)
 	uint32_t qpn;
 
 	if (refusal->reason == (id->datagram ? ROCE_SIDR_NO_LISTENER : ROCE_REJ_NO_LISTENER)) {
-		fail_connect(id, ECONNREFUSED);
+		roce_cm_undeliverable(id, ECONNREFUSED);
 		return;
 	}
 	if (id->datagram) {
@@ -277,8 +277,11 @@ static void receive_on_connection(struct roce_id *id, struct roce_mad *mad)
 		id->silent_ns = 0;
 		break;
 	case ROCE_REJ:
+		if (mad->reason == ROCE_REJ_STALE && id->state == ROCE_ID_ESTABLISHED &&
+		    id->terms.peer_is_ours)
+			roce_cm_undeliverable(id, ECONNREFUSED);
 		/* A REJ of the request is a late answer to an earlier copy of it. */
-		if (!id->active || mad->answers != ROCE_ANSWERS_REQ)
+		else if (!id->active || mad->answers != ROCE_ANSWERS_REQ)
 			end(id, roce_reject_text(mad->reason));
 		break;
 	case ROCE_DREQ:
@@ -320,10 +323,11 @@ void roce_cm_undeliverable(struct roce_id *id, int error)
 			"no answer from UDP port %d; check the address, and any firewall or NAT on the way",
 			ROCE_UDP_PORT);
 	} else if (id->state == ROCE_ID_REQUESTING) {
-		fail_connect(id, error);
+		if (roce_id_take_refusal(id))
+			fail_connect(id, error);
 	} else if (id->state == ROCE_ID_ESTABLISHED && id->qp) {
 		dapl_ia_lock(id->host->ia);
-		roce_qp_port_unreachable(id->qp);
+		roce_qp_suspect_peer(id->qp);
 		dapl_ia_unlock(id->host->ia);
 	} else if (id->state == ROCE_ID_REPLYING || roce_id_is_disconnecting(id)) {
 		end(id, "it does not answer");

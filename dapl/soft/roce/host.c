@@ -9,11 +9,10 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 
+#include "dapl/soft/core/ending.h"
 #include "dapl/soft/roce/cm.h"
 #include "dapl/util/os.h"
 
-/* Long enough for a DREQ to be sent five times. */
-#define CLOSE_WAIT_NS (200 * DAPL_NS_PER_MS)
 #define MOST_DRAWS 16
 #define RDMA_DEVICES "/sys/class/infiniband/"
 
@@ -295,23 +294,26 @@ int roce_host_open(struct soft_engine *engine, struct roce_host **opened,
 	return 0;
 }
 
-static void do_nothing(struct dapl_timer *timer DAPL_UNUSED)
+bool roce_host_must_linger(const struct roce_host *host, uint64_t waited_ns)
 {
+	return soft_must_linger((struct soft_peer_state){ .lacks_end = host->disconnecting_count },
+				waited_ns);
 }
 
-/* The progress thread has ended, so the control turns read the DREPs that other IAs pass on. */
+/*
+ * The progress thread has ended, so the control turns read the DREPs that other IAs pass on. A turn
+ * ends at the latest when a DREQ is repeated.
+ */
 void roce_host_close(struct roce_host *host)
 {
 	struct dapl_ia *ia = host->ia;
-	struct dapl_timer limit = { .expired = do_nothing };
+	uint64_t start_ns = dapl_now_ns();
 
 	dapl_watch_remove(&ia->progress, &host->data_input);
 	if (host->disconnecting_count &&
 	    !dapl_watch_set(&ia->reactor, &host->data_input, EPOLLIN)) {
-		dapl_timer_start(&ia->reactor, &limit, CLOSE_WAIT_NS);
-		while (host->disconnecting_count && dapl_timer_is_running(&limit))
+		while (roce_host_must_linger(host, dapl_now_ns() - start_ns))
 			dapl_reactor_turn(&ia->reactor);
-		dapl_timer_stop(&ia->reactor, &limit);
 		dapl_watch_remove(&ia->reactor, &host->data_input);
 	}
 	destroy(host);

@@ -112,6 +112,8 @@ static inline struct dapl_group *roce_group_of(const struct roce_host *host)
 /* Control. Returns 0, or writes the cause and returns an errno value. */
 int roce_host_open(struct soft_engine *engine, struct roce_host **host,
 		   char cause[DAPL_CAUSE_SIZE]);
+/* Control. Whether a close or an exit has to go on waiting for DREPs. */
+bool roce_host_must_linger(const struct roce_host *host, uint64_t waited_ns);
 /* No lock. Waits briefly for the DREPs that are still due. */
 void roce_host_close(struct roce_host *host);
 /* Control. Gives a QP a random number that is free. Returns 0 or an errno value. */

@@ -132,6 +132,8 @@ static void expire(struct roce_id *id)
 		}
 		id->wait_ns =
 			dapl_min(2 * id->wait_ns, dapl_min(LONGEST_WAIT_NS, patience_ns(id) / 4));
+		id->copies = id->awaits_copies ? 1 : id->copies + 1;
+		id->awaits_copies = false;
 		roce_id_repeat(id);
 		set_timer(id, id->wait_ns);
 	}
@@ -233,9 +235,26 @@ void roce_id_send(struct roce_id *id, enum roce_id_state state, struct roce_mad 
 	id->sent_is_final = mad->kind == ROCE_REJ || mad->kind == ROCE_SIDR_REP;
 	id->wait_ns = id->datagram ? FIRST_SIDR_WAIT_NS : FIRST_WAIT_NS;
 	id->silent_ns = 0;
+	id->copies = 1;
+	id->awaits_copies = false;
 	set_state(id, state);
 	set_timer(id, repeats ? id->wait_ns : 0);
 	roce_id_repeat(id);
+}
+
+/*
+ * The core retries a refused connect with a new ID. If a later copy of this request found the
+ * listener meanwhile, the peer would get two requests. So the later copies get a round trip, which
+ * is less than two waits, and if that settles nothing a single further copy decides.
+ */
+bool roce_id_take_refusal(struct roce_id *id)
+{
+	if (id->copies <= 1)
+		return true;
+	id->copies--;
+	id->awaits_copies = true;
+	set_timer(id, 2 * id->wait_ns);
+	return false;
 }
 
 static void retire(struct roce_id *id)

@@ -196,7 +196,7 @@ static bool ack_may_wait(const struct roce_qp *qp)
 
 	return qp->replies_at_once && responder->answer == ROCE_ANSWER_ACK &&
 	       !responder->arriving && !responder->refusal &&
-	       responder->first_owed == responder->response_count && !qp->requester.oldest;
+	       responder->first_owed == responder->response_count && !qp->requester.queue.oldest;
 }
 
 /* A QP that has more than one turn's worth puts itself back on the list. */

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "dapl/soft/core/exit.h"
 #include "dapl/soft/roce/cm.h"
 #include "dapl/soft/roce/roce.h"
 #include "dapl/util/os.h"
@@ -36,19 +35,18 @@ static void release_ep(void *host, struct dapl_ep *ep)
 	roce_datagram_release(host, ep);
 }
 
-/* Nothing that completed can be lost. But a peer of another make might retry for ever. */
-static bool exit_host(void *opened, uint64_t waited_ns DAPL_UNUSED)
+static bool exit_host(void *host, uint64_t waited_ns)
 {
-	struct roce_host *host = opened;
+	return roce_host_must_linger(host, waited_ns);
+}
 
-	if (!dapl_lock_within(&roce_group_of(host)->lock, SOFT_EXIT_LOCK_PATIENCE_NS))
-		return false;
-	for (size_t i = 0; i < ROCE_ID_BUCKETS; i++)
-		for (struct roce_id *id = host->ids_by_local[i]; id; id = id->next_by_local)
-			if (id->conn && id->qp && id->state != ROCE_ID_REQUESTING)
-				roce_cm_disconnect(id);
-	dapl_ia_unlock(host->ia);
-	return false;
+/* Without a DREQ, a peer of another make might retry for ever. */
+static void exit_conn(struct soft_conn *conn)
+{
+	struct roce_id *id = conn->wire;
+
+	if (id->qp && id->state != ROCE_ID_REQUESTING)
+		roce_cm_disconnect(id);
 }
 
 /* Listening */
@@ -187,7 +185,7 @@ static struct soft_peer_state peer_state(struct soft_conn *conn)
 	if (!qp)
 		return (struct soft_peer_state){ 0 };
 	return (struct soft_peer_state){ .lacks_receive = qp->requester.rnr_naks > 0,
-					 .requests_completed = qp->requester.oldest_psn };
+					 .requests_completed = qp->requester.queue.completed };
 }
 
 /* The peer is told when the wire is released. */
@@ -216,7 +214,7 @@ static void post(struct soft_conn *conn, struct dapl_work *work)
 		roce_datagram_send(id, conn->dat->ep, work);
 		return;
 	}
-	roce_requester_post(qp, work);
+	soft_requests_push(&qp->requester.queue, work);
 	qp->replies_at_once = qp->request_poll == qp->host->polls;
 	if (soft_hold_burst(conn, work->length <= LONGEST_HELD_POST))
 		return;
@@ -282,6 +280,7 @@ const struct soft_link roce_link = {
 	.open = open_host,
 	.close = close_host,
 	.exit = exit_host,
+	.exit_conn = exit_conn,
 	.release_ep = release_ep,
 	.bind = bind_listener,
 	.listen = start_listener,

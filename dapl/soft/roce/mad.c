@@ -160,8 +160,7 @@ static void encode_request(const struct roce_mad *mad, uint8_t *body)
 	roce_put(body + 52, 4, PERMISSIVE_LIDS);
 	encode_gid(body + 56, &mad->source);
 	encode_gid(body + 72, &mad->destination);
-	/* The packet rate stays 0, the port's own: an adapter would throttle itself to any other.
-	 */
+	/* The packet rate stays 0, for the port's own. An adapter would slow down to any other. */
 	body[93] = HOP_LIMIT;
 }
 

@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The sending sockets, the paths that own them, and the errors that the network reports. */
-#include <linux/errqueue.h>
 #include <netinet/udp.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
+
+/* It needs struct timespec. */
+#include <linux/errqueue.h>
 
 #include "dapl/soft/roce/qp.h"
 #include "dapl/util/os.h"
@@ -213,7 +216,7 @@ static void report_closed_port(struct roce_path *path, const uint8_t *bth)
 
 		if (qp->peer_qpn == roce_get(bth + 5, 3) &&
 		    roce_qp_may_have_sent(qp, (uint32_t)roce_get(bth + 9, 3)))
-			roce_qp_port_unreachable(qp);
+			roce_qp_suspect_peer(qp);
 	}
 }
 

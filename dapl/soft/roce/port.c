@@ -308,7 +308,7 @@ static int map_directory(struct roce_port *port)
 	port->directory = dapl_map_shared(fd, 0, sizeof(*port->directory), true);
 	error = port->directory ? 0 : errno;
 	dapl_close_fd(&fd);
-	if (!error)
+	if (port->directory)
 		set_slot_count(port, port->directory->slot_count);
 	return error;
 }

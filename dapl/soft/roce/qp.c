@@ -13,7 +13,7 @@
 /* So that the keepalives of many connections share a wake-up. */
 #define KEEPALIVE_GRID_NS (25 * DAPL_NS_PER_MS)
 /* Time for a live peer's packet, or the DREQ of one that has left, to follow an ICMP error. */
-#define PORT_PROBE_DELAY_NS (50 * DAPL_NS_PER_MS)
+#define PEER_PROBE_DELAY_NS (50 * DAPL_NS_PER_MS)
 /* The shortest time between two CNPs, as in DCQCN. */
 #define CNP_INTERVAL_NS (50 * DAPL_NS_PER_US)
 /* More than any requester has in flight. */
@@ -110,10 +110,10 @@ static void time_out(struct roce_qp *qp)
 }
 
 /* Errors for earlier packets are read first, so that only an answer to the probe confirms. */
-static void probe_port(struct roce_qp *qp)
+static void probe_peer(struct roce_qp *qp)
 {
 	roce_path_read_bounces(qp->path);
-	qp->peer_port = ROCE_PORT_PROBED;
+	qp->peer_standing = ROCE_PEER_PROBED;
 	qp->keepalive_ns = 0;
 	roce_cm_probe(qp->id);
 	roce_requester_send_keepalive(qp);
@@ -125,21 +125,21 @@ static void on_timer(struct dapl_timer *timer)
 	uint64_t now = dapl_now_ns();
 
 	/* The answer may be waiting in the socket. */
-	if (deadline_of(qp) <= now || qp->peer_port == ROCE_PORT_CLOSED)
+	if (deadline_of(qp) <= now || qp->peer_standing == ROCE_PEER_GONE)
 		roce_read_input(qp->host);
 	if (qp->state != ROCE_QP_OPEN)
 		return;
-	if (qp->peer_port == ROCE_PORT_CLOSED)
-		roce_qp_break(qp, "nothing has RoCE's UDP port there any more");
-	else if (qp->peer_port == ROCE_PORT_SUSPECT && qp->port_probe_ns <= now)
-		probe_port(qp);
+	if (qp->peer_standing == ROCE_PEER_GONE)
+		roce_qp_break(qp, "its process has gone, or no longer has the connection");
+	else if (qp->peer_standing == ROCE_PEER_SUSPECT && qp->peer_probe_ns <= now)
+		probe_peer(qp);
 	else if (deadline_of(qp) <= now && qp->requester.deadline_ns)
 		time_out(qp);
 	else if (deadline_of(qp) <= now)
 		keep_alive(qp, now);
 	roce_qp_transmit(qp);
-	if (qp->peer_port == ROCE_PORT_SUSPECT && qp->state == ROCE_QP_OPEN)
-		expire_by(qp, qp->port_probe_ns);
+	if (qp->peer_standing == ROCE_PEER_SUSPECT && qp->state == ROCE_QP_OPEN)
+		expire_by(qp, qp->peer_probe_ns);
 }
 
 int roce_qp_create(struct roce_host *host, struct roce_qp **created)
@@ -219,12 +219,6 @@ void roce_qp_stop(struct roce_qp *qp)
 		halt(qp);
 }
 
-void roce_qp_end(struct roce_qp *qp)
-{
-	roce_qp_stop(qp);
-	dapl_conn_ended(qp->id->conn->dat, DAT_CONNECTION_EVENT_DISCONNECTED);
-}
-
 void roce_qp_break(struct roce_qp *qp, const char *format, ...)
 {
 	char cause[DAPL_CAUSE_SIZE];
@@ -250,17 +244,17 @@ void roce_qp_ready(struct roce_qp *qp)
 	qp->requester.round_trip = roce_round_trip_guess(dapl_now_ns() - qp->handshake_ns);
 }
 
-void roce_qp_port_unreachable(struct roce_qp *qp)
+void roce_qp_suspect_peer(struct roce_qp *qp)
 {
 	if (qp->state != ROCE_QP_OPEN)
 		return;
-	if (qp->peer_port == ROCE_PORT_OPEN) {
-		qp->peer_port = ROCE_PORT_SUSPECT;
-		qp->port_probe_ns = dapl_now_ns() + PORT_PROBE_DELAY_NS;
-	} else if (qp->peer_port == ROCE_PORT_PROBED) {
-		qp->peer_port = ROCE_PORT_CLOSED;
+	if (qp->peer_standing == ROCE_PEER_PRESENT) {
+		qp->peer_standing = ROCE_PEER_SUSPECT;
+		qp->peer_probe_ns = dapl_now_ns() + PEER_PROBE_DELAY_NS;
+	} else if (qp->peer_standing == ROCE_PEER_PROBED) {
+		qp->peer_standing = ROCE_PEER_GONE;
 	}
-	expire_by(qp, qp->port_probe_ns);
+	expire_by(qp, qp->peer_probe_ns);
 }
 
 static bool is_recent(uint32_t wire_psn, uint32_t next_psn)
@@ -296,7 +290,7 @@ void roce_qp_receive(struct roce_qp *qp, struct roce_packet *packet, bool conges
 	}
 	qp->heard_ns = qp->host->now_ns;
 	qp->silent_ns = 0;
-	qp->peer_port = ROCE_PORT_OPEN;
+	qp->peer_standing = ROCE_PEER_PRESENT;
 	if (unlikely(congested) && (traits & ROCE_HAS_PAYLOAD)) {
 		roce_qp_report_congestion(qp);
 		/* Our window sets the rate of read responses. */

@@ -9,6 +9,7 @@
 #ifndef DAPL_SOFT_ROCE_QP_H
 #define DAPL_SOFT_ROCE_QP_H
 
+#include "dapl/soft/core/requests.h"
 #include "dapl/soft/core/responder.h"
 #include "dapl/soft/roce/host.h"
 
@@ -26,11 +27,8 @@ struct roce_tail {
 };
 
 struct roce_requester {
-	/* Posted work, linked through next_issued, with the first PSN of each of these two. */
-	struct dapl_work *oldest; /* not completed */
-	struct dapl_work *fresh;  /* not sent in full */
-	struct dapl_work *newest;
-	uint32_t oldest_psn, fresh_psn;
+	struct soft_requests queue;
+	uint32_t oldest_psn, unsent_psn; /* the first PSNs of those two requests */
 
 	uint32_t unacked_psn, next_psn;
 	struct roce_psn_range resend; /* what is still to be sent again */
@@ -60,7 +58,7 @@ struct roce_requester {
 	unsigned int rnr_naks, rnr_retries;
 
 	struct roce_tail tail; /* of the oldest work, if it is a read */
-	uint32_t first_read, read_count, max_reads;
+	uint32_t first_read;   /* a ring of queue.reads_out requests starts here */
 	struct roce_psn_range reads[DAPL_MAX_READS];
 };
 
@@ -103,8 +101,8 @@ struct roce_responder {
 	struct roce_response responses[DAPL_MAX_READS];
 };
 
-/* One ICMP "port unreachable" may be a stray, so a second one has to confirm it. */
-enum roce_peer_port { ROCE_PORT_OPEN, ROCE_PORT_SUSPECT, ROCE_PORT_PROBED, ROCE_PORT_CLOSED };
+/* A report that the peer has gone may be a stray, or overtake its DREQ, so a probe confirms it. */
+enum roce_peer_standing { ROCE_PEER_PRESENT, ROCE_PEER_SUSPECT, ROCE_PEER_PROBED, ROCE_PEER_GONE };
 
 enum roce_qp_state { ROCE_QP_IDLE, ROCE_QP_OPEN, ROCE_QP_STOPPED };
 
@@ -133,8 +131,8 @@ struct roce_qp {
 	uint64_t heard_ns;     /* when a packet last came, or a keepalive went */
 	uint64_t keepalive_ns; /* the silence after which the next one goes */
 	uint64_t silent_ns;    /* the sum of such silences since a packet came */
-	enum roce_peer_port peer_port;
-	uint64_t port_probe_ns; /* when a suspect port is to be probed */
+	enum roce_peer_standing peer_standing;
+	uint64_t peer_probe_ns; /* when a suspect peer is to be probed */
 
 	bool owes_cnp;
 	uint64_t cnp_ns; /* when the last one went */
@@ -169,14 +167,12 @@ void roce_qp_destroy(struct roce_qp *qp);
 void roce_qp_open(struct roce_qp *qp, struct dapl_ep *ep, const struct roce_qp_terms *terms);
 /* Sends what the peer is owed, and then touches no more work. Harmless if it is not open. */
 void roce_qp_stop(struct roce_qp *qp);
-/* Stops, and reports the connection as disconnected. */
-void roce_qp_end(struct roce_qp *qp);
 /* Logs the cause, stops, and reports the connection as broken. */
 DAPL_COLD DAPL_PRINTF(2) void roce_qp_break(struct roce_qp *qp, const char *format, ...);
 /* The peer's RTU, REP or first packet has come, so requests may go. */
 void roce_qp_ready(struct roce_qp *qp);
-/* ICMP says that nothing has the peer's port. The connection may break later, but not here. */
-void roce_qp_port_unreachable(struct roce_qp *qp);
+/* ICMP or a REJ says that the peer has gone. The connection may break later, but not here. */
+void roce_qp_suspect_peer(struct roce_qp *qp);
 /* Whether a packet that an ICMP error quotes could be one of this QP's. */
 bool roce_qp_may_have_sent(const struct roce_qp *qp, uint32_t wire_psn);
 
@@ -221,7 +217,6 @@ DAPL_INLINE void roce_shift_by_tail(struct roce_tail *tail, uint8_t **payload, u
 
 /* requester.c */
 void roce_requester_init(struct roce_qp *qp, const struct roce_qp_terms *terms);
-void roce_requester_post(struct roce_qp *qp, struct dapl_work *work);
 void roce_requester_transmit(struct roce_qp *qp);
 /* After the flush, so that reading the clock delays no packet. */
 void roce_requester_note_sent(struct roce_qp *qp, bool sent_new_packets);

@@ -2,7 +2,6 @@
 /* Cuts posted work into packets, sends them until they are acknowledged, and completes the work. */
 #include "dapl/soft/roce/qp.h"
 
-#define FENCES (DAT_COMPLETION_BARRIER_FENCE_FLAG | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG)
 #define UNKNOWN_LOSS UINT32_MAX
 #define ENDLESS_RNR_RETRIES 7
 #define BYTES_PER_ACK_REQUEST (64 << 10)
@@ -17,11 +16,6 @@
 #define LONGEST_RNR_BACKOFF_NS (128 * DAPL_NS_PER_MS)
 /* After this many time-outs in a row at which only small packets passed, the MTU is to blame. */
 #define TIMEOUTS_TO_SUSPECT_MTU 3
-
-static bool is_answered(const struct dapl_work *work)
-{
-	return work->op >= DAPL_OP_READ && work->op <= DAPL_OP_COMPARE_SWAP;
-}
 
 static uint32_t psn_count(const struct roce_qp *qp, const struct dapl_work *work)
 {
@@ -46,7 +40,7 @@ void roce_requester_init(struct roce_qp *qp, const struct roce_qp_terms *terms)
 
 	qp->requester = (struct roce_requester){
 		.oldest_psn = psn,
-		.fresh_psn = psn,
+		.unsent_psn = psn,
 		.unacked_psn = psn,
 		.next_psn = psn,
 		.resend = { psn, psn },
@@ -54,28 +48,14 @@ void roce_requester_init(struct roce_qp *qp, const struct roce_qp_terms *terms)
 		.window = roce_window_open(burst_bytes, qp->mtu),
 		.rnr_retries = terms->rnr_retries,
 		/* A responder of ours has room for the most, whatever its endpoint asks for. */
-		.max_reads = terms->peer_is_ours ? DAPL_MAX_READS : terms->max_reads,
+		.queue.max_reads = terms->peer_is_ours ? DAPL_MAX_READS : terms->max_reads,
 	};
-}
-
-void roce_requester_post(struct roce_qp *qp, struct dapl_work *work)
-{
-	struct roce_requester *requester = &qp->requester;
-
-	work->next_issued = NULL;
-	if (requester->oldest)
-		requester->newest->next_issued = work;
-	else
-		requester->oldest = work;
-	requester->newest = work;
-	if (!requester->fresh)
-		requester->fresh = work;
 }
 
 /* The work that has a PSN which was sent and is not acknowledged. */
 static struct dapl_work *find_work(const struct roce_qp *qp, uint32_t psn, uint32_t *first_psn)
 {
-	struct dapl_work *work = qp->requester.oldest;
+	struct dapl_work *work = qp->requester.queue.oldest;
 
 	for (*first_psn = qp->requester.oldest_psn; psn - *first_psn >= psn_count(qp, work);
 	     work = work->next_issued)
@@ -121,8 +101,8 @@ static bool ack_can_wait(struct roce_qp *qp, const struct dapl_work *work, uint3
 		requester->forced_ack_requests--;
 		return false;
 	}
-	return qp->peer_is_ours && (work->flags & DAT_COMPLETION_SUPPRESS_FLAG) &&
-	       work->length <= qp->mtu && psn == requester->next_psn &&
+	return qp->peer_is_ours && !soft_is_reported(work) && work->length <= qp->mtu &&
+	       psn == requester->next_psn &&
 	       requester->since_ack_request + 1 <
 		       dapl_min(MOST_UNASKED_PACKETS, qp->ep->attr.max_request_dtos / 4);
 }
@@ -217,17 +197,11 @@ static uint32_t burst_at(struct roce_qp *qp, uint32_t psn)
 /* Work that cannot go fails only when it is the oldest, so that what precedes it can succeed. */
 static bool may_go(struct roce_qp *qp, struct dapl_work *work)
 {
-	bool has_memory = dapl_work_has_memory(qp->ep, work);
+	DAT_DTO_COMPLETION_STATUS status = soft_check_request(&qp->requester.queue, qp->ep, work);
 
-	if (likely(has_memory && (qp->requester.max_reads || !is_answered(work))))
-		return true;
-	if (work == qp->requester.oldest && has_memory)
-		fail_work(qp, work, DAT_DTO_ERR_REMOTE_RESPONDER,
-			  "it takes no RDMA reads or atomics: its max_rdma_read_in is 0");
-	else if (work == qp->requester.oldest)
-		fail_work(qp, work, DAT_DTO_ERR_LOCAL_PROTECTION,
-			  "an LMR was freed while posted work still used it");
-	return false;
+	if (unlikely(status) && work == qp->requester.queue.oldest)
+		fail_work(qp, work, status, soft_request_failure_text(status));
+	return !status;
 }
 
 /* A responder repeats only what lies within one earlier request. */
@@ -258,7 +232,7 @@ static void resend(struct roce_qp *qp)
 		}
 		if (!may_go(qp, work))
 			return;
-		if (is_answered(work)) {
+		if (soft_expects_response(work)) {
 			count = rest_of_read(requester, range->first);
 			count = send_read_or_atomic(qp, work, first_psn, index, count) ? count : 0;
 		} else {
@@ -269,27 +243,27 @@ static void resend(struct roce_qp *qp)
 		if (!count)
 			return;
 		roce_pacer_charge(&requester->pacer, count);
-		qp->host->counters[DAPL_PACKETS_RESENT] += is_answered(work) ? 1 : count;
+		qp->host->counters[DAPL_PACKETS_RESENT] += soft_expects_response(work) ? 1 : count;
 		range->first += count;
 	}
 }
 
 /* A responder sends all that is asked for at once, so a long read is asked for in parts. */
-static uint32_t send_fresh_part(struct roce_qp *qp, const struct dapl_work *work, uint32_t left)
+static uint32_t send_next_part(struct roce_qp *qp, const struct dapl_work *work, uint32_t left)
 {
 	struct roce_requester *requester = &qp->requester;
-	uint32_t index = requester->next_psn - requester->fresh_psn;
+	uint32_t index = requester->next_psn - requester->unsent_psn;
 	uint32_t room = burst_at(qp, requester->next_psn), count;
 
-	if (!is_answered(work))
-		return send_data(qp, work, requester->fresh_psn, index,
+	if (!soft_expects_response(work))
+		return send_data(qp, work, requester->unsent_psn, index,
 				 (uint32_t)dapl_min(left, room));
 	count = (uint32_t)dapl_min(left,
 				   dapl_min(requester->window.size, requester->window.burst) / 2);
-	if (count > room || requester->read_count == requester->max_reads ||
-	    !send_read_or_atomic(qp, work, requester->fresh_psn, index, count))
+	if (count > room || requester->queue.reads_out == requester->queue.max_reads ||
+	    !send_read_or_atomic(qp, work, requester->unsent_psn, index, count))
 		return 0;
-	*read_at(requester, requester->read_count++) =
+	*read_at(requester, requester->queue.reads_out++) =
 		(struct roce_psn_range){ requester->next_psn, requester->next_psn + count };
 	return count;
 }
@@ -299,11 +273,10 @@ static void complete_acknowledged(struct roce_qp *qp)
 	struct roce_requester *requester = &qp->requester;
 	struct dapl_work *work;
 
-	while ((work = requester->oldest) != requester->fresh &&
+	while ((work = soft_requests_oldest_sent(&requester->queue)) &&
 	       requester->unacked_psn - requester->oldest_psn >= psn_count(qp, work)) {
 		requester->oldest_psn += psn_count(qp, work);
-		requester->oldest = work->next_issued;
-		dapl_request_done(qp->ep, work, DAT_DTO_SUCCESS);
+		soft_requests_complete(&requester->queue, qp->ep, DAT_DTO_SUCCESS);
 	}
 }
 
@@ -319,18 +292,18 @@ void roce_requester_transmit(struct roce_qp *qp)
 		if (is_pending(&requester->resend))
 			return;
 	}
-	while ((work = requester->fresh)) {
-		uint32_t sent = requester->next_psn - requester->fresh_psn;
+	while ((work = requester->queue.unsent)) {
+		uint32_t sent = requester->next_psn - requester->unsent_psn;
 		uint32_t left = psn_count(qp, work) - sent, count = 0;
 
-		if ((unlikely(work->flags & FENCES) && !sent && requester->read_count) ||
-		    !may_go(qp, work) || (left && !(count = send_fresh_part(qp, work, left))))
+		if ((!sent && soft_is_fenced(&requester->queue, work)) || !may_go(qp, work) ||
+		    (left && !(count = send_next_part(qp, work, left))))
 			return;
 		roce_pacer_charge(&requester->pacer, count);
 		requester->next_psn += count;
 		if (count == left) {
-			requester->fresh = work->next_issued;
-			requester->fresh_psn = requester->next_psn;
+			soft_requests_advance(&requester->queue);
+			requester->unsent_psn = requester->next_psn;
 		}
 		if (unlikely(work->op == DAPL_OP_BIND))
 			complete_acknowledged(qp);
@@ -369,8 +342,8 @@ void roce_requester_note_sent(struct roce_qp *qp, bool sent_new_packets)
 {
 	struct roce_requester *requester = &qp->requester;
 	uint32_t outstanding = requester->next_psn - requester->unacked_psn;
-	bool is_unasked = outstanding <= requester->since_ack_request && !requester->read_count &&
-			  !requester->forced_ack_requests;
+	bool is_unasked = outstanding <= requester->since_ack_request &&
+			  !requester->queue.reads_out && !requester->forced_ack_requests;
 	bool sets_deadline = !requester->deadline_ns || (requester->is_unasked && !is_unasked);
 	/* Karn's rule: the ACK of a packet that was sent twice gives no sample. */
 	bool starts_sample = sent_new_packets && !requester->timed_ns && !is_unasked &&
@@ -411,7 +384,7 @@ static void shrink_window_once(struct roce_requester *requester, uint32_t lost)
 
 void roce_requester_slow_down(struct roce_qp *qp)
 {
-	if (qp->requester.oldest)
+	if (qp->requester.queue.oldest)
 		shrink_window_once(&qp->requester, UNKNOWN_LOSS);
 }
 
@@ -433,7 +406,8 @@ static void look_for_narrow_hop(struct roce_qp *qp)
 	uint32_t lower_mtu = mtu > ROCE_ETHERNET_MTU ? ROCE_ETHERNET_MTU : mtu / 2;
 
 	if (requester->was_answered && requester->timeout_mtu == mtu &&
-	    requester->stalled_ns >= ROCE_PROBE_AFTER_NS && requester->oldest->length > lower_mtu)
+	    requester->stalled_ns >= ROCE_PROBE_AFTER_NS &&
+	    requester->queue.oldest->length > lower_mtu)
 		requester->answered_timeouts++;
 	else
 		requester->answered_timeouts = 0;
@@ -467,7 +441,7 @@ uint64_t roce_requester_expire(struct roce_qp *qp)
 	 * The newest packet draws an ACK for everything, or a NAK that says what is missing. Only a
 	 * responder of ours repeats a NAK that was lost.
 	 */
-	if ((qp->peer_is_ours || is_first) && !requester->read_count &&
+	if ((qp->peer_is_ours || is_first) && !requester->queue.reads_out &&
 	    !is_pending(&requester->resend) && room_at(requester, requester->next_psn - 1)) {
 		requester->resend =
 			(struct roce_psn_range){ requester->next_psn - 1, requester->next_psn };
@@ -486,7 +460,7 @@ static void advance_to(struct roce_qp *qp, uint32_t psn)
 
 	if (!roce_psn_before(requester->unacked_psn, psn))
 		return;
-	if (requester->fresh)
+	if (requester->queue.unsent)
 		roce_window_grow(&requester->window, psn - requester->unacked_psn);
 	requester->unacked_psn = psn;
 	if (requester->timed_ns && roce_psn_before(requester->timed_psn, psn)) {
@@ -522,7 +496,7 @@ static void advance_to(struct roce_qp *qp, uint32_t psn)
 static bool acknowledge(struct roce_qp *qp, uint32_t psn)
 {
 	struct roce_requester *requester = &qp->requester;
-	uint32_t limit = requester->read_count ? read_at(requester, 0)->first : psn;
+	uint32_t limit = requester->queue.reads_out ? read_at(requester, 0)->first : psn;
 	bool covered = !roce_psn_before(limit, psn);
 
 	advance_to(qp, covered ? psn : limit);
@@ -560,7 +534,7 @@ static void wait_for_receive(struct roce_qp *qp, const struct roce_packet *nak)
 		return;
 	if (requester->rnr_retries != ENDLESS_RNR_RETRIES &&
 	    requester->rnr_naks >= requester->rnr_retries) {
-		fail_work(qp, requester->oldest, DAT_DTO_ERR_RECEIVER_NOT_READY,
+		fail_work(qp, requester->queue.oldest, DAT_DTO_ERR_RECEIVER_NOT_READY,
 			  "it has posted no receive, and its count of RNR retries is used up");
 		return;
 	}
@@ -615,7 +589,7 @@ static void receive_acknowledgement(struct roce_qp *qp, const struct roce_packet
 static void place_response(struct roce_qp *qp, struct roce_packet *packet)
 {
 	struct roce_requester *requester = &qp->requester;
-	struct dapl_work *work = requester->oldest;
+	struct dapl_work *work = requester->queue.oldest;
 	uint32_t offset = (packet->psn - requester->oldest_psn) * qp->mtu;
 	bool atomic = packet->opcode == ROCE_ATOMIC_ACKNOWLEDGE,
 	     last = work->length - offset <= qp->mtu;
@@ -623,7 +597,7 @@ static void place_response(struct roce_qp *qp, struct roce_packet *packet)
 	uint32_t length = atomic ? sizeof(packet->swap_or_add) : packet->length;
 	struct roce_psn_range *read = read_at(requester, 0);
 
-	if (unlikely(!is_answered(work) || atomic == (work->op == DAPL_OP_READ) ||
+	if (unlikely(!soft_expects_response(work) || atomic == (work->op == DAPL_OP_READ) ||
 		     length != (last ? work->length - offset : qp->mtu))) {
 		fail_work(qp, work, DAT_DTO_ERR_BAD_RESPONSE,
 			  "its response does not fit the request");
@@ -635,7 +609,7 @@ static void place_response(struct roce_qp *qp, struct roce_packet *packet)
 	soft_cursor_scatter(soft_cursor_at(work->segments, offset), (char *)payload, length, last);
 	if (++read->first == read->end) {
 		requester->first_read++;
-		requester->read_count--;
+		requester->queue.reads_out--;
 	}
 	advance_to(qp, packet->psn + 1);
 }
@@ -659,7 +633,7 @@ void roce_requester_receive(struct roce_qp *qp, struct roce_packet *packet)
 		place_response(qp, packet);
 	else
 		repair_loss(qp, UNKNOWN_LOSS);
-	if (requester->oldest && qp->state == ROCE_QP_OPEN)
+	if (requester->queue.oldest && qp->state == ROCE_QP_OPEN)
 		roce_qp_schedule(qp);
 }
 

@@ -140,8 +140,7 @@ static enum roce_verdict execute(struct roce_qp *qp, struct roce_packet *packet)
 		responder->answer = ROCE_ANSWER_NOT_READY;
 		soft_await_recv(qp->id->conn);
 	} else if (likely(verdict == ROCE_EXECUTED)) {
-		/* A NAK that has not gone yet is out of date, but it would also have acknowledged.
-		 */
+		/* A NAK that has not gone yet is out of date, so an ACK takes its place. */
 		if (responder->answer != ROCE_NO_ANSWER ||
 		    (packet->wants_ack && (roce_traits(packet) & ROCE_HAS_PAYLOAD)))
 			responder->answer = ROCE_ANSWER_ACK;

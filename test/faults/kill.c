@@ -139,6 +139,7 @@ TEST(the_survivor_loses_nothing)
 	uint64_t random = test_seed(0), slowest_us = 0, total_us = 0;
 	unsigned int in_handshake = 0, noticed = 0;
 	struct plan shared = plan_create(random);
+	const struct plan own[] = { plan_create(random), plan_create(random) };
 	struct peer nursery;
 	struct order order;
 
@@ -160,9 +161,12 @@ TEST(the_survivor_loses_nothing)
 		do
 			order = (struct order){ .plan = plan_draw(&random, VICTIM_MEMORY) };
 		while (order.plan.lanes > 8);
-		/* Each victim starts again where the last one died. */
-		order.plan.qualifier = shared.qualifier;
 		order.victim_listens = random_below(&random, 2);
+		/*
+		 * Each victim listens where the last one died. The survivor moves, as the last
+		 * victim's request may still be on a slow wire.
+		 */
+		order.plan.qualifier = (order.victim_listens ? shared : own[run % 2]).qualifier;
 		order.death = (enum death)random_below(&random, DEATHS);
 		order.lives_to_transfer = run % 2;
 		order.life_us = random_scale(&random, LONGEST_LIFE_US);

@@ -242,6 +242,7 @@ static bool read_turn(struct roce_host *host, unsigned int most_datagrams)
 	unsigned int count = 0;
 	struct datagram datagram;
 
+	dapl_assert_group_locked(roce_group_of(host));
 	for (; count < most_datagrams && bytes < BYTES_PER_TURN; count++) {
 		if (!read_datagram(host, &datagram)) {
 			if (host->backlog)

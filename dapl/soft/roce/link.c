@@ -174,6 +174,7 @@ static void release(struct soft_conn *conn)
 
 static void shut_down(struct soft_conn *conn)
 {
+	dapl_assert_group_locked(soft_group_of(conn));
 	roce_cm_disconnect(conn->wire);
 }
 
@@ -193,6 +194,7 @@ static void abort_conn(struct soft_conn *conn)
 {
 	struct roce_id *id = conn->wire;
 
+	dapl_assert_group_locked(soft_group_of(conn));
 	if (id->qp)
 		roce_qp_stop(id->qp);
 }
@@ -210,6 +212,7 @@ static void post(struct soft_conn *conn, struct dapl_work *work)
 	struct roce_id *id = conn->wire;
 	struct roce_qp *qp = id->qp;
 
+	dapl_assert_group_locked(soft_group_of(conn));
 	if (unlikely(!qp)) {
 		roce_datagram_send(id, conn->dat->ep, work);
 		return;
@@ -224,6 +227,7 @@ static void post(struct soft_conn *conn, struct dapl_work *work)
 
 static void transmit(struct soft_conn *conn)
 {
+	dapl_assert_group_locked(soft_group_of(conn));
 	roce_qp_transmit(((struct roce_id *)conn->wire)->qp);
 }
 
@@ -231,6 +235,7 @@ static void resume(struct soft_conn *conn)
 {
 	struct roce_qp *qp = ((struct roce_id *)conn->wire)->qp;
 
+	dapl_assert_group_locked(soft_group_of(conn));
 	roce_responder_resume(qp);
 	roce_qp_transmit(qp);
 }
@@ -250,6 +255,7 @@ static int add_conn(void *host, struct soft_poller **poller)
 
 static void set_lease(struct roce_host *host, bool leased)
 {
+	dapl_assert_group_locked(roce_group_of(host));
 	if (host->leased == leased)
 		return;
 	host->leased = leased;

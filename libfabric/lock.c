@@ -2,9 +2,15 @@
 /* The progress thread's side of a domain's lock, and the changes of its bias. */
 #include "libfabric/lock.h"
 
-#include <linux/membarrier.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* The commands of membarrier(2), from Linux 4.14. Without them the lock is a plain mutex. */
+#define PRIVATE_EXPEDITED (1 << 3)
+#define REGISTER_PRIVATE_EXPEDITED (1 << 4)
+#ifndef SYS_membarrier
+#define SYS_membarrier (-1)
+#endif
 
 #define SHORTEST_PAUSE_NS 10000
 #define LONGEST_PAUSE_NS 1000000
@@ -12,9 +18,8 @@
 void datfi_lock_init(struct datfi_lock *lock, bool calls_are_serialized)
 {
 	*lock = (struct datfi_lock){
-		.may_be_biased =
-			calls_are_serialized &&
-			!syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0),
+		.may_be_biased = calls_are_serialized &&
+				 !syscall(SYS_membarrier, REGISTER_PRIVATE_EXPEDITED, 0, 0),
 	};
 	pthread_mutex_init(&lock->mutex, NULL);
 }
@@ -43,7 +48,7 @@ void datfi_lock_as_thread(struct datfi_lock *lock)
 
 	pthread_mutex_lock(&lock->mutex);
 	if (atomic_exchange(&lock->is_biased, false))
-		syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+		syscall(SYS_membarrier, PRIVATE_EXPEDITED, 0, 0);
 	/* A caller's unlock wakes nobody, as looking for a sleeper would need the fence. */
 	while (lock->has_caller) {
 		nanosleep(&pause, NULL);

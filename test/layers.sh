@@ -28,7 +28,7 @@ declare -A may_include=(
 	[dat/include/dat2]=''
 	[libfabric]=''
 	[tools/lib]=''
-	[tools/dattool]='tools/lib/|dat/|dapl/util/|dapl/common/record\.h'
+	[tools/dattool]='tools/lib/|dat/|dapl/util/|dapl/common/record\.h|libfabric/settings\.h'
 	[test/dtest]='tools/lib/'
 	[test/dapltest]='tools/lib/'
 )

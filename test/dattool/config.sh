@@ -120,6 +120,10 @@ check 'a port range that is upside down' gives 1 'DAPL_PORT_MIN is above DAPL_PO
 check 'a misspelt name' gives 1 'DAPL_SOFT_SMH is not a setting. Did you mean DAPL_SOFT_SHM' \
 	env DAPL_SOFT_SMH=0 dattool env
 check 'a name in lower case' gives 1 'mean DAT_OVERRIDE' env dat_overide=x dattool env
+check "the libfabric provider's sizes" gives_json 0 '.settings[] | select(.name == "FI_DAT_EAGER_LIMIT") | .value == 4096' \
+	env FI_DAT_EAGER_LIMIT=4K dattool env --json
+check 'a bad one of them' gives 1 'FI_DAT_COPY_LIMIT="4X" is not a size' env FI_DAT_COPY_LIMIT=4X dattool env
+check 'a misspelt one' gives 1 'mean FI_DAT_IA' env FI_DAT_AI=auto dattool env
 check 'an unknown name' gives 1 'DAPL_GO_FASTER is not a setting. Unset' env DAPL_GO_FASTER=1 dattool env
 check 'a name of DAPL 2.1' gives 0 'DAPL_UCM_TIMER is a setting of DAPL 2.1' env DAPL_UCM_TIMER=1 dattool env
 check "other software's name" gives_json 0 '.problems == []' env DAT_DIRECTORY=x TOX_OVERRIDE=x dattool env --json

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "dapl/util/settings.h"
+#include "libfabric/settings.h"
 #include "tools/dattool/commands.h"
 #include "tools/dattool/key.h"
 #include "tools/dattool/output.h"
@@ -63,6 +64,25 @@ static uint32_t add_setting(json_t *settings, json_t *problems, const struct dap
 			    text_format("Correct it, or unset it for the default of %u.",
 					setting->preset));
 	return value;
+}
+
+static void add_fabric_setting(json_t *settings, json_t *problems,
+			       const struct datfi_setting *setting)
+{
+	json_t *full_name = text_format("FI_DAT_%s", setting->name);
+	const char *name = json_string_value(full_name), *text = getenv(name);
+	size_t value = setting->preset;
+	bool set = text && *text && datfi_setting_parse(setting, text, &value);
+
+	append(settings, describe(name, set, json_integer((json_int_t)value),
+				  json_integer((json_int_t)setting->preset), setting->help));
+	if (text && *text && !set)
+		add_problem(problems, name, false,
+			    text_format("%s=\"%.64s\" is not %s", name, text,
+					datfi_setting_form(setting)),
+			    text_format("Correct it, or unset it for the default of %zu.",
+					setting->preset));
+	json_decref(full_name);
 }
 
 /* Levenshtein's distance, blind to case. */
@@ -122,7 +142,8 @@ static void check_name(const json_t *settings, json_t *problems, const char *nam
 		add_problem(problems, name, false, text_format("%s is not a setting", name),
 			    text_format("Did you mean %s?", nearest));
 	/* Other software has names that start with DAT_. */
-	else if (!strncmp(name, "DAPL_", strlen("DAPL_")))
+	else if (!strncmp(name, "DAPL_", strlen("DAPL_")) ||
+		 !strncmp(name, "FI_DAT_", strlen("FI_DAT_")))
 		add_problem(problems, name, false, text_format("%s is not a setting", name),
 			    json_string("Unset it; 'dattool env' lists the settings."));
 }
@@ -141,6 +162,9 @@ json_t *survey_environment(void)
 			json_null(), "The cluster key, with which TCP connections are encrypted."));
 	for (size_t i = 0; i < DAPL_SETTING_COUNT; i++)
 		values[i] = add_setting(settings, problems, &dapl_setting_table[i]);
+	add_text_setting(settings, "FI_DAT_IA", DATFI_IA_HELP);
+	for (size_t i = 0; i < DATFI_SETTING_COUNT; i++)
+		add_fabric_setting(settings, problems, &datfi_setting_table[i]);
 
 	const char *conflict = dapl_settings_conflict(values);
 
@@ -155,6 +179,7 @@ json_t *survey_environment(void)
 		json_t *name = text_format("%.*s", (int)strcspn(*variable, "="), *variable);
 
 		if (!strncasecmp(*variable, "DAT_", strlen("DAT_")) ||
+		    !strncasecmp(*variable, "FI_DAT_", strlen("FI_DAT_")) ||
 		    !strncasecmp(*variable, "DAPL", strlen("DAPL")))
 			check_name(settings, problems, json_string_value(name));
 		json_decref(name);

@@ -18,18 +18,18 @@ noinst_PROGRAMS += bench/registration
 bench_registration_SOURCES = bench/registration.c
 bench_registration_LDADD = $(TOOL_LIBS)
 
-CLEANFILES += bench/mpi
-bench/mpi: bench/mpi.c
-	$(MPI_BUILD) $(srcdir)/bench/mpi.c
+CLEANFILES += bench/scratch/*
 
 EXTRA_DIST += \
 	bench/benchmark.py \
+	bench/launchers.py \
 	bench/mpi.c \
 	bench/network.py \
 	bench/probes.py \
 	bench/processes.py \
 	bench/report.py \
 	bench/row.py \
+	bench/rows_applications.py \
 	bench/rows_encryption.py \
 	bench/rows_holdup.py \
 	bench/rows_loopback.py \

@@ -49,6 +49,8 @@ def parse_arguments() -> argparse.Namespace:
                         help='only the rows whose path and work match, such as "shm 8 B"')
     parser.add_argument("--ucx", action="append", default=list(filter(None, [os.environ.get("BENCH_UCX")])),
                         metavar="PATH", help="a further ucx_perftest, as is $BENCH_UCX; the best is the yardstick")
+    parser.add_argument("--mpi", action="append", default=os.environ.get("BENCH_MPI", "").split(), metavar="MPIEXEC",
+                        help="a further MPI, with its mpicc in the same directory; $BENCH_MPI may list several")
     parser.add_argument("--against", type=Path, metavar="BUILD",
                         help="alternate with the build of this library in that directory, in place of the yardsticks")
     parser.add_argument("--rounds", type=int, default=5, help="default 5")
@@ -147,7 +149,8 @@ def choose(arguments: argparse.Namespace, peers: Peers) -> tuple[list[Row], list
 
 
 def compare(arguments: argparse.Namespace) -> int:
-    peers = Peers({program: ucx_version(program) for program in ("ucx_perftest", *arguments.ucx)})
+    peers = Peers({program: ucx_version(program) for program in ("ucx_perftest", *arguments.ucx)},
+                  tuple(arguments.mpi))
     rows, sweep_names = choose(arguments, peers)
     if not rows and not sweep_names:
         raise Failure("no row matches")

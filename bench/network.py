@@ -35,7 +35,7 @@ class Network:
     far_pid: int
 
     def far(self, command: list[str]) -> list[str]:
-        return ["nsenter", "--target", str(self.far_pid), "--net", "--mount", "--wd", *command]
+        return ["nsenter", "--target", str(self.far_pid), "--net", "--mount", "--uts", "--wd", *command]
 
     def configure(self, end: str, command: str) -> str:
         return run(command.split() if end == "near" else self.far(command.split()))
@@ -77,11 +77,14 @@ class Network:
 @contextmanager
 def two_hosts() -> Iterator[Network]:
     """The far namespace lasts as long as a cat in it, which ends with us because its input does."""
-    script = "mount -t sysfs sysfs /sys && ip link set lo up && echo ready && exec cat"
-    with subprocess.Popen(["unshare", "--net", "--mount", "sh", "-c", script],
+    script = "mount -t sysfs sysfs /sys && ip link set lo up && hostname far && echo ready && exec cat"
+    with subprocess.Popen(["unshare", "--net", "--mount", "--uts", "sh", "-c", script],
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         if holder.stdout is None or not holder.stdout.readline():
             raise Failure("cannot make a second network namespace")
         network = Network(holder.pid)
+        # Where BBR is the default, its pacing slows some yardsticks far more than us, which would flatter.
+        for end in ("near", "far"):
+            network.configure(end, "sysctl net.ipv4.tcp_congestion_control=reno")
         network.lay(FAST)
         yield network

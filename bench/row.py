@@ -41,6 +41,7 @@ class Probe(Protocol):
 @dataclass(frozen=True)
 class Peers:
     ucx: dict[str, str]  # each ucx_perftest, with its version
+    mpi_launchers: tuple[str, ...]  # beside that of Debian's Open MPI
 
 
 @dataclass(frozen=True)

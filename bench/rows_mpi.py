@@ -1,104 +1,115 @@
 # SPDX-License-Identifier: BSD-2-Clause
-"""Debian's Open MPI on our libfabric provider, against its own transports, UCX and libfabric's tcp."""
+"""Each MPI under dattool exec, against the same MPI on its own transport."""
 
-from dataclasses import dataclass, replace
+import functools
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
 
-from probes import build_settings
-from processes import Failure, run
+from launchers import DEBIAN_LAUNCHER, Mpi, Transport, identify
+from processes import Failure
 from row import KIB, MIB, Peers, Row, Setup, Unit
 
-Settings = tuple[tuple[str, str], ...]
-MESSAGES = ("pingpong:8", f"pingpong:{4 * KIB}", f"pingpong:{64 * KIB}", f"pingpong:{MIB}", "rate:8")
-RMA = ("put:8", "get:8")
+Work = tuple[str, int]
 
 
-def mca(**parameters: str) -> Settings:
-    return tuple((f"OMPI_MCA_{name}", value) for name, value in parameters.items())
+def sweep(sizes: dict[str, tuple[int, ...]]) -> tuple[Work, ...]:
+    return tuple((kind, size) for kind in sizes for size in sizes[kind])
+
+
+# The kinds of bench/mpi.c. These make the mean.
+BETWEEN_HOSTS = sweep({
+    "ping-pong": (0, 8, 1000, 6000, 16 * KIB, 50_000, 256 * KIB, 1_500_000, 16 * MIB),
+    "exchange": (256, 32 * KIB, 512 * KIB), "halo": (2000, 100_000), "stream": (8, KIB, 64 * KIB),
+    "synchronous": (8, 20_000), "strided": (4 * KIB, 128 * KIB), "cold": (128 * KIB,),
+    "barrier": (0,), "broadcast": (100_000,), "allreduce": (8, 16 * KIB, MIB), "allgather": (10_000,),
+    "all-to-all": (KIB, 64 * KIB), "put": (8, 64 * KIB), "get": (8, 64 * KIB), "accumulate": (8, 64 * KIB),
+    "fetch-and-add": (8,),
+})
+# A gain of several hundredfold would swamp the mean.
+OVERLAPPED = sweep({"overlapped-put": (8,), "overlapped-get": (8,)})
+WITHIN_A_HOST = sweep({"ping-pong": (8, MIB)})
+MEAN = ("geometric mean", 0)
+
+
+@functools.cache
+def program(mpi: Mpi, setup: Setup) -> str:
+    return mpi.compile(setup, Path(__file__).with_name("mpi.c"))
 
 
 @dataclass(frozen=True)
 class Job:
-    """Starting Open MPI takes longer than a measurement, so one job makes several."""
+    """Starting an MPI takes longer than a measurement, so one job makes many. Each is the best of the transports."""
 
-    name: str
-    settings: Settings
-    works: tuple[str, ...] = MESSAGES
-    on_one_core: bool = False
+    mpi: Mpi
+    transports: tuple[Transport, ...]
+    works: tuple[Work, ...]
+    hosts: int
 
-    def run(self, setup: Setup) -> dict[str, float]:
-        settings = build_settings(setup.build) | dict(self.settings) | {
-            "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-        command = ["mpirun.openmpi", "--oversubscribe", "--bind-to", "none",
-                   "--mca", "mpi_yield_when_idle", str(int(self.on_one_core))]
-        for cpu in ("0", "0" if self.on_one_core else "1"):
-            command += ["-n", "1", "taskset", "-c", cpu, str(setup.build / "bench/mpi"),
-                        str(setup.seconds / 2), *self.works, ":"]
-        if self.name == "ours":
-            settings["FI_PROVIDER_PATH"] = str(setup.build / "libfabric/.libs")
-            command = [str(setup.build / "tools/dattool/dattool"), "exec", "-P", "soft-lo", "--", *command]
-        lines = (line.split() for line in run(command[:-1], settings).splitlines())
-        return {words[0]: float(words[1]) for words in lines if len(words) == 2 and words[0] in self.works}
+    def run_on(self, transport: Transport, setup: Setup) -> dict[Work, float]:
+        names = {f"{kind}:{size}": (kind, size) for kind, size in self.works}
+        output = self.mpi.run(setup, transport, [program(self.mpi, setup), str(setup.seconds / 4), *names], self.hosts)
+        figures = {names[words[0]]: float(words[1]) for words in map(str.split, output.splitlines())
+                   if len(words) == 2 and words[0] in names}
+        if len(figures) < len(names):
+            raise Failure(f"{self.mpi.name} on {transport.value} gave {len(figures)} of {len(names)} figures")
+        return figures
+
+    def run(self, setup: Setup) -> dict[Work, float]:
+        runs = [self.run_on(transport, setup) for transport in self.transports]
+        figures = {work: min(figures[work] for figures in runs) for work in self.works}
+        return figures | {MEAN: statistics.geometric_mean(figures.values())}
 
 
-# Each figure is used once, so the next round runs the job again.
-unused_figures: dict[Job, dict[str, float]] = {}
+# Each figure is used once, so the next round runs the job again. A job that failed is not tried for each of its rows.
+unused_figures: dict[Job, dict[Work, float]] = {}
+failed_jobs: set[Job] = set()
 
 
 @dataclass(frozen=True)
 class Figure:
     job: Job
-    work: str
+    work: Work
 
     def label(self) -> str:
-        return self.job.name
+        return " or ".join(transport.value for transport in self.job.transports)
 
     def measure(self, setup: Setup) -> float:
+        if self.job in failed_jobs:
+            raise Failure("its job has failed")
         if self.work not in unused_figures.get(self.job, {}):
+            failed_jobs.add(self.job)
             unused_figures[self.job] = self.job.run(setup)
-        if self.work not in unused_figures[self.job]:
-            raise Failure(f"Open MPI on {self.job.name} gave no figure for {self.work}")
+            failed_jobs.remove(self.job)
         return unused_figures[self.job].pop(self.work)
 
 
-def on_ucx(name: str, transports: str, devices: str) -> Job:
-    return Job(name, (*mca(pml="ucx", pml_ucx_tls="any", pml_ucx_devices="any", btl="self"),
-                      ("UCX_TLS", transports), ("UCX_NET_DEVICES", devices)))
+def describe(work: Work) -> str:
+    kind, size = work
+    if work == MEAN or kind == "barrier":
+        return kind
+    unit, name = next((unit, name) for unit, name in ((MIB, "MiB"), (KIB, "KiB"), (1, "B"))
+                      if unit == 1 or (size and size % unit == 0))
+    return f"{size // unit:,} {name} {kind.replace('overlapped-', 'overlapped ')}"
 
 
-OURS_SHM = Job("ours", (), MESSAGES + RMA)
-OURS_TCP = Job("ours", (("DAPL_SOFT_SHM", "0"), ("DAPL_SOFT_CRC", "0")), MESSAGES + RMA)
-SHM_BTL = Job("shared-memory BTL", mca(pml="ob1", btl="vader,self"), MESSAGES + RMA)
-TCP_BTL = Job("tcp BTL", mca(pml="ob1", btl="tcp,self", btl_tcp_if_include="lo", osc="pt2pt"), MESSAGES + RMA)
-UCX_SHM = on_ucx("Open MPI's UCX", "sm,self", "all")
-UCX_TCP = on_ucx("Open MPI's UCX", "tcp,self", "lo")
-FABRIC_TCP = Job("libfabric tcp", (*mca(pml="cm", mtl="ofi", mtl_ofi_provider_include="tcp", btl="self"),
-                                   ("FI_TCP_IFACE", "lo")))
-
-# The name and unit of each of MESSAGES, and its goals against the two BTLs.
-TABLE = (("8 B ping-pong", Unit.LATENCY, 1.15, 0.85), ("4 KiB ping-pong", Unit.LATENCY, 0.9, 0.9),
-         ("64 KiB ping-pong", Unit.LATENCY, 1.0, 1.0), ("1 MiB ping-pong", Unit.LATENCY, 0.7, 1.0),
-         ("8 B rate", Unit.RATE, 0.8, 4))
+def compare(mpi: Mpi, works: tuple[Work, ...], hosts: int, rivals: tuple[Transport, ...],
+            goals: dict[Work, float | None]) -> list[Row]:
+    ours, theirs = Job(mpi, (Transport.OURS,), works, hosts), Job(mpi, rivals, works, hosts)
+    return [Row(f"{mpi.name}, {'veth' if hosts == 2 else 'one host'}", describe(work), Unit.LATENCY,
+                Figure(ours, work), (Figure(theirs, work),), goal) for work, goal in goals.items()]
 
 
-def compare(path: str, name: str, unit: Unit, work: str, ours: Job, rival: Job, goal: float | None) -> Row:
-    return Row(f"MPI, {path}", name, unit, Figure(ours, work), (Figure(rival, work),), goal)
+def rows_of(mpi: Mpi) -> list[Row]:
+    own = (Transport.OWN,)
+    # Open MPI's ofi BTL fixes its fragments at 4 KiB, so its single rows have no goal.
+    mean_goal = 0.9 if mpi.name.startswith("Open MPI 4") else 0.8 if mpi.is_open_mpi else 0.65
+    each_goal = None if mpi.is_open_mpi else 1.05
+    return [*compare(mpi, BETWEEN_HOSTS, 2, (*own, Transport.UCX) if mpi.is_open_mpi else own,
+                     {MEAN: mean_goal} | dict.fromkeys(BETWEEN_HOSTS, each_goal)),
+            *compare(mpi, OVERLAPPED, 2, own, dict.fromkeys(OVERLAPPED)),
+            *compare(mpi, WITHIN_A_HOST, 1, own, dict.fromkeys(WITHIN_A_HOST, 1.1))]
 
 
-def rows_on(path: str, ours: Job, btl: Job, others: tuple[Job, ...]) -> list[Row]:
-    found = []
-    for work, (name, unit, shm_goal, tcp_goal) in zip(MESSAGES, TABLE):
-        found.append(compare(path, name, unit, work, ours, btl, shm_goal if btl is SHM_BTL else tcp_goal))
-        found += [compare(path, name, unit, work, ours, rival, None) for rival in others]
-    return found + [compare(path, f"8 B {work.split(':')[0]}, target computing", Unit.LATENCY, work, ours, btl, None)
-                    for work in RMA]
-
-
-def rows_on_one_core() -> list[Row]:
-    ours, btl = (replace(job, works=(MESSAGES[0], MESSAGES[3]), on_one_core=True) for job in (OURS_SHM, SHM_BTL))
-    return [compare("shm, one core", TABLE[index][0], Unit.LATENCY, MESSAGES[index], ours, btl, goal)
-            for index, goal in ((0, 1.2), (3, 1.0))]
-
-
-def rows(_: Peers) -> list[Row]:
-    return [*rows_on("shm", OURS_SHM, SHM_BTL, (UCX_SHM,)), *rows_on_one_core(),
-            *rows_on("loopback, no CRC", OURS_TCP, TCP_BTL, (UCX_TCP, FABRIC_TCP))]
+def rows(peers: Peers) -> list[Row]:
+    return [row for launcher in (DEBIAN_LAUNCHER, *peers.mpi_launchers) for row in rows_of(identify(launcher))]

@@ -1,6 +1,3 @@
-# MPI programs are built on demand by Open MPI's own compiler, which configure does not look for.
-MPI_BUILD = $(AM_V_GEN)$(MKDIR_P) $(@D) && mpicc.openmpi -std=c11 -D_GNU_SOURCE -I$(top_srcdir) -O2 -g $(WARNING_CFLAGS) -o $@
-
 EXTRA_DIST += \
 	test/mpi/cases.c \
 	test/mpi/cases.sh \
@@ -12,8 +9,10 @@ EXTRA_DIST += \
 	test/mpi/run
 CLEANFILES += test/mpi/check
 
+# MPI programs are built on demand by Open MPI's own compiler, which configure does not look for.
 test/mpi/check: test/mpi/check.c test/mpi/expect.h
-	$(MPI_BUILD) $(srcdir)/test/mpi/check.c
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && mpicc.openmpi -std=c11 -D_GNU_SOURCE -I$(top_srcdir) -O2 -g \
+		$(WARNING_CFLAGS) -o $@ $(srcdir)/test/mpi/check.c
 
 .PHONY: check-mpi check-mpi-cases
 check-mpi: all test/mpi/check test/libfabric/suite

@@ -48,9 +48,13 @@ runs() {
 	gives 0 "$1 passed" "${job[@]}" "${@:3}" -n "$2" "$work/cases" "$1" && says out "$left_the_host"
 }
 
-# As runs, and DAT carried no message within a host.
+# As runs, and DAT carried no message within a host. A rank that is alone there may send to itself.
 passes() {
 	runs "$@" && counts out 0 "$stayed_within"
+}
+
+on_one_host() {
+	gives 0 "$1 passed" "${exec[@]}" "${launch[@]}" -n 2 "$work/cases" "$1"
 }
 
 # with NAME=VALUE COMMAND...
@@ -71,7 +75,7 @@ one_host_keeps_its_memory() {
 
 # Open MPI 5 takes a round trip for each block on its own transport too.
 accumulates_in_bulk() {
-	passes strided_accumulate 2 && { [[ $mpi == openmpi5 ]] || counts out 0 'posted [0-9]{4,} DAT'; }
+	runs strided_accumulate 2 && { [[ $mpi == openmpi5 ]] || counts out 0 'posted [0-9]{4,} DAT'; }
 }
 
 a_job_script_works() (
@@ -103,13 +107,17 @@ for name in {strided,synchronous}_matched_receive {shared,dynamic}_window long_a
 	check "$name" passes "$name" 4
 done
 for name in atomic_accumulates send_to_a_busy_rank; do
-	check "$name" passes "$name" 2
+	check "$name" runs "$name" 2
 done
-# An MPI's shared memory does not reach the ranks of another job.
-check window_after_spawn runs window_after_spawn 2
+check 'window_after_spawn, on one host' on_one_host window_after_spawn
+if [[ $mpi == intel ]]; then
+	echo 'SKIP: window_after_spawn: between hosts it hangs on the own transport of Intel MPI too'
+else
+	check window_after_spawn runs window_after_spawn 2
+fi
 check strided_accumulate accumulates_in_bulk
 check probe_the_finalized gives 0 passed "${job[@]}" -n 6 "$work/cases" probe_the_finalized
-check 'threaded_window, on one host' gives 0 passed "${exec[@]}" "${launch[@]}" -n 2 "$work/cases" threaded_window
+check 'threaded_window, on one host' on_one_host threaded_window
 if [[ $mpi == openmpi4 ]]; then
 	check 'threaded_window, with osc rdma' with OMPI_MCA_osc=sm,rdma passes threaded_window 4
 else

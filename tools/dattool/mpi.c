@@ -16,6 +16,7 @@
 #include "dapl/util/cluster_key.h"
 #include "tools/dattool/fabric.h"
 #include "tools/dattool/output.h"
+#include "tools/lib/adapter.h"
 
 #define MCA "OMPI_MCA_"
 #define PMIX_LIST "PMIX_MCA_pmdl_ompi_include_envars"
@@ -39,6 +40,8 @@ static const struct setting {
 	/* If there are any, a value must allow one of them for the job to stay on DAT. */
 	const char *on_dat[2];
 } settings[] = {
+	/* With no name, the provider would open every IA in order to list it. */
+	{ "FI_DAT_IA", DEFAULT_IA_NAME, { NULL } },
 	/* Open MPI's BTL asks for delivery for the sake of its RMA. Its sends do not need it. */
 	{ "FI_DAT_EARLY_SENDS", "1", { NULL } },
 
@@ -187,7 +190,7 @@ static bool starts_on_one_host(char *const command[])
 						 "LSB_JOBID",
 						 "PE_HOSTFILE",
 						 "FLUX_URI",
-						 MCA "orte_default_hostfile",
+						 "OMPI_MCA_orte_default_hostfile",
 						 "PRTE_MCA_prte_default_hostfile" };
 	const char *program = *command ? basename(*command) : "";
 	const char *slurm_hosts = getenv("SLURM_JOB_NUM_NODES");

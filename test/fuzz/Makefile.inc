@@ -34,7 +34,7 @@ fuzzers: dat/libdat2.la test/env.sh test/dat.conf
 		FUZZ_CC='$(FUZZ_CC)' CHECK_LIBS='$(CHECK_LIBS)' ISAL_LIBS='$(ISAL_LIBS)' \
 		INCLUDES='-I$(abs_top_srcdir)/dat/include -I$(abs_top_srcdir) -I$(abs_top_builddir) -D_GNU_SOURCE $(DEFS) $(CHECK_CFLAGS) $(ISAL_CFLAGS)' \
 		UTIL='$(dapl_util_libutil_la_SOURCES)' \
-		PROVIDER='$(dapl_util_libutil_la_SOURCES) $(dapl_common_libcommon_la_SOURCES) $(dapl_soft_libdaplsoft_la_SOURCES)' \
+		PROVIDER='$(dapl_util_libutil_la_SOURCES) $(dapl_common_libcommon_la_SOURCES) $(dapl_soft_libdaplsoft_la_SOURCES) dapl/tls/absent.c' \
 		HARNESS='$(test_api_libharness_la_SOURCES)'
 
 fuzz: fuzzers

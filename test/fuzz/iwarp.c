@@ -87,11 +87,26 @@ static void put(struct segment segment, struct damage damage)
 	put_bytes(fpdu, encode_fpdu(&peer, segment, damage, fpdu));
 }
 
-/* Sends the next a bytes of the input, as they are or as a ULPDU. */
+/* It acknowledges x messages and gives y credits, both signed. As the first FPDU it turns on the
+ * extensions. */
+static void put_status(struct step step)
+{
+	put((struct segment){ .opcode = WRITE,
+			      .key = step.c,
+			      .offset = (uint64_t)(int16_t)step.y << 32 | (uint32_t)(int16_t)step.x,
+			      .reserved = CARRIES_STATUS | (step.b & ASKS) },
+	    NO_DAMAGE);
+}
+
+/* Sends a status, or the next a bytes of the input, as they are or as a ULPDU. */
 static void misbehave(struct script *script, struct step step)
 {
 	uint8_t fpdu[UINT8_MAX + 16];
 
+	if (step.b & CARRIES_STATUS) {
+		put_status(step);
+		return;
+	}
 	script_take(script, fpdu + 2, step.a);
 	if (step.b & 1)
 		put_bytes(fpdu, wrap_ulpdu(&peer, fpdu, step.a));

@@ -7,8 +7,6 @@
 TEST_GROUP("extensions", "wire");
 
 #define OFFERS_STATUS 0x01
-#define ASKS 0x10
-#define CARRIES_STATUS 0x20
 #define OWN_DEPTH 128
 /* An MTU of 1500, less the headers of IP, TCP with timestamps, MPA and DDP, and the CRC. */
 #define PAYLOAD_OF_ONE_SEGMENT (1500 - 20 - 32 - 2 - 18 - 4)

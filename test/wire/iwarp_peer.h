@@ -16,6 +16,8 @@ enum { MARKERS = 0x80, CRC = 0x40, REJECTED = 0x20, ENHANCED = 0x10 };
 enum { PEER_TO_PEER = 0x8000, RTR_BY_SEND = 0x4000 };
 enum { RTR_BY_WRITE = 0x8000, RTR_BY_READ = 0x4000 };
 #define DEPTH_BITS 0x3fff
+/* The reserved bits of RDMAP's control byte, as the provider's extensions use them. */
+enum { ASKS = 0x10, CARRIES_STATUS = 0x20 };
 
 /* Where the fields of a DDP header end, for damage. */
 enum { DDP_CONTROL = 0, RDMAP_CONTROL = 1, QUEUE_END = 9, SEQUENCE_END = 13, OFFSET_END = 17 };

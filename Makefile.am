@@ -20,7 +20,7 @@ check_PROGRAMS =
 dist_man_MANS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = autogen.sh docs scripts .ci .clang-format .clang-tidy
+EXTRA_DIST = autogen.sh CONTRIBUTING.md docs scripts .ci .clang-format .clang-tidy
 
 include dat/Makefile.inc
 
@@ -69,6 +69,8 @@ include test/dtest/Makefile.inc
 include test/dapltest/Makefile.inc
 
 include test/transport/Makefile.inc
+
+include test/progress/Makefile.inc
 
 include tools/dattool/Makefile.inc
 

@@ -123,6 +123,7 @@ void verbs_arm(struct dapl_evd *evd)
 {
 	struct verbs_ia *via = verbs_ia_of(dapl_evd_object(evd));
 
+	dapl_assert_group_locked(dapl_evd_object(evd)->group);
 	if (!*dapl_evd_impl(evd) && dapl_evd_takes_work(evd))
 		add_awaited(via, evd);
 	arm(via);

@@ -11,9 +11,9 @@
 /* How long a waiter lets a busy thread keep retaking the lock. */
 #define TIME_SLICE_NS (50 * DAPL_NS_PER_US)
 /* Time in long holds, which are system calls, is not counted, up to this total. */
-#define LONGEST_SLICE_NS (400 * DAPL_NS_PER_US)
+#define LONGEST_SLICE_NS (500 * DAPL_NS_PER_US)
 /* A hold longer than this is a large copy, or its thread has been preempted. */
-#define LONGEST_HOLD_NS (20 * DAPL_NS_PER_US)
+#define LONGEST_HOLD_NS (100 * DAPL_NS_PER_US)
 /* Meanwhile it checks on the lock at growing intervals, as each check costs the holder a cache
  * miss. */
 #define FIRST_CHECK_NS 250
@@ -107,15 +107,21 @@ static void demand(struct dapl_lock *lock)
 	atomic_fetch_sub(&lock->demands, 1);
 }
 
+/*
+ * Waiting out a slice pays only while the lock moves between processors. Otherwise its holder may
+ * well be a thread that this one has preempted.
+ */
 void dapl_lock_contended(struct dapl_lock *lock)
 {
 	int saved_errno = errno;
 	bool others_run = let_waiter_in(lock, &lock->demands);
+	int cpu = sched_getcpu();
 
 	atomic_fetch_add(&lock->waiters, 1);
-	if (others_run)
+	if (others_run && cpu != atomic_load_explicit(&lock->last_cpu, memory_order_relaxed))
 		wait_while_busy(lock);
 	demand(lock);
+	atomic_store_explicit(&lock->last_cpu, cpu, memory_order_relaxed);
 	atomic_fetch_sub(&lock->waiters, 1);
 	errno = saved_errno;
 }

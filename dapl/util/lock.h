@@ -27,6 +27,7 @@ struct dapl_lock {
 	atomic_uint demands;  /* waiters that a new arrival must not overtake */
 	atomic_uint sleepers; /* those of them that are asleep */
 	atomic_uint waiters;  /* all of them, whether or not they demand it yet */
+	atomic_int last_cpu;  /* where the last thread that had to wait for it ran */
 #ifndef NDEBUG
 	_Atomic pthread_t owner;
 #endif

@@ -24,6 +24,7 @@ void soft_post_recv(struct dapl_ep *ep)
 {
 	struct soft_conn *conn = ep->conn ? ep->conn->impl : NULL;
 
+	dapl_assert_group_locked(ep->object.group);
 	if (!conn)
 		return;
 	if (unlikely(conn->needs_recv))
@@ -38,6 +39,7 @@ void soft_post_srq_recv(struct dapl_srq *srq)
 {
 	struct dapl_list *waiting = srq->impl;
 
+	dapl_assert_group_locked(srq->object.group);
 	while (unlikely(!dapl_list_empty(waiting)) && srq->posted.head)
 		resume(container_of(waiting->next, struct soft_conn, srq_link));
 }

@@ -156,6 +156,7 @@ struct soft_peer_state tcp_peer_state(struct soft_conn *conn)
 	struct tcp_conn *tcp = conn->wire;
 	struct soft_peer_state peer = { 0 };
 
+	dapl_assert_group_locked(soft_group_of(conn));
 	if (tcp->stage == TCP_ANSWERED)
 		peer = tcp_output_state(tcp);
 	/*

@@ -186,6 +186,7 @@ static void poll_sockets(struct soft_poller *base)
 {
 	struct tcp_poller *poller = poller_of(base);
 
+	dapl_assert_group_locked(base->lane->group);
 	if (!poller->open_count)
 		return;
 	if (poller->sole) {
@@ -210,6 +211,7 @@ void tcp_lease_changed(struct soft_poller *base)
 {
 	struct tcp_poller *poller = poller_of(base);
 
+	dapl_assert_group_locked(base->lane->group);
 	set_busiest(poller, NULL);
 	if (poller->sockets.fd >= 0)
 		watch_set(poller);

@@ -183,6 +183,7 @@ static struct soft_peer_state peer_state(struct soft_conn *conn)
 {
 	const struct roce_qp *qp = ((struct roce_id *)conn->wire)->qp;
 
+	dapl_assert_group_locked(soft_group_of(conn));
 	if (!qp)
 		return (struct soft_peer_state){ 0 };
 	return (struct soft_peer_state){ .lacks_receive = qp->requester.rnr_naks > 0,
@@ -202,6 +203,7 @@ static void abort_conn(struct soft_conn *conn)
 /* The peer's datagrams come to the endpoint's QP, and need no path. */
 static void free_address(struct soft_conn *conn)
 {
+	dapl_assert_group_locked(soft_group_of(conn));
 	dapl_conn_ended(conn->dat, DAT_CONNECTION_EVENT_DISCONNECTED);
 }
 
@@ -242,6 +244,7 @@ static void resume(struct soft_conn *conn)
 
 static void poll_host(struct soft_poller *poller)
 {
+	dapl_assert_group_locked(poller->lane->group);
 	if (roce_poll(container_of(poller, struct roce_host, poller)))
 		poller->idle_polls = 0;
 }
@@ -265,6 +268,7 @@ static void set_lease(struct roce_host *host, bool leased)
 
 static void lease_changed(struct soft_poller *poller)
 {
+	dapl_assert_group_locked(poller->lane->group);
 	set_lease(container_of(poller, struct roce_host, poller), poller->lane->leased);
 }
 

@@ -35,6 +35,7 @@ EXTRA_DIST += \
 	bench/rows_loopback.py \
 	bench/rows_mpi.py \
 	bench/rows_multipath.py \
+	bench/rows_progress.py \
 	bench/rows_registration.py \
 	bench/rows_roce.py \
 	bench/rows_shm.py \

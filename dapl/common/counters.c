@@ -74,7 +74,7 @@ static struct counter_set counters_of(struct dapl_object *object)
 		return (struct counter_set){ ((struct dapl_ep *)object)->record->ep.counters,
 					     ep_names, DCNT_EP_ALL_COUNTERS,
 					     (struct dapl_ep *)object };
-	/* Derived here, to spare the data path. */
+	/* The total is computed here, so that a dequeue has one counter less to update. */
 	evd->counters[DCNT_EVD_DEQUEUE] =
 		evd->counters[DCNT_EVD_DEQUEUE_FOUND] + evd->counters[DCNT_EVD_DEQUEUE_NOT_FOUND];
 	return (struct counter_set){ evd->counters, evd_names, DCNT_EVD_ALL_COUNTERS, NULL };
@@ -88,7 +88,7 @@ static DAT_RETURN report(struct counter_set set, int index, DAT_UINT64 *out, boo
 	if (index < 0 || index > set.count)
 		return dapl_bad_argument(2);
 	for (int i = first; i < end; i++) {
-		/* An IA's counters are added to under any lock. */
+		/* An IA's counters have no single lock, so they are read and reset atomically. */
 		uint64_t value = reset && !set.ep
 					 ? __atomic_exchange_n(&set.values[i], 0, __ATOMIC_RELAXED)
 					 : __atomic_load_n(&set.values[i], __ATOMIC_RELAXED);

@@ -145,7 +145,6 @@ static void serve_ready_sockets(struct tcp_poller *poller)
 		    !rdmap_is_stalled(&tcp->stream))
 			consider_as_busiest(poller, tcp);
 		poller->base.idle_polls = 0;
-		poller->quiet_polls = 0;
 	}
 }
 
@@ -195,7 +194,7 @@ static void poll_sockets(struct soft_poller *base)
 	}
 	if (poller->busiest) {
 		serve_directly(poller->busiest);
-		if (poller->open_count == 1 || soft_skips_idle_poll(&poller->quiet_polls))
+		if (poller->open_count == 1)
 			return;
 	}
 	serve_ready_sockets(poller);

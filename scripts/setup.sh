@@ -58,5 +58,5 @@ make_in() {
 # check_library_in DIRECTORY: the tests of the library itself, without the tools or others' programs.
 check_library_in() {
 	make_in "$1" check TESTS="$(echo test/{api,dat12,faults,libfabric}/{shm,tcp}.sh) test/api/ipv6.sh \
-		test/registry/loading.sh test/registry/registry test/roce/suite test/wire/suite"
+		test/api/shm-ways.sh test/registry/loading.sh test/registry/registry test/roce/suite test/wire/suite"
 }

@@ -485,7 +485,7 @@ static bool abort_must_wait(struct dapl_conn *conn)
 
 	if (!conn->abort_due_ns)
 		conn->abort_due_ns = now;
-	if (!dapl_ops.stop_copies(&conn->ep->object, now - conn->abort_due_ns) ||
+	if (!dapl_ops.stop_copies(&conn->ep->object) ||
 	    now - conn->abort_due_ns >= dapl_setting_ns(ia, DAPL_SET_REVOKE_TIMEOUT_MS))
 		return false;
 	dapl_timer_start(&ia->reactor, &conn->timer, COPY_RECHECK_NS);

@@ -298,7 +298,7 @@ static DAT_RETURN reset(struct dapl_ep *ep)
 	ep->record->ep.fallback[0] = '\0';
 	ep->record->ep.crc = DAPL_CRC_NOT_APPLICABLE;
 	ep->record->ep.encrypted = false;
-	dapl_record_retire_tcp(&ep->object.ia->records, ep->record);
+	dapl_record_retire_link(&ep->object.ia->records, ep->record);
 	dapl_group_unlock(ep->object.group);
 	return DAT_SUCCESS;
 }

@@ -62,13 +62,17 @@ void dapl_record_retire_counters(struct dapl_records *records, struct dapl_recor
 	totals->moves_ended++;
 }
 
-void dapl_record_retire_tcp(struct dapl_records *records, struct dapl_record *record)
+void dapl_record_retire_link(struct dapl_records *records, struct dapl_record *record)
 {
 	struct dapl_record_totals *totals = &records->file->totals;
 
 	totals->moves_begun++;
 	totals->retransmissions += record->ep.tcp.retransmissions;
 	record->ep.tcp = (struct dapl_tcp_record){ 0 };
+	for (int way = 0; way < DAPL_WAY_COUNT; way++) {
+		totals->way_bytes[way] += record->ep.way_bytes[way];
+		record->ep.way_bytes[way] = 0;
+	}
 	totals->moves_ended++;
 }
 
@@ -78,7 +82,7 @@ void dapl_record_give(struct dapl_records *records, struct dapl_record *record)
 		return;
 	if (record->kind == DAPL_RECORD_EP) {
 		dapl_record_retire_counters(records, record, 0, DCNT_EP_ALL_COUNTERS);
-		dapl_record_retire_tcp(records, record);
+		dapl_record_retire_link(records, record);
 	} else {
 		records->optional_count--;
 	}

@@ -26,6 +26,16 @@ enum dapl_record_kind { DAPL_RECORD_FREE, DAPL_RECORD_EP, DAPL_RECORD_SP, DAPL_R
 /* Whether the link guards its frames with a CRC of its own. */
 enum dapl_crc { DAPL_CRC_NOT_APPLICABLE, DAPL_CRC_OFF, DAPL_CRC_ON };
 
+/* How a payload reaches a peer on this host: see dapl/soft/shm/way.h. The rings come first. */
+enum dapl_way {
+	DAPL_WAY_CELLS,
+	DAPL_WAY_BULK,
+	DAPL_WAY_KERNEL,
+	DAPL_WAY_SHARED,
+	DAPL_WAY_MAPPED,
+	DAPL_WAY_COUNT
+};
+
 #define DAPL_RECORDED_SUBFLOWS 4
 
 struct dapl_subflow_record {
@@ -48,6 +58,7 @@ struct dapl_record {
 	union {
 		struct {
 			uint64_t counters[DCNT_EP_ALL_COUNTERS];
+			uint64_t way_bytes[DAPL_WAY_COUNT];
 			uint32_t state; /* DAT_EP_STATE */
 			uint32_t datagram;
 			union dapl_address local, peer;
@@ -77,6 +88,7 @@ struct dapl_record {
 struct dapl_record_totals {
 	_Atomic uint64_t moves_begun, moves_ended;
 	_Atomic uint64_t ep_counters[DCNT_EP_ALL_COUNTERS];
+	_Atomic uint64_t way_bytes[DAPL_WAY_COUNT];
 	_Atomic uint64_t retransmissions;
 	_Atomic uint64_t broken; /* connections that ended with DAT_CONNECTION_EVENT_BROKEN */
 };
@@ -133,10 +145,11 @@ void dapl_records_close(struct dapl_records *records);
 /* Never NULL for an endpoint. Listeners and regions past DAPL_MAX_OPTIONAL_RECORDS go unlisted. */
 struct dapl_record *dapl_record_take(struct dapl_records *records, enum dapl_record_kind kind);
 
-/* These move an endpoint's counters from first up to end, or its TCP figures, into the totals. */
+/* These move an endpoint's counters from first up to end, or its link's figures, into the totals.
+ */
 void dapl_record_retire_counters(struct dapl_records *records, struct dapl_record *record,
 				 int first, int end);
-void dapl_record_retire_tcp(struct dapl_records *records, struct dapl_record *record);
+void dapl_record_retire_link(struct dapl_records *records, struct dapl_record *record);
 
 /* Accepts NULL. */
 void dapl_record_give(struct dapl_records *records, struct dapl_record *record);

@@ -15,7 +15,7 @@ static enum outcome stop_copies(struct dapl_object *object, uint64_t *start_ns)
 {
 	uint64_t waited_ns = *start_ns ? dapl_now_ns() - *start_ns : 0;
 
-	if (likely(!dapl_ops.stop_copies(object, waited_ns)))
+	if (likely(!dapl_ops.stop_copies(object)))
 		return NO_COPY;
 	if (!*start_ns)
 		*start_ns = dapl_now_ns();

@@ -30,7 +30,7 @@ static void revoke_region(struct dapl_region *region DAPL_UNUSED)
 {
 }
 
-static bool stop_copies(struct dapl_object *object DAPL_UNUSED, uint64_t waited_ns DAPL_UNUSED)
+static bool stop_copies(struct dapl_object *object DAPL_UNUSED)
 {
 	return false;
 }

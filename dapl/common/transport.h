@@ -68,9 +68,9 @@ struct dapl_transport {
 	/*
 	 * Data, optional. For a transport whose peers copy by themselves: lets them begin no more
 	 * copies through an LMR, endpoint or IA that is about to go. While it returns true one may
-	 * still be running, and it is called again with the time since the first call.
+	 * still be running, and it is called again.
 	 */
-	bool (*stop_copies)(struct dapl_object *object, uint64_t waited_ns);
+	bool (*stop_copies)(struct dapl_object *object);
 
 	/*
 	 * Optional. The port for a qualifier, if that is not dapl_qual_to_port's. 0 refuses the

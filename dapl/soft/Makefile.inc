@@ -18,6 +18,7 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/core/maps.h \
 	dapl/soft/core/memory.c \
 	dapl/soft/core/memory.h \
+	dapl/soft/core/placement.c \
 	dapl/soft/core/placement.h \
 	dapl/soft/core/progress.c \
 	dapl/soft/core/progress.h \
@@ -26,7 +27,6 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/core/requests.h \
 	dapl/soft/core/responder.c \
 	dapl/soft/core/responder.h \
-	dapl/soft/core/sizes.h \
 	dapl/soft/core/transport.c \
 	dapl/soft/iwarp/connect.c \
 	dapl/soft/iwarp/health.c \
@@ -41,6 +41,7 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/iwarp/receive.c \
 	dapl/soft/iwarp/secure.c \
 	dapl/soft/iwarp/send.c \
+	dapl/soft/iwarp/sizes.h \
 	dapl/soft/iwarp/socket.h \
 	dapl/soft/iwarp/status.c \
 	dapl/soft/iwarp/tcp.h \
@@ -92,14 +93,22 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/shm/grant.c \
 	dapl/soft/shm/grant.h \
 	dapl/soft/shm/host.c \
+	dapl/soft/shm/input.c \
+	dapl/soft/shm/kernel.c \
+	dapl/soft/shm/keys.c \
 	dapl/soft/shm/layout.h \
+	dapl/soft/shm/mapped.c \
 	dapl/soft/shm/offer.c \
 	dapl/soft/shm/offer.h \
-	dapl/soft/shm/pace.h \
+	dapl/soft/shm/ordering.h \
+	dapl/soft/shm/output.c \
 	dapl/soft/shm/progress.c \
 	dapl/soft/shm/resend.c \
 	dapl/soft/shm/resend.h \
-	dapl/soft/shm/ring.c \
+	dapl/soft/shm/ring.h \
 	dapl/soft/shm/shm.h \
+	dapl/soft/shm/sizes.h \
+	dapl/soft/shm/way.c \
+	dapl/soft/shm/way.h \
 	dapl/soft/shm/zone.c \
 	dapl/soft/shm/zone.h

@@ -130,6 +130,10 @@
 	X(SOFT_SHM, 1, 0, 1, "Use shared memory between processes of one host; 0 forces the network.") \
 	X(SOFT_DIRECT, 1, 0, 1, \
 	  "Copy straight to and from a peer on this host; 0 sends everything through the rings.") \
+	X(SOFT_SHM_WAY, 0, 0, 5, \
+	  "For tests and tuning: within a host, take this way wherever it is possible, and else the " \
+	  "rings. 1 is the ring's cells, 2 the bulk ring, 3 a copy by the kernel, 4 such a copy " \
+	  "that the peer shares, and 5 mapped memory. 0 lets the library choose.") \
 	X(SOFT_CRC, 1, 0, 1, "Ask for the MPA CRC on TCP. It is used if either side asks.") \
 	X(SOFT_CONNECT_RETRY_MS, 250, 0, DAPL_DAY_MS, \
 	  "How long a connect that finds no listener is tried again.") \

@@ -67,6 +67,7 @@ API_TESTS = \
 	test/api/exports.sh \
 	test/api/ipv6.sh \
 	test/api/shm-rings.sh \
+	test/api/shm-ways.sh \
 	test/api/shm.sh \
 	test/api/tcp-no-crc.sh \
 	test/api/tcp.sh

@@ -2,7 +2,9 @@
 /* Data is exact, between intact guard bytes, at every size where a link changes its method. */
 #include "harness/harness.h"
 
-#include "dapl/soft/core/sizes.h"
+#include "dapl/soft/core/placement.h"
+#include "dapl/soft/iwarp/sizes.h"
+#include "dapl/soft/shm/sizes.h"
 
 TEST_GROUP("boundaries", "data");
 
@@ -22,7 +24,7 @@ static const size_t boundaries[] = {
 	SHM_INLINE_MAX,		SHM_RING_SIZE,
 	SHM_CHUNK_SIZE,		SHM_CHUNK_SIZE + SHM_INLINE_MAX,
 	SHM_BULK_SIZE,		SHM_DIRECT_WAIT_SIZE,
-	SHM_WHOLE_SEND_SIZE,	SHM_DIRECT_CHUNK_SIZE,
+	SHM_ONE_RECORD_SIZE,	SHM_DIRECT_CHUNK_SIZE,
 	TCP_GATHER_SIZE,	TCP_MAX_ULPDU,
 	TCP_OUTPUT_SIZE,	TCP_INPUT_SIZE,
 	TAGGED_PAYLOAD,		2 * TAGGED_PAYLOAD,

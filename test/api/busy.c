@@ -2,7 +2,8 @@
 /* An endpoint in steady use takes short cuts, and they keep every rule. */
 #include "harness/harness.h"
 
-#include "dapl/soft/core/sizes.h"
+#include "dapl/soft/core/placement.h"
+#include "dapl/soft/shm/sizes.h"
 
 TEST_GROUP("busy", "data");
 

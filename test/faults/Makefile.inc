@@ -1,4 +1,4 @@
-EXTRA_DIST += test/faults/run test/faults/shm.sh test/faults/tcp.sh
+EXTRA_DIST += test/faults/memcheck.sh test/faults/run test/faults/shm.sh test/faults/tcp.sh
 
 if HAVE_CHECK
 check_LTLIBRARIES += test/faults/libworkload.la
@@ -38,14 +38,15 @@ test_faults_faults_SOURCES = \
 	test/faults/slow.c \
 	test/faults/soak.c \
 	test/faults/stop.c \
-	test/faults/success.c
+	test/faults/success.c \
+	test/faults/ways.c
 
 check_PROGRAMS += test/faults/shortages
 test_faults_shortages_CFLAGS = $(HARNESS_CFLAGS)
 test_faults_shortages_LDADD = test/faults/libworkload.la $(HARNESS_LIBS) -ldl
 test_faults_shortages_SOURCES = test/faults/failing.c test/faults/failing.h test/faults/shortages.c
 
-TESTS += test/faults/shm.sh test/faults/tcp.sh
+TESTS += test/faults/memcheck.sh test/faults/shm.sh test/faults/tcp.sh
 
 # The full versions. The multiplier lifts the time limit of each test above the soak's 20 minutes.
 check-long: all test/faults/faults$(EXEEXT) test/faults/shortages$(EXEEXT)

@@ -1,16 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Enough long transfers between two polling processes that they change their way several times. */
+/* Long transfers between two polling processes, which share each copy. */
 #include "faults.h"
 
-#include "dapl/soft/shm/pace.h"
+#include "dapl/soft/shm/sizes.h"
 
 TEST_GROUP("long_transfers", "shm");
 
 #define SIZE (SHM_BULK_SIZE + 4 * KIB)
 #define PATTERNS 2
-/* With the write and the send, an odd number, so that the trials fall on each of them in turn. */
 #define READS 3
-#define ROUNDS (SHM_TRANSFERS_PER_TRIAL + 1)
+#define ROUNDS 64
 
 static void poll_for_success(DAT_EVD_HANDLE evd, uint64_t cookie)
 {

@@ -45,11 +45,11 @@ static void send_packet(const struct script *script, enum shm_step kind, struct 
 		      choose_fd(step.c & 0xf, first_fd), choose_fd(step.c >> 4, second_fd));
 }
 
-/* Half of all inputs name some other board than the peer's own, which need not exist. */
+/* Half of all inputs name some other lane than the peer's own, which need not exist. */
 static void announce_board(struct step step)
 {
 	if (step.kind & 2)
-		shm_peer_end(&peer, true)->board = (unsigned int)(int8_t)step.kind << 3;
+		shm_peer_end(&peer, true)->lane = (unsigned int)(int8_t)step.kind << 3;
 }
 
 static bool shake_hands(struct script *script)
@@ -69,7 +69,7 @@ static bool shake_hands(struct script *script)
 	if (!(script->roles.kind & PROVIDER_CONNECTS)) {
 		peer = shm_peer_dial(&script->listener);
 		announce_board(second);
-		send_packet(script, SHM_REQUEST, script->roles, peer.presence.fd, peer.channel.fd);
+		send_packet(script, SHM_REQUEST, script->roles, peer.page.fd, peer.channel.fd);
 		if (!script_accept(script, peer.fd))
 			return false;
 		send_packet(script, SHM_KEYS, second, keys.fd, heap.fd);
@@ -77,7 +77,7 @@ static bool shake_hands(struct script *script)
 	}
 	expect_ok(try_connect(&script->endpoint, node_address(script->node), qualifier, 0, NULL));
 	peer = shm_peer_answer(listening);
-	send_packet(script, SHM_GREETING, script->roles, peer.presence.fd, -1);
+	send_packet(script, SHM_GREETING, script->roles, peer.page.fd, -1);
 	if (shm_peer_receive(&peer)) {
 		announce_board(second);
 		send_packet(script, SHM_ACCEPT + (second.kind & 1), second, keys.fd, heap.fd);
@@ -95,9 +95,9 @@ static void share_keys(struct step step)
 {
 	static char memory[DIRECT_SIZE];
 	struct shm_key *slot = &((struct shm_key_table *)keys.memory)->slots[DIRECT_KEY];
-	struct shm_presence *presence = peer.presence.memory;
+	struct shm_ia_page *page = peer.page.memory;
 
-	presence->life = (unsigned int)getpid();
+	page->owner = (unsigned int)getpid();
 	slot->rights = DAT_MEM_PRIV_ALL_FLAG;
 	slot->length = sizeof(memory);
 	slot->memory = (uintptr_t)memory;
@@ -120,14 +120,14 @@ static void make_offer(struct step step)
 /* Claims to poll, perhaps on the provider's processor, and sets bits that are not its own. */
 static void attend(struct step step)
 {
-	struct shm_presence *theirs = peer.their_presence.memory;
+	struct shm_ia_page *theirs = peer.their_page.memory;
 
-	shm_peer_board(&peer, true)->attended = step.b & 1;
-	shm_peer_board(&peer, true)->cpu = step.b & 2 ? (unsigned int)sched_getcpu() + 1 : 0;
-	shm_peer_end(&peer, true)->attention = step.c;
-	shm_peer_board(&peer, false)->bells |= (uint64_t)step.x << step.y % 64;
+	shm_peer_lane(&peer, true)->is_polled = step.b & 1;
+	shm_peer_lane(&peer, true)->cpu = step.b & 2 ? (unsigned int)sched_getcpu() + 1 : 0;
+	shm_peer_end(&peer, true)->poll_mode = step.c;
+	shm_peer_lane(&peer, false)->doorbells |= (uint64_t)step.x << step.y % 64;
 	if (step.b & 4)
-		theirs->copiers[peer.their_bell / 64] = UINT64_MAX;
+		theirs->copiers[peer.their_doorbell / 64] = UINT64_MAX;
 	if (step.b & 8)
 		shm_peer_send(&peer, "", 1, -1, -1);
 }
@@ -158,7 +158,7 @@ static void misbehave(struct script *script, struct step step)
 	default:
 		attend(step);
 	}
-	shm_peer_ring_bell(&peer);
+	shm_peer_ring_doorbell(&peer);
 }
 
 static void drain(void)

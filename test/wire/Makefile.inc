@@ -5,6 +5,7 @@ test_wire_suite_CFLAGS = $(HARNESS_CFLAGS)
 test_wire_suite_LDADD = dapl/util/libutil.la $(HARNESS_LIBS)
 test_wire_suite_SOURCES = \
 	dapl/soft/core/maps.c \
+	dapl/soft/core/placement.c \
 	dapl/soft/shm/bulk.c \
 	test/faults/system.c \
 	test/wire/bulk_copy.c \
@@ -14,7 +15,6 @@ test_wire_suite_SOURCES = \
 	test/wire/iwarp_peer.h \
 	test/wire/main.c \
 	test/wire/offers.c \
-	test/wire/pace.c \
 	test/wire/parts.c \
 	test/wire/rig.c \
 	test/wire/rig.h \

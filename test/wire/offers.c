@@ -32,15 +32,15 @@ static void start(DAT_MEM_PRIV_FLAGS local_rights)
 	keys = shared_create(sizeof(struct shm_key_table), true);
 
 	struct shm_key *slot = &((struct shm_key_table *)keys.memory)->slots[PEER_KEY];
-	struct shm_presence *presence = rig.shm.presence.memory;
+	struct shm_ia_page *page = rig.shm.page.memory;
 
 	slot->rights = DAT_MEM_PRIV_ALL_FLAG;
 	slot->length = SIZE;
 	slot->memory = (uintptr_t)peer_memory;
 	slot->heap_offset = SHM_NOT_IN_HEAP;
 	slot->key = PEER_KEY;
-	presence->life = (unsigned int)getpid();
-	shm_peer_board(&rig.shm, true)->attended = 1;
+	page->owner = (unsigned int)getpid();
+	shm_peer_lane(&rig.shm, true)->is_polled = 1;
 	shm_peer_end(&rig.shm, true)->takes_offers = 1;
 	peers_offer = &shm_peer_end(&rig.shm, true)->offer;
 	providers_offer = &shm_peer_end(&rig.shm, false)->offer;
@@ -59,7 +59,7 @@ static bool offer_at_once(struct shm_offer_terms terms)
 {
 	peers_offer->terms = terms;
 	peers_offer->state = SHM_OFFERED;
-	shm_peer_ring_bell(&rig.shm);
+	shm_peer_ring_doorbell(&rig.shm);
 	await(peers_offer->state >= SHM_FULFILLED);
 	return peers_offer->state == SHM_FULFILLED;
 }
@@ -247,7 +247,7 @@ TEST_EACH(a_long_send_arrives_whatever_the_answer, ANSWERS)
 	providers_offer->terms.takers =
 		(struct shm_place){ 0, PEER_KEY + (variant == UNKNOWN_KEY) };
 	providers_offer->state = variant == REFUSED ? SHM_REFUSED : SHM_FULFILLED;
-	shm_peer_ring_bell(&rig.shm);
+	shm_peer_ring_doorbell(&rig.shm);
 	if (variant == RECEIVE_IS_OPEN)
 		await_pattern(peer_memory, HALF, 0);
 	take_rest_of_message();
@@ -313,7 +313,7 @@ TEST_EACH(a_read_ends_only_after_the_half_that_a_slow_peer_has_taken, 2)
 		pattern_fill(providers_offer->tail, SOFT_TAIL_SIZE, BODY);
 	}
 	providers_offer->state = refuses ? SHM_REFUSED : SHM_FULFILLED;
-	shm_peer_ring_bell(&rig.shm);
+	shm_peer_ring_doorbell(&rig.shm);
 	expect_done(&rig.endpoint, 1);
 	expect_pattern(local.data, SIZE, 0);
 	finish();

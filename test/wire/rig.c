@@ -52,7 +52,7 @@ struct rig rig_connect(enum link link)
 		return rig;
 	}
 	rig.shm = shm_peer_dial(&rig.listener);
-	shm_peer_send(&rig.shm, &request, sizeof(request), rig.shm.presence.fd, rig.shm.channel.fd);
+	shm_peer_send(&rig.shm, &request, sizeof(request), rig.shm.page.fd, rig.shm.channel.fd);
 	expect_ok(dat_cr_accept(expect_request(rig.listener.evd), rig.endpoint.ep, 0, NULL));
 	expect_established(&rig.endpoint);
 	expect_equal(shm_peer_receive(&rig.shm), SHM_ACCEPT);

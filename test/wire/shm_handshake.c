@@ -32,7 +32,7 @@ static void send_flawed(const struct shm_peer *peer, enum shm_step step, enum fl
 		shm_peer_send(peer, &packet, sizeof(packet), -1, -1);
 	else
 		shm_peer_send(peer, &packet, sizeof(packet) - (flaw == CUT_SHORT),
-			      step == SHM_REQUEST ? peer->presence.fd : last,
+			      step == SHM_REQUEST ? peer->page.fd : last,
 			      step == SHM_REQUEST ? last : -1);
 	shared_close(&file);
 }
@@ -80,7 +80,7 @@ TEST(a_stray_packet_breaks_an_open_connection)
 	rig_close(&rig);
 }
 
-/* The peer has no board, or names one that does not exist. */
+/* The peer has no lane, or names one that does not exist. */
 TEST_EACH(a_peer_that_polls_on_no_board_is_woken_by_the_socket, 2)
 {
 	struct rig rig = rig_create(OVER_SHM);
@@ -89,10 +89,10 @@ TEST_EACH(a_peer_that_polls_on_no_board_is_woken_by_the_socket, 2)
 	char doorbell[2];
 
 	rig.shm = shm_peer_dial(&rig.listener);
-	shm_peer_board(&rig.shm, true)->attended = 1;
-	shm_peer_end(&rig.shm, true)->board = variant ? 1U << 30 : SHM_NO_BOARD;
-	shm_peer_end(&rig.shm, true)->attention = SHM_COLD;
-	shm_peer_send(&rig.shm, &request, sizeof(request), rig.shm.presence.fd, rig.shm.channel.fd);
+	shm_peer_lane(&rig.shm, true)->is_polled = 1;
+	shm_peer_end(&rig.shm, true)->lane = variant ? 1U << 30 : SHM_NO_LANE;
+	shm_peer_end(&rig.shm, true)->poll_mode = SHM_COLD;
+	shm_peer_send(&rig.shm, &request, sizeof(request), rig.shm.page.fd, rig.shm.channel.fd);
 	expect_ok(dat_cr_accept(expect_request(rig.listener.evd), rig.endpoint.ep, 0, NULL));
 	expect_equal(shm_peer_receive(&rig.shm), SHM_ACCEPT);
 	expect_established(&rig.endpoint);

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #define NOT_SHARED ((struct shared){ .fd = -1 })
-#define OWN_BOARD 5
+#define OWN_LANE 5
 #define HEADER_SIZE (sizeof(struct shm_record) - offsetof(struct shm_record, key))
 
 union descriptors {
@@ -70,8 +70,8 @@ static struct shm_peer peer_on(int fd, bool active)
 	return (struct shm_peer){
 		.fd = fd,
 		.active = active,
-		.presence = shared_create(sizeof(struct shm_presence), true),
-		.their_presence = NOT_SHARED,
+		.page = shared_create(sizeof(struct shm_ia_page), true),
+		.their_page = NOT_SHARED,
 		.channel = active ? shared_create(sizeof(struct shm_channel), true) : NOT_SHARED,
 	};
 }
@@ -79,7 +79,7 @@ static struct shm_peer peer_on(int fd, bool active)
 /* This peer claims a receive for every send that a test could make. */
 static void set_up_own_end(const struct shm_peer *peer)
 {
-	shm_peer_end(peer, true)->board = OWN_BOARD;
+	shm_peer_end(peer, true)->lane = OWN_LANE;
 	shm_peer_end(peer, true)->status = (struct rdmap_status){ .receive_limit = 1 << 30 };
 }
 
@@ -107,8 +107,8 @@ struct shm_peer shm_peer_answer(int listening)
 void shm_peer_close(struct shm_peer *peer)
 {
 	close(peer->fd);
-	shared_close(&peer->presence);
-	shared_close(&peer->their_presence);
+	shared_close(&peer->page);
+	shared_close(&peer->their_page);
 	shared_close(&peer->channel);
 }
 
@@ -167,8 +167,8 @@ unsigned int shm_peer_receive(struct shm_peer *peer)
 	if (message.msg_controllen)
 		memcpy(fds, control.bytes + CMSG_LEN(0), control.header.cmsg_len - CMSG_LEN(0));
 	if (packet.step == SHM_GREETING || packet.step == SHM_REQUEST) {
-		peer->their_presence = shared_map(fds[0], sizeof(struct shm_presence));
-		peer->their_bell = packet.bell;
+		peer->their_page = shared_map(fds[0], sizeof(struct shm_ia_page));
+		peer->their_doorbell = packet.doorbell;
 		if (packet.step == SHM_REQUEST) {
 			peer->channel = shared_map(fds[1], sizeof(struct shm_channel));
 			set_up_own_end(peer);
@@ -190,23 +190,23 @@ struct shm_end *shm_peer_end(const struct shm_peer *peer, bool own)
 	return &channel_of(peer)->ends[own != peer->active];
 }
 
-struct shm_board *shm_peer_board(const struct shm_peer *peer, bool own)
+struct shm_lane *shm_peer_lane(const struct shm_peer *peer, bool own)
 {
-	struct shm_presence *presence = own ? peer->presence.memory : peer->their_presence.memory;
+	struct shm_ia_page *page = own ? peer->page.memory : peer->their_page.memory;
 
-	return &presence->boards[shm_peer_end(peer, own)->board % SHM_BOARDS];
+	return &page->lanes[shm_peer_end(peer, own)->lane % SHM_LANES];
 }
 
-void shm_peer_ring_bell(const struct shm_peer *peer)
+void shm_peer_ring_doorbell(const struct shm_peer *peer)
 {
-	struct shm_board *board = shm_peer_board(peer, false);
+	struct shm_lane *lane = shm_peer_lane(peer, false);
 	unsigned int cold = SHM_COLD;
 
-	if (!atomic_compare_exchange_strong(&shm_peer_end(peer, false)->attention, &cold,
+	if (!atomic_compare_exchange_strong(&shm_peer_end(peer, false)->poll_mode, &cold,
 					    SHM_SIGNALLED))
 		return;
-	board->bells |= UINT64_C(1) << peer->their_bell % 64;
-	if (!board->attended)
+	lane->doorbells |= UINT64_C(1) << peer->their_doorbell % 64;
+	if (!lane->is_polled)
 		shm_peer_send(peer, "", 1, -1, -1);
 }
 
@@ -216,18 +216,18 @@ static struct shm_record *record_at(const struct shm_peer *peer, bool own, uint6
 }
 
 /* Where the payload of the record at these positions lies. Moves them past the record. */
-static void *step_over(const struct shm_peer *peer, bool own, size_t length, uint64_t *position,
-		       uint32_t *bulk_position)
+static void *step_over(const struct shm_peer *peer, bool own, size_t length, enum shm_payload place,
+		       uint64_t *position, uint32_t *bulk_position)
 {
 	void *payload = record_at(peer, own, *position) + 1;
 
-	if (length > SHM_INLINE_MAX) {
+	if (place != SHM_IN_CELLS) {
 		payload = channel_of(peer)->bulk[own != peer->active] +
 			  *bulk_position % SHM_BULK_SIZE;
-		*bulk_position += (uint32_t)dapl_round_up(length, SHM_CELL_SIZE);
+		*bulk_position = shm_next_bulk_position(*bulk_position, (uint32_t)length, place);
 		length = 0;
 	}
-	*position += dapl_round_up(sizeof(struct shm_record) + length, SHM_CELL_SIZE);
+	*position += shm_record_size((uint32_t)length);
 	return payload;
 }
 
@@ -237,7 +237,8 @@ bool shm_peer_put(struct shm_peer *peer, struct segment segment, struct damage d
 	uint64_t consumed = shm_peer_end(peer, false)->consumed, position = peer->out_position;
 	size_t length = dapl_min(segment.length, SHM_CHUNK_SIZE);
 	uint32_t bulk_position = peer->out_bulk_position;
-	void *payload = step_over(peer, true, length, &position, &bulk_position);
+	enum shm_payload place = length > SHM_INLINE_MAX ? SHM_IN_BULK : SHM_IN_CELLS;
+	void *payload = step_over(peer, true, length, place, &position, &bulk_position);
 
 	if ((uint32_t)(position - consumed) > SHM_RING_SIZE ||
 	    bulk_position - (uint32_t)(consumed >> 32) > SHM_BULK_SIZE)
@@ -248,6 +249,7 @@ bool shm_peer_put(struct shm_peer *peer, struct segment segment, struct damage d
 				       .length = (uint32_t)segment.length,
 				       .opcode = (uint8_t)segment.opcode,
 				       .last = !segment.more,
+				       .payload = (uint8_t)place,
 				       .status = shm_peer_end(peer, true)->status };
 	if (length)
 		memcpy(payload, segment.payload, length);
@@ -257,7 +259,7 @@ bool shm_peer_put(struct shm_peer *peer, struct segment segment, struct damage d
 	record->stamp = (uint32_t)peer->out_position + 1;
 	peer->out_position = position;
 	peer->out_bulk_position = bulk_position;
-	shm_peer_ring_bell(peer);
+	shm_peer_ring_doorbell(peer);
 	return true;
 }
 
@@ -283,13 +285,15 @@ bool shm_peer_get(struct shm_peer *peer, struct segment *segment)
 	struct shm_record header = *record;
 	size_t length = dapl_min(header.length, sizeof(payload));
 
-	memcpy(payload, step_over(peer, false, length, &peer->in_position, &peer->in_bulk_position),
+	memcpy(payload,
+	       step_over(peer, false, length, header.payload, &peer->in_position,
+			 &peer->in_bulk_position),
 	       length);
 	*segment = (struct segment){ header.opcode, header.key, header.offset, payload, length,
 				     !header.last,  0 };
 	acknowledge(peer, segment);
 	shm_peer_end(peer, true)->consumed =
 		(uint64_t)peer->in_bulk_position << 32 | (uint32_t)peer->in_position;
-	shm_peer_ring_bell(peer);
+	shm_peer_ring_doorbell(peer);
 	return true;
 }

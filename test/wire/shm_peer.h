@@ -17,8 +17,8 @@ struct shared {
 struct shm_peer {
 	int fd;
 	bool active;
-	struct shared presence, their_presence, channel;
-	uint32_t their_bell;
+	struct shared page, their_page, channel;
+	uint32_t their_doorbell;
 	uint64_t out_position, in_position;
 	uint32_t out_bulk_position, in_bulk_position;
 };
@@ -42,9 +42,9 @@ void shm_peer_send(const struct shm_peer *peer, const void *packet, size_t size,
 unsigned int shm_peer_receive(struct shm_peer *peer);
 
 struct shm_end *shm_peer_end(const struct shm_peer *peer, bool own);
-struct shm_board *shm_peer_board(const struct shm_peer *peer, bool own);
+struct shm_lane *shm_peer_lane(const struct shm_peer *peer, bool own);
 /* As the provider does: only if the other end is cold, and by the socket only if nobody polls. */
-void shm_peer_ring_bell(const struct shm_peer *peer);
+void shm_peer_ring_doorbell(const struct shm_peer *peer);
 /* False if there is no room. Damage is done to the record's header and then its payload. */
 bool shm_peer_put(struct shm_peer *peer, struct segment segment, struct damage damage);
 /* False if the ring is empty. The payload lasts until the next call. */

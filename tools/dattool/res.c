@@ -223,6 +223,35 @@ static void print_packets(const json_t *ias)
 	json_decref(rows);
 }
 
+static void print_ways(const json_t *ias)
+{
+	static const struct column columns[] = {
+		{ "pid", "PID" },	{ "name", "IA" },
+		{ "cells", "CELLS" },	{ "bulk", "BULK" },
+		{ "kernel", "KERNEL" }, { "shared", "SHARED" },
+		{ "mapped", "MAPPED" }, { 0 },
+	};
+	json_t *rows = json_array(), *ia, *bytes;
+	const char *name;
+	size_t index;
+
+	json_array_foreach (ias, index, ia) {
+		json_t *ways = json_object_get(json_object_get(ia, "totals"), "shm_bytes"), *row;
+		bool is_used = false;
+
+		json_object_foreach (ways, name, bytes)
+			is_used |= json_integer_value(bytes) != 0;
+		if (!is_used)
+			continue;
+		row = json_copy(ia);
+		json_object_update(row, ways);
+		append(rows, row);
+	}
+	if (json_array_size(rows) > 0)
+		print_table("Bytes moved within this host, by way", columns, rows);
+	json_decref(rows);
+}
+
 static void print_statistics(const json_t *document)
 {
 	static const struct column adapters[] = {
@@ -262,6 +291,7 @@ static void print_statistics(const json_t *document)
 		return;
 	print_rows("Adapters", adapters, with_counters(json_deep_copy(ias)));
 	print_packets(ias);
+	print_ways(ias);
 	print_rows("Endpoints", endpoints, with_counters(snapshot_rows(ias, "endpoints")));
 }
 

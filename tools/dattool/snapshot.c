@@ -98,12 +98,29 @@ static json_t *describe_counters(const uint64_t values[DCNT_EP_ALL_COUNTERS])
 	return counters;
 }
 
+static json_t *describe_ways(const uint64_t bytes[DAPL_WAY_COUNT])
+{
+	static const char *const names[DAPL_WAY_COUNT] = {
+		[DAPL_WAY_CELLS] = "cells",   [DAPL_WAY_BULK] = "bulk",
+		[DAPL_WAY_KERNEL] = "kernel", [DAPL_WAY_SHARED] = "shared",
+		[DAPL_WAY_MAPPED] = "mapped",
+	};
+	json_t *ways = json_object();
+
+	for (size_t way = 0; way < DAPL_WAY_COUNT; way++)
+		put(ways, names[way], count_value(bytes[way]));
+	return ways;
+}
+
 /* Of all the endpoints that the IA has and had. */
 static json_t *describe_totals(const struct dapl_record_file *file, size_t record_count)
 {
 	uint64_t sums[DCNT_EP_ALL_COUNTERS], retransmissions = file->totals.retransmissions;
+	uint64_t way_bytes[DAPL_WAY_COUNT];
 	json_t *totals;
 
+	for (size_t way = 0; way < DAPL_WAY_COUNT; way++)
+		way_bytes[way] = file->totals.way_bytes[way];
 	for (size_t counter = 0; counter < COUNT_OF(sums); counter++)
 		sums[counter] = file->totals.ep_counters[counter];
 	for (size_t i = 0; i < record_count; i++) {
@@ -113,10 +130,13 @@ static json_t *describe_totals(const struct dapl_record_file *file, size_t recor
 			continue;
 		for (size_t counter = 0; counter < COUNT_OF(sums); counter++)
 			sums[counter] += record->ep.counters[counter];
+		for (size_t way = 0; way < DAPL_WAY_COUNT; way++)
+			way_bytes[way] += record->ep.way_bytes[way];
 		retransmissions += record->ep.tcp.retransmissions;
 	}
 	totals = describe_counters(sums);
 	put(totals, "retransmissions", count_value(retransmissions));
+	put(totals, "shm_bytes", describe_ways(way_bytes));
 	return totals;
 }
 
@@ -162,6 +182,7 @@ static void describe_endpoint(json_t *endpoint, const struct dapl_record *record
 	    tcp->round_trip_us ? count_value(tcp->retransmissions) : NULL);
 	put(endpoint, "subflow_count", count_value(tcp->subflows));
 	put(endpoint, "subflows", describe_subflows(tcp));
+	put(endpoint, "shm_bytes", describe_ways(record->ep.way_bytes));
 	put(endpoint, "counters", describe_counters(record->ep.counters));
 }
 

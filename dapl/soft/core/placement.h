@@ -7,7 +7,10 @@
 #include <sys/uio.h>
 
 #include "dapl/common/transport.h"
-#include "dapl/soft/core/sizes.h"
+
+/* The end of a message that is placed last, in order, and once. */
+#define SOFT_TAIL_SIZE 8
+#define SOFT_DATAGRAM_SIZE 4096
 
 /* A place in a list of segments. */
 struct soft_cursor {
@@ -50,28 +53,27 @@ static inline size_t soft_cursor_list(struct soft_cursor *cursor, uint32_t lengt
 	return count;
 }
 
+extern DAPL_HIDDEN bool soft_has_slow_string_copy;
+
 /*
- * On AMD's Zen 3, "rep movsb" is thirty times slower when the destination lies 1 to 31 bytes
+ * On AMD's Zen 3 and 4, "rep movsb" is thirty times slower when the destination lies 1 to 31 bytes
  * further into its page than the source. A header of malloc's or of DDP's is enough for that.
  */
-DAPL_INLINE bool soft_copy_would_crawl(uintptr_t to, uintptr_t from)
+DAPL_INLINE bool soft_string_copy_is_slow(uintptr_t to, uintptr_t from)
 {
-#ifdef __x86_64__
-	return (to - from - 1) % 4096 < 31;
-#else
-	(void)to, (void)from;
-	return false;
-#endif
+	return (to - from - 1) % 4096 < 31 && soft_has_slow_string_copy;
 }
 
 /* glibc leaves copies of more than this to that instruction. */
 #define SOFT_VECTOR_COPY 2048
+/* A copy of up to this size is over before the instruction has made up for its slow start. */
+#define SOFT_SHORTEST_STRING_COPY 8192
 
 /* memcpy, for payloads. */
 DAPL_INLINE void soft_copy(char *to, const char *from, size_t size)
 {
-	if (size > SOFT_VECTOR_COPY &&
-	    unlikely(soft_copy_would_crawl((uintptr_t)to, (uintptr_t)from))) {
+	if (size > SOFT_VECTOR_COPY && (size <= SOFT_SHORTEST_STRING_COPY ||
+					soft_string_copy_is_slow((uintptr_t)to, (uintptr_t)from))) {
 		size_t piece = SOFT_VECTOR_COPY;
 
 		/* Hide the size, or the compiler would emit that instruction itself. */

@@ -37,15 +37,21 @@ struct soft_send_part {
 	uint32_t key; /* that it invalidates */
 };
 
-/*
- * With the masks of RFC 7306 section 5.1. A plain addition has a mask of 0, and a plain
- * compare-and-swap has all bits of both masks set.
- */
+/* With the masks of RFC 7306 section 5.1. */
 struct soft_atomic {
 	bool adds;
 	uint64_t operand, operand_mask; /* what is added, or swapped in */
 	uint64_t compare, compare_mask;
 };
+
+DAPL_INLINE struct soft_atomic soft_plain_atomic(bool adds, uint64_t compare_or_add, uint64_t swap)
+{
+	return (struct soft_atomic){ .adds = adds,
+				     .operand = adds ? compare_or_add : swap,
+				     .operand_mask = adds ? 0 : UINT64_MAX,
+				     .compare = adds ? 0 : compare_or_add,
+				     .compare_mask = UINT64_MAX };
+}
 
 /* Takes a receive for the message that is arriving, unless it has one. False if there is none. */
 DAPL_INLINE bool soft_claim_recv(struct soft_responder *responder, struct dapl_ep *ep)

@@ -9,9 +9,9 @@
 #include "dapl/soft/core/ending.h"
 #include "dapl/soft/core/exit.h"
 #include "dapl/soft/core/memory.h"
+#include "dapl/soft/core/placement.h"
 #include "dapl/soft/core/progress.h"
 #include "dapl/soft/core/receive.h"
-#include "dapl/soft/core/sizes.h"
 
 #define FIRST_UNPRIVILEGED_PORT 1024
 #define LOW_QUAL_PORT_BASE 64512
@@ -128,7 +128,7 @@ static void revoke_region(struct dapl_region *region)
 	soft_sharing->revoke(region);
 }
 
-static bool stop_copies(struct dapl_object *object, uint64_t waited_ns DAPL_UNUSED)
+static bool stop_copies(struct dapl_object *object)
 {
 	return soft_sharing->stop_copies(object);
 }

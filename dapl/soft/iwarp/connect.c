@@ -412,14 +412,10 @@ static void on_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 static const struct rdmap_carrier carrier = {
 	.put = tcp_put,
 	.flush = tcp_flush,
-	.shortcut = rdmap_no_shortcut,
-	.awaits_shortcut = rdmap_awaits_no_shortcut,
 	.receive = tcp_receive,
 	.shutdown = tcp_shutdown,
 	.peer_is_there = tcp_peer_is_there,
 	.free_address = tcp_free_address,
-	.seal = rdmap_no_seal,
-	.stop_copies = rdmap_no_copies,
 	.close = tcp_close,
 };
 

@@ -97,14 +97,14 @@ static void buffer_fpdu(struct tcp_conn *tcp, struct rdmap_message *message, uin
 
 /*
  * The kernel copies a call to the start of a page, unless earlier output is still there. Where that
- * would crawl, a short FPDU shifts the rest by its header. The FPDU starts at offset in the call.
+ * would be slow, a short FPDU shifts the rest by its header. The FPDU starts at offset in the call.
  */
 static uint32_t gathered_length(const struct tcp_conn *tcp, const struct rdmap_message *message,
 				size_t offset)
 {
 	offset += MPA_LENGTH_SIZE + ddp_header_size(message->header.opcode);
-	if (soft_copy_would_crawl(offset,
-				  message->source.segment->address + message->source.offset))
+	if (soft_string_copy_is_slow(offset,
+				     message->source.segment->address + message->source.offset))
 		return soft_piece_length(next_length(tcp, message), SHIFTING_LENGTH);
 	return next_length(tcp, message);
 }

@@ -4,6 +4,7 @@
 #define DAPL_SOFT_IWARP_TCP_H
 
 #include "dapl/soft/iwarp/mpa.h"
+#include "dapl/soft/iwarp/sizes.h"
 #include "dapl/soft/rdmap/completion.h"
 
 /* An IA's part. */

@@ -271,10 +271,12 @@ static struct dapl_work *receive_for(struct rdmap_stream *stream, const struct r
 
 struct dapl_work *rdmap_receive_for_direct_send(struct rdmap_stream *stream, uint32_t length)
 {
-	struct dapl_work *work = dapl_recv_peek(stream->ep);
+	struct dapl_work *work = stream->in.responder.recv;
 
-	if (!work || stream->in.responder.recv || stream->datagram || length < SOFT_TAIL_SIZE ||
-	    soft_check_recv(stream->ep, work, 0, length) != DAT_DTO_SUCCESS)
+	if (!work)
+		work = dapl_recv_peek(stream->ep);
+	if (!work || stream->in.received || stream->in.placed_by_peer || stream->datagram ||
+	    length < SOFT_TAIL_SIZE || soft_check_recv(stream->ep, work, 0, length))
 		return NULL;
 	return length <= work->segments[0].length ? work : NULL;
 }

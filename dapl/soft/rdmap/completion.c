@@ -78,7 +78,7 @@ void rdmap_ask_for_status(struct rdmap_stream *stream)
 	stream->out.must_ask = true;
 }
 
-void rdmap_note_sent(struct rdmap_stream *stream, struct dapl_work *work)
+DAPL_INLINE void count_sent(struct rdmap_stream *stream, const struct dapl_work *work)
 {
 	struct rdmap_output *out = &stream->out;
 	struct rdmap_ledger *ledger = &out->ledger;
@@ -94,12 +94,24 @@ void rdmap_note_sent(struct rdmap_stream *stream, struct dapl_work *work)
 	if (sent_as & RDMAP_AS_WRITE)
 		ledger->last_queued_write = messages_sent(ledger);
 	out->requests.reads_out += !!(sent_as & RDMAP_AS_READ);
-	if (!out->unflushed)
-		out->unflushed = work;
 	soft_requests_advance(&out->requests);
 }
 
-void rdmap_complete_oldest(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATUS status)
+void rdmap_note_sent(struct rdmap_stream *stream, struct dapl_work *work)
+{
+	if (!stream->out.unflushed)
+		stream->out.unflushed = work;
+	count_sent(stream, work);
+}
+
+void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as)
+{
+	work->link_state = (uint8_t)sent_as;
+	soft_requests_push(&stream->out.requests, work);
+	count_sent(stream, work);
+}
+
+DAPL_INLINE void complete_oldest(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATUS status)
 {
 	struct rdmap_output *out = &stream->out;
 	struct rdmap_ledger *ledger = &out->ledger;
@@ -116,6 +128,11 @@ void rdmap_complete_oldest(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATU
 		out->unflushed =
 			work->next_issued == out->requests.unsent ? NULL : work->next_issued;
 	soft_requests_complete(&out->requests, stream->ep, status);
+}
+
+void rdmap_complete_oldest(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATUS status)
+{
+	complete_oldest(stream, status);
 }
 
 enum success { NOT_YET, CERTAIN, IF_PEER_IS_THERE };
@@ -159,7 +176,7 @@ void rdmap_retire(struct rdmap_stream *stream)
 			stream->out.last_promise =
 				stream->out.ledger.messages + message_count(work->link_state);
 		}
-		rdmap_complete_oldest(stream, DAT_DTO_SUCCESS);
+		complete_oldest(stream, DAT_DTO_SUCCESS);
 	}
 }
 

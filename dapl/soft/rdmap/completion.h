@@ -98,8 +98,7 @@ DAPL_INLINE bool rdmap_may_bypass(const struct rdmap_stream *stream, const struc
 }
 
 /*
- * Completes such a request, which the peer is there to read. After false nothing has happened, and
- * the carrier calls rdmap_post_sent.
+ * Completes such a request, which the peer is there to read. After false nothing has happened.
  */
 DAPL_INLINE bool rdmap_complete_bypassed(struct rdmap_stream *stream, struct dapl_work *work,
 					 unsigned int sent_as)
@@ -111,6 +110,9 @@ DAPL_INLINE bool rdmap_complete_bypassed(struct rdmap_stream *stream, struct dap
 	dapl_request_done(stream->ep, work, DAT_DTO_SUCCESS);
 	return true;
 }
+
+/* Queues it instead, as the messages that sent_as names, until rdmap_retire completes it. */
+void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as);
 
 enum rdmap_admission {
 	RDMAP_ADMITTED,

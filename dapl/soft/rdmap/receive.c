@@ -107,6 +107,7 @@ static void apply_parked(struct rdmap_stream *stream)
 
 void rdmap_resume(struct rdmap_stream *stream, bool all)
 {
+	dapl_assert_group_locked(soft_group_of(stream->conn));
 	soft_stop_awaiting_recv(stream->conn);
 	apply_parked(stream);
 	if (rdmap_is_open(stream) && !stream->in.has_ended) {

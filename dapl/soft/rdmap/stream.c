@@ -71,6 +71,11 @@ static void close_stream(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATUS 
 	dapl_group_timer_stop(soft_group_of(stream->conn), &stream->copy_recheck);
 }
 
+static bool seal(struct rdmap_stream *stream)
+{
+	return stream->carrier->seal && stream->carrier->seal(stream);
+}
+
 /*
  * The application may reuse its memory once it hears of the end, so that has to wait for a copy
  * that the peer has begun. Meanwhile the stream discards its input and sends nothing.
@@ -82,7 +87,7 @@ static bool awaits_copy(struct rdmap_stream *stream)
 	if (!stream->broken_ns)
 		stream->broken_ns = now;
 	waited_ns = now - stream->broken_ns;
-	if (!stream->carrier->stop_copies(stream) ||
+	if (!seal(stream) ||
 	    waited_ns >= dapl_setting_ns(stream->conn->engine->ia, DAPL_SET_REVOKE_TIMEOUT_MS))
 		return false;
 	stream->in.diverted = true;
@@ -201,28 +206,6 @@ void rdmap_input_ends(struct rdmap_stream *stream, DAT_EVENT_NUMBER why)
 	rdmap_end(stream, why);
 }
 
-bool rdmap_awaits_no_shortcut(struct rdmap_stream *stream DAPL_UNUSED,
-			      const struct dapl_work *work DAPL_UNUSED)
-{
-	return false;
-}
-
-enum rdmap_shortcut rdmap_no_shortcut(struct rdmap_stream *stream DAPL_UNUSED,
-				      struct dapl_work *work DAPL_UNUSED,
-				      uint32_t *done DAPL_UNUSED)
-{
-	return RDMAP_DECLINED;
-}
-
-void rdmap_no_seal(struct rdmap_stream *stream DAPL_UNUSED)
-{
-}
-
-bool rdmap_no_copies(struct rdmap_stream *stream DAPL_UNUSED)
-{
-	return false;
-}
-
 void rdmap_link_transmit(struct soft_conn *conn)
 {
 	rdmap_transmit(conn->wire);
@@ -238,11 +221,12 @@ void rdmap_link_abort(struct soft_conn *conn)
 {
 	struct rdmap_stream *stream = conn->wire;
 
+	dapl_assert_group_locked(soft_group_of(conn));
 	if (rdmap_is_open(stream))
 		rdmap_transmit(stream);
 	if (!rdmap_is_open(stream))
 		return;
-	stream->carrier->seal(stream);
+	seal(stream);
 	rdmap_take_last_input(stream);
 	if (rdmap_is_open(stream))
 		close_stream(stream, DAT_DTO_ERR_FLUSHED);

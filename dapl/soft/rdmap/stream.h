@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * RDMAP over a carrier: a link that delivers segments reliably and in order, and only moves bytes.
+ * RDMAP over a carrier: a link that delivers segments reliably and in order, and moves payloads
+ * without judging them.
  *
- * A stream is the first member of its link's wire. The link may read a stream through the functions
- * here, and changes it only by calling them. Data lock, unless it says otherwise.
+ * A stream is the first member of its link's wire. The link may read a stream, and changes it only
+ * through the functions here. Data lock, unless it says otherwise.
  */
 #ifndef DAPL_SOFT_RDMAP_STREAM_H
 #define DAPL_SOFT_RDMAP_STREAM_H
@@ -23,7 +24,7 @@
 
 struct rdmap_stream;
 
-enum rdmap_shortcut {
+enum rdmap_copy {
 	RDMAP_DECLINED, /* send the rest as a message */
 	RDMAP_COPIED,
 	RDMAP_LATER, /* the carrier will call rdmap_service */
@@ -35,17 +36,6 @@ struct rdmap_carrier {
 	bool (*put)(struct rdmap_stream *stream, struct rdmap_message *message);
 	/* True once all that was put has left this process's memory. Else as put. */
 	bool (*flush)(struct rdmap_stream *stream);
-	/*
-	 * Moves a write or read without a message, from *done on. Of a long send it moves all but
-	 * the tail at most, and then declines. May be rdmap_no_shortcut.
-	 */
-	enum rdmap_shortcut (*shortcut)(struct rdmap_stream *stream, struct dapl_work *work,
-					uint32_t *done);
-	/*
-	 * Whether a read had better wait for the responses to earlier ones, and then try the
-	 * shortcut. May be rdmap_awaits_no_shortcut.
-	 */
-	bool (*awaits_shortcut)(struct rdmap_stream *stream, const struct dapl_work *work);
 	/* Hands some of what has arrived to rdmap_receive; with all, whatever had by the call. */
 	void (*receive)(struct rdmap_stream *stream, bool all);
 	/* Tells the peer that nothing more will come. */
@@ -59,15 +49,22 @@ struct rdmap_carrier {
 	bool (*peer_is_there)(struct rdmap_stream *stream);
 	/* Tells the peer that this side of a datagram path has freed its address handle. */
 	void (*free_address)(struct rdmap_stream *stream);
-	/* From now on the peer must not count on what it sends. May be rdmap_no_seal. */
-	void (*seal)(struct rdmap_stream *stream);
-	/*
-	 * Seals, and returns true while a copy that the peer has begun may still reach our memory.
-	 * May be rdmap_no_copies.
-	 */
-	bool (*stop_copies)(struct rdmap_stream *stream);
 	/* Stops all traffic, and passes on the Terminate unless that is NULL. */
 	void (*close)(struct rdmap_stream *stream, const struct rdmap_terminate *terminate);
+
+	/* These two are NULL unless the ends can reach each other's memory. */
+
+	/*
+	 * Carries out a request without a message, from byte *done on. Of a send it moves all but
+	 * the tail at most, and then declines.
+	 */
+	enum rdmap_copy (*copy_directly)(struct rdmap_stream *stream, struct dapl_work *work,
+					 uint32_t *done);
+	/*
+	 * From now on the peer must not count on what it sends or copies. True while a copy that
+	 * it has begun may still reach our memory.
+	 */
+	bool (*seal)(struct rdmap_stream *stream);
 };
 
 /* What the peer is owed for a read or an atomic operation. */
@@ -128,7 +125,7 @@ struct rdmap_output {
 	bool used_extensions; /* of RFC 7306 */
 	enum rdmap_sending sending;
 	enum rdmap_step step;
-	uint32_t shortcut_done;
+	uint32_t copied; /* bytes of the first unsent request that went directly */
 	uint32_t reads_sent;
 	struct soft_requests requests;
 	struct dapl_work *unflushed; /* the first sent request that the carrier may still hold */
@@ -191,22 +188,6 @@ DAPL_INLINE bool rdmap_is_stalled(const struct rdmap_stream *stream)
 	return stream->in.stalled;
 }
 
-/* Whether some segments that rdmap_receive has taken have not had their effect. */
-DAPL_INLINE bool rdmap_is_diverted(const struct rdmap_stream *stream)
-{
-	return stream->in.diverted;
-}
-
-DAPL_INLINE bool rdmap_output_waits(const struct rdmap_stream *stream)
-{
-	return stream->out.waits;
-}
-
-DAPL_INLINE bool rdmap_owes_responses(const struct rdmap_stream *stream)
-{
-	return stream->out.response_count;
-}
-
 DAPL_INLINE bool rdmap_output_is_closed(const struct rdmap_stream *stream)
 {
 	return stream->out.state == RDMAP_OUTPUT_CLOSED;
@@ -216,12 +197,6 @@ DAPL_INLINE bool rdmap_output_is_closed(const struct rdmap_stream *stream)
 DAPL_INLINE bool rdmap_is_between_messages(const struct rdmap_stream *stream)
 {
 	return stream->out.sending == RDMAP_SENDING_NOTHING;
-}
-
-/* Whether the next segment would take effect at once. */
-DAPL_INLINE bool rdmap_input_is_clear(const struct rdmap_stream *stream)
-{
-	return likely(!stream->in.diverted && !stream->in.stalled && !stream->datagram);
 }
 
 /* For a request that awaits a response. A write that does so has sent an empty read. */
@@ -261,13 +236,6 @@ DAPL_COLD void rdmap_terminated(struct rdmap_stream *stream, const void *payload
 /* For a carrier: rdmap_receive has had everything that there will be. */
 void rdmap_input_ends(struct rdmap_stream *stream, DAT_EVENT_NUMBER why);
 
-/* Stubs for a carrier. */
-bool rdmap_awaits_no_shortcut(struct rdmap_stream *stream, const struct dapl_work *work);
-enum rdmap_shortcut rdmap_no_shortcut(struct rdmap_stream *stream, struct dapl_work *work,
-				      uint32_t *done);
-void rdmap_no_seal(struct rdmap_stream *stream);
-bool rdmap_no_copies(struct rdmap_stream *stream);
-
 /* The operations of struct soft_link that are the same for every carrier. */
 void rdmap_link_transmit(struct soft_conn *conn);
 void rdmap_link_resume(struct soft_conn *conn);
@@ -294,8 +262,6 @@ void rdmap_link_free_address(struct soft_conn *conn);
 /* Queues a request, and puts what it can. Unless at_once, a later rdmap_transmit sends that. */
 void rdmap_post(struct rdmap_stream *stream, struct dapl_work *work, bool at_once);
 void rdmap_transmit(struct rdmap_stream *stream);
-/* Queues a request that the carrier has sent by itself, as the messages that sent_as names. */
-void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as);
 
 /* For a carrier that has refused output, and takes it again. */
 DAPL_INLINE void rdmap_output_has_room(struct rdmap_stream *stream)

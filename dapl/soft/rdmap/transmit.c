@@ -15,11 +15,11 @@ DAPL_INLINE void begin_message(struct rdmap_stream *stream, enum rdmap_opcode op
 	};
 }
 
-/* Begins a message with the part of the work that no shortcut has moved. */
+/* Begins a message with the part of the work that was not copied directly. */
 DAPL_INLINE void begin_rest(struct rdmap_stream *stream, enum rdmap_opcode opcode, uint32_t key,
 			    uint64_t offset, const struct dapl_work *work)
 {
-	uint32_t done = stream->out.shortcut_done;
+	uint32_t done = stream->out.copied;
 
 	begin_message(stream, opcode, key, offset + done, soft_cursor_at(work->segments, done),
 		      work->length - done);
@@ -47,17 +47,18 @@ static void begin_read(struct rdmap_stream *stream, const struct dapl_work *work
 
 static void begin_atomic(struct rdmap_stream *stream, const struct dapl_work *work)
 {
-	bool adds = work->op == DAPL_OP_FETCH_ADD;
+	const struct soft_atomic atomic = soft_plain_atomic(
+		work->op == DAPL_OP_FETCH_ADD, work->atomic.compare_or_add, work->atomic.swap);
 
 	stream->out.own_payload.atomic = (struct rdmap_atomic_request){
-		.opcode = htobe32(adds ? RDMAP_FETCH_ADD : RDMAP_COMPARE_SWAP),
+		.opcode = htobe32(atomic.adds ? RDMAP_FETCH_ADD : RDMAP_COMPARE_SWAP),
 		.id = htobe32(++stream->out.reads_sent),
 		.key = htobe32(work->remote_key),
 		.offset = htobe64(work->remote_address),
-		.add_or_swap = htobe64(adds ? work->atomic.compare_or_add : work->atomic.swap),
-		.add_or_swap_mask = adds ? 0 : UINT64_MAX,
-		.compare = htobe64(adds ? 0 : work->atomic.compare_or_add),
-		.compare_mask = UINT64_MAX,
+		.add_or_swap = htobe64(atomic.operand),
+		.add_or_swap_mask = htobe64(atomic.operand_mask),
+		.compare = htobe64(atomic.compare),
+		.compare_mask = htobe64(atomic.compare_mask),
 	};
 	stream->out.used_extensions = true;
 	begin_own_message(stream, RDMAP_ATOMIC_REQUEST, sizeof(stream->out.own_payload.atomic));
@@ -76,7 +77,7 @@ static void begin_immediate(struct rdmap_stream *stream, const struct dapl_work 
 
 static void leave_request(struct rdmap_stream *stream)
 {
-	stream->out.shortcut_done = 0;
+	stream->out.copied = 0;
 	stream->out.step = RDMAP_STEP_FIRST;
 	stream->out.sending = RDMAP_SENDING_NOTHING;
 }
@@ -153,24 +154,10 @@ DAPL_INLINE void finish_message(struct rdmap_stream *stream, struct dapl_work *w
 		finish_request(stream, work);
 }
 
-/* Responses that lie behind a send with no receive may be long in coming. */
-static bool read_awaits_shortcut(struct rdmap_stream *stream, const struct dapl_work *work)
+static enum rdmap_copy copy_directly(struct rdmap_stream *stream, struct dapl_work *work)
 {
-	return stream->out.requests.reads_out < stream->out.requests.max_reads &&
-	       !rdmap_is_stalled(stream) && !rdmap_is_diverted(stream) &&
-	       stream->carrier->awaits_shortcut(stream, work);
-}
+	enum rdmap_copy outcome = stream->carrier->copy_directly(stream, work, &stream->out.copied);
 
-/* A read that overtook an earlier one's response would place its data out of order. */
-static enum rdmap_shortcut try_shortcut(struct rdmap_stream *stream, struct dapl_work *work)
-{
-	enum rdmap_shortcut outcome;
-
-	if (!work->length)
-		return RDMAP_DECLINED;
-	if (work->op == DAPL_OP_READ && stream->out.requests.reads_out)
-		return read_awaits_shortcut(stream, work) ? RDMAP_LATER : RDMAP_DECLINED;
-	outcome = stream->carrier->shortcut(stream, work, &stream->out.shortcut_done);
 	if (outcome == RDMAP_FAULTED)
 		fail_request(stream, DAT_DTO_ERR_REMOTE_ACCESS);
 	else if (outcome == RDMAP_COPIED && work->op == DAPL_OP_WRITE_IMMEDIATE)
@@ -195,7 +182,7 @@ DAPL_INLINE bool begin_request(struct rdmap_stream *stream, struct dapl_work *wo
 {
 	struct rdmap_output *out = &stream->out;
 	enum rdmap_admission admission = rdmap_admit(stream, work);
-	enum rdmap_shortcut outcome;
+	enum rdmap_copy outcome = RDMAP_DECLINED;
 	unsigned int kind;
 
 	if (soft_is_fenced(&out->requests, work))
@@ -214,30 +201,24 @@ DAPL_INLINE bool begin_request(struct rdmap_stream *stream, struct dapl_work *wo
 	}
 	if (unlikely(admission != RDMAP_ADMITTED))
 		return block(stream);
-	if (likely(work->op <= DAPL_OP_SEND_DATAGRAM)) {
-		if (unlikely(work->length > SOFT_LONG_SEND_SIZE) && work->op == DAPL_OP_SEND &&
-		    try_shortcut(stream, work) == RDMAP_LATER)
-			return false;
+	if (stream->carrier->copy_directly && work->length &&
+	    (out->step == RDMAP_STEP_FIRST || out->step == RDMAP_STEP_AWAIT_CREDIT))
+		outcome = copy_directly(stream, work);
+	if (outcome != RDMAP_DECLINED)
+		return outcome == RDMAP_COPIED;
+	if (likely(work->op <= DAPL_OP_SEND_DATAGRAM))
 		begin_rest(stream, rdmap_send_opcode(work),
 			   work->op == DAPL_OP_SEND_INVALIDATE ? work->remote_key : 0, 0, work);
-	} else if (out->step == RDMAP_STEP_IMMEDIATE) {
+	else if (out->step == RDMAP_STEP_IMMEDIATE)
 		begin_immediate(stream, work);
-	} else {
-		outcome = work->op <= DAPL_OP_READ && out->step == RDMAP_STEP_FIRST
-				  ? try_shortcut(stream, work)
-				  : RDMAP_DECLINED;
-		if (outcome != RDMAP_DECLINED)
-			return outcome == RDMAP_COPIED;
-		if (!soft_expects_response(work) && out->step == RDMAP_STEP_FIRST)
-			begin_rest(stream, RDMAP_WRITE, work->remote_key, work->remote_address,
-				   work);
-		else if (out->requests.reads_out == out->requests.max_reads)
-			return false;
-		else if (rdmap_is_answered_as_read(work))
-			begin_read(stream, work);
-		else
-			begin_atomic(stream, work);
-	}
+	else if (!soft_expects_response(work) && out->step == RDMAP_STEP_FIRST)
+		begin_rest(stream, RDMAP_WRITE, work->remote_key, work->remote_address, work);
+	else if (out->requests.reads_out == out->requests.max_reads)
+		return false;
+	else if (rdmap_is_answered_as_read(work))
+		begin_read(stream, work);
+	else
+		begin_atomic(stream, work);
 	kind = kind_of_message(stream);
 	if ((kind == RDMAP_AS_SEND || (kind == RDMAP_AS_WRITE && work->op == DAPL_OP_WRITE)) &&
 	    rdmap_request_asks(stream, work, work->link_state | kind))
@@ -420,6 +401,7 @@ void rdmap_transmit(struct rdmap_stream *stream)
 	uint64_t progress;
 	bool flushed;
 
+	dapl_assert_group_locked(soft_group_of(stream->conn));
 	/* Flush before putting more, or output that keeps the carrier full would never complete. */
 	if (out->unflushed && out->waits)
 		flush(stream);
@@ -447,12 +429,4 @@ void rdmap_post(struct rdmap_stream *stream, struct dapl_work *work, bool at_onc
 		rdmap_transmit(stream);
 	else
 		produce(stream);
-}
-
-void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as)
-{
-	work->link_state = (uint8_t)sent_as;
-	soft_requests_push(&stream->out.requests, work);
-	rdmap_note_sent(stream, work);
-	flush(stream);
 }

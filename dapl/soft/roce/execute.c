@@ -129,11 +129,8 @@ static enum roce_verdict execute_read(struct roce_qp *qp, const struct roce_pack
 static enum roce_verdict execute_atomic(struct roce_qp *qp, const struct roce_packet *packet)
 {
 	bool adds = packet->opcode == ROCE_FETCH_ADD;
-	const struct soft_atomic atomic = { .adds = adds,
-					    .operand = packet->swap_or_add,
-					    .operand_mask = adds ? 0 : UINT64_MAX,
-					    .compare = packet->compare,
-					    .compare_mask = UINT64_MAX };
+	const struct soft_atomic atomic = soft_plain_atomic(
+		adds, adds ? packet->swap_or_add : packet->compare, packet->swap_or_add);
 	uint64_t original = 0;
 	enum soft_verdict verdict =
 		soft_execute_atomic(qp->ep, packet->key, packet->address, &atomic, &original);

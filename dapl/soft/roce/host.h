@@ -8,9 +8,9 @@
 #ifndef DAPL_SOFT_ROCE_HOST_H
 #define DAPL_SOFT_ROCE_HOST_H
 
+#include "dapl/soft/core/placement.h"
 #include "dapl/soft/core/progress.h"
 #include "dapl/soft/core/receive.h"
-#include "dapl/soft/core/sizes.h"
 #include "dapl/soft/roce/congestion.h"
 #include "dapl/soft/roce/mad.h"
 #include "dapl/soft/roce/path.h"

@@ -9,6 +9,7 @@
 #define DAPL_SOFT_SHM_BULK_H
 
 #include "dapl/soft/core/placement.h"
+#include "dapl/soft/shm/sizes.h"
 
 #define SHM_CHUNKS_PER_TRIAL 64
 

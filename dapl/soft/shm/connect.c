@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "dapl/soft/core/connect.h"
-#include "dapl/soft/shm/shm.h"
+#include "dapl/soft/shm/ring.h"
 #include "dapl/soft/shm/zone.h"
 #include "dapl/util/os.h"
 
@@ -115,7 +115,7 @@ static int send_packet(const struct shm_conn *shm, enum shm_step step, const int
 	memset(&packet, 0, sizeof(packet));
 	packet.magic = SHM_MAGIC;
 	packet.step = step;
-	packet.bell = shm->bell;
+	packet.doorbell = shm->doorbell;
 	packet.pid = getpid();
 	packet.datagram = shm->stream.conn->dat && shm->stream.conn->dat->datagram;
 	packet.nonce = host->nonce;
@@ -138,14 +138,28 @@ static int map_from_peer(int fd, size_t size, void **memory)
 	return *memory ? 0 : ENOMEM;
 }
 
+static void use_channel(struct shm_conn *shm, struct shm_channel *channel, bool active)
+{
+	int me = !active, peer = active;
+
+	shm->channel = channel;
+	shm->mine = &channel->ends[me];
+	shm->theirs = &channel->ends[peer];
+	shm->out_ring = channel->rings[me];
+	shm->in_ring = channel->rings[peer];
+	shm->out_bulk = channel->bulk[me];
+	shm->in_bulk = channel->bulk[peer];
+	shm_init_ways(shm);
+}
+
 static int meet_peer(struct shm_conn *shm, const struct received *received)
 {
 	const struct shm_packet *packet = &received->packet;
-	void *presence = NULL;
-	int error = map_from_peer(received->fds[0], sizeof(*shm->peer), &presence);
+	void *page = NULL;
+	int error = map_from_peer(received->fds[0], sizeof(*shm->peer), &page);
 
-	shm->peer = presence;
-	shm->peer_bell = packet->bell % SHM_BELLS;
+	shm->peer = page;
+	shm->peer_doorbell = packet->doorbell % SHM_DOORBELLS;
 	shm->peer_nonce = packet->nonce;
 	shm->peer_nonce_address = packet->nonce_address;
 	if (shm->peer_pid != packet->pid)
@@ -158,7 +172,7 @@ static int send_descriptors(struct shm_resend *resend)
 {
 	const struct shm_conn *shm = container_of(resend, struct shm_conn, resend);
 	const struct dapl_conn *dat = shm->stream.conn->dat;
-	const int fds[] = { shm->host->presence_fd, shm->channel_fd };
+	const int fds[] = { shm->host->page_fd, shm->channel_fd };
 
 	if (shm->stage == SHM_AWAIT_REQUEST)
 		return send_packet(shm, SHM_GREETING, fds, 1, NULL, 0);
@@ -202,8 +216,8 @@ static int send_request(struct shm_conn *shm)
 				      : dapl_map_shared(shm->channel_fd, 0, sizeof(*channel), true);
 	if (!channel)
 		return errno;
-	shm_use_channel(shm, channel, true);
-	shm_announce_board(shm);
+	use_channel(shm, channel, true);
+	shm_announce_lane(shm);
 	return offer_descriptors(shm);
 }
 
@@ -221,7 +235,7 @@ static bool make_grant(struct shm_conn *shm)
 		.pid = shm->peer_pid,
 		.nonce = shm->peer_nonce,
 		.nonce_address = shm->peer_nonce_address,
-		.bell = shm->bell,
+		.doorbell = shm->doorbell,
 		.ep = shm->stream.conn->dat->ep->object.handle,
 	};
 	dapl_ia_lock(ia);
@@ -236,6 +250,9 @@ static void prepare_keys(struct shm_conn *shm)
 	const struct dapl_conn *dat = shm->stream.conn->dat;
 
 	if (!dat->object.ia->settings[DAPL_SET_SOFT_DIRECT] || !shm->peer_pid || dat->datagram)
+		return;
+	/* Valgrind does not see a peer's copy, and would take its bytes for uninitialised. */
+	if (shm->host->is_under_memcheck)
 		return;
 	if (!shm->host->can_revoke) {
 		shm_warn_of(SHM_NO_DIRECT_COPY, "/proc is missing, or is another pid namespace's");
@@ -261,13 +278,13 @@ static void run(struct shm_conn *shm, const void *private_data, size_t size)
 	int error;
 
 	dapl_watch_remove(reactor_of(shm), &shm->socket);
-	shm->peer_board = &shm->peer->boards[shm->theirs->board % SHM_BOARDS];
+	shm->peer_lane = &shm->peer->lanes[shm->theirs->lane % SHM_LANES];
 	soft_conn_lock(conn);
 	shm->stage = SHM_RUNNING;
 	rdmap_open(&shm->stream, DAPL_MAX_READS, private_data, size);
 	if (!shm->stream.datagram)
 		rdmap_enable_status(&shm->stream);
-	shm_attend(shm);
+	shm_poller_add(shm);
 	error = dapl_watch_set(reactor_of(shm), &shm->socket, EPOLLIN);
 	if (error) {
 		dapl_log(DAPL_LOG_ERROR, "cannot watch the connection with %s: %s",
@@ -333,7 +350,7 @@ static bool on_request(struct shm_conn *shm, const struct received *received)
 		warn_of_failure(SHM_NO_SHARED_MEMORY, error);
 	if (!go_on_unless(shm, error))
 		return false;
-	shm_use_channel(shm, channel, false);
+	use_channel(shm, channel, false);
 	shm->stage = SHM_AWAIT_CONSUMER;
 	return soft_request_arrived(shm->stream.conn, &request);
 }
@@ -432,16 +449,14 @@ static void on_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 static const struct rdmap_carrier carrier = {
 	.put = shm_put,
 	.flush = shm_flush,
-	.shortcut = shm_shortcut,
-	.awaits_shortcut = shm_awaits_shortcut,
 	.receive = shm_receive,
 	.shutdown = shm_shutdown,
 	.await_status = shm_await_status,
 	.peer_is_there = shm_peer_is_there,
 	.free_address = shm_free_address,
-	.seal = shm_seal,
-	.stop_copies = shm_stop_stream_copies,
 	.close = shm_close,
+	.copy_directly = shm_copy_directly,
+	.seal = shm_seal_stream,
 };
 
 /* Takes over the socket. */
@@ -457,7 +472,7 @@ static int make_wire(struct soft_conn *conn, int fd, enum shm_stage stage)
 	}
 	*shm = (struct shm_conn){ .host = host,
 				  .stage = stage,
-				  .bell = host->next_bell++ % SHM_BELLS,
+				  .doorbell = host->next_doorbell++ % SHM_DOORBELLS,
 				  .resend = { .send = send_descriptors, .finish = finish_resend },
 				  .channel_fd = -1,
 				  .socket = { .ready = on_socket, .fd = fd } };
@@ -489,7 +504,7 @@ static void accept_request(struct soft_conn *conn, const void *private_data, siz
 {
 	struct shm_conn *shm = conn->wire;
 
-	shm_announce_board(shm);
+	shm_announce_lane(shm);
 	prepare_keys(shm);
 	if (send_packet(shm, SHM_ACCEPT, shm->key_fds, shm->key_fd_count, private_data, size)) {
 		if (send_packet(shm, SHM_ACCEPT, NULL, 0, private_data, size)) {

@@ -168,7 +168,7 @@ static bool search_chain(const struct shm_grant *grant, struct search *search)
 bool shm_stop_copies(struct shm_grants *grants, uint32_t key, DAT_EP_HANDLE ep)
 {
 	struct search search = { key, ep, false };
-	_Atomic uint64_t *copiers = grants->presence->copiers;
+	_Atomic uint64_t *copiers = grants->page->copiers;
 
 	for (unsigned int word = 0; word < grants->copier_words; word++) {
 		if (likely(!atomic_load(&copiers[word])))
@@ -176,7 +176,7 @@ bool shm_stop_copies(struct shm_grants *grants, uint32_t key, DAT_EP_HANDLE ep)
 		for (uint64_t bits = atomic_exchange(&copiers[word], 0); bits; bits &= bits - 1) {
 			unsigned int bit = (unsigned int)__builtin_ctzll(bits);
 
-			if (search_chain(grants->by_bell[word * 64 + bit], &search))
+			if (search_chain(grants->by_doorbell[word * 64 + bit], &search))
 				atomic_fetch_or(&copiers[word], UINT64_C(1) << bit);
 		}
 	}
@@ -185,10 +185,11 @@ bool shm_stop_copies(struct shm_grants *grants, uint32_t key, DAT_EP_HANDLE ep)
 
 void shm_grant_add(struct shm_grants *grants, struct shm_grant *grant)
 {
-	struct shm_grant **chain = &grants->by_bell[grant->bell];
+	struct shm_grant **chain = &grants->by_doorbell[grant->doorbell];
 
 	dapl_list_init(&grant->orphan_link);
-	grants->copier_words = (unsigned int)dapl_max(grants->copier_words, grant->bell / 64 + 1);
+	grants->copier_words =
+		(unsigned int)dapl_max(grants->copier_words, grant->doorbell / 64 + 1);
 	grant->next = *chain;
 	*chain = grant;
 }
@@ -196,7 +197,7 @@ void shm_grant_add(struct shm_grants *grants, struct shm_grant *grant)
 /* The data lock is released meanwhile. */
 static void discard(struct shm_grants *grants, struct shm_grant *grant)
 {
-	struct shm_grant **place = &grants->by_bell[grant->bell];
+	struct shm_grant **place = &grants->by_doorbell[grant->doorbell];
 
 	while (*place != grant)
 		place = &(*place)->next;
@@ -241,10 +242,10 @@ void shm_grant_end(struct shm_grants *grants, struct shm_grant *grant)
 	dapl_ia_unlock(grants->ia);
 }
 
-void shm_grants_init(struct shm_grants *grants, struct dapl_ia *ia, struct shm_presence *presence)
+void shm_grants_init(struct shm_grants *grants, struct dapl_ia *ia, struct shm_ia_page *page)
 {
 	grants->ia = ia;
-	grants->presence = presence;
+	grants->page = page;
 	grants->sweep.expired = sweep_orphans;
 	dapl_list_init(&grants->orphans);
 }

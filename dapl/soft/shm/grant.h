@@ -14,10 +14,10 @@ struct shm_grant {
 	struct shm_grant *next;
 	struct shm_channel *channel;
 	struct shm_end *theirs;
-	struct shm_presence *peer;
+	struct shm_ia_page *peer;
 	pid_t pid;
 	uint64_t nonce, nonce_address; /* a word that only the peer's program has there */
-	uint32_t bell;
+	uint32_t doorbell;
 	DAT_EP_HANDLE ep;
 
 	struct dapl_list orphan_link;
@@ -26,15 +26,15 @@ struct shm_grant {
 /* An IA's grants. */
 struct shm_grants {
 	struct dapl_ia *ia;
-	struct shm_presence *presence;
+	struct shm_ia_page *page;
 	struct dapl_list orphans; /* whose connection is gone */
 	struct dapl_timer sweep;
 	unsigned int copier_words; /* no grant has had a bit in a later one */
-	struct shm_grant *by_bell[SHM_BELLS];
+	struct shm_grant *by_doorbell[SHM_DOORBELLS];
 };
 
 /* No lock. The structure starts as zeros. */
-void shm_grants_init(struct shm_grants *grants, struct dapl_ia *ia, struct shm_presence *presence);
+void shm_grants_init(struct shm_grants *grants, struct dapl_ia *ia, struct shm_ia_page *page);
 /* No lock. */
 void shm_grants_destroy(struct shm_grants *grants);
 

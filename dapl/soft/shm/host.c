@@ -22,29 +22,29 @@ void shm_warn_of(enum shm_loss loss, const char *reason)
 			 lost[loss], reason);
 }
 
-static void on_birth(struct dapl_timer *birth)
+static void on_thread_start(struct dapl_timer *thread_start)
 {
-	shm_show_life(container_of(birth, struct shm_host, birth));
+	shm_hold_owner_futex(container_of(thread_start, struct shm_host, thread_start));
 }
 
 static void free_host(struct shm_host *host)
 {
-	dapl_unmap(host->presence, sizeof(*host->presence));
-	dapl_close_fd(&host->presence_fd);
+	dapl_unmap(host->page, sizeof(*host->page));
+	dapl_close_fd(&host->page_fd);
 	dapl_unmap(host, sizeof(*host));
 }
 
-static bool make_presence(struct shm_host *host)
+static bool make_page(struct shm_host *host)
 {
-	host->presence_fd = dapl_memfd_create("dapl-presence", sizeof(*host->presence));
-	if (host->presence_fd >= 0)
-		host->presence =
-			dapl_map_shared(host->presence_fd, 0, sizeof(*host->presence), true);
-	return host->presence && dapl_random_bytes(&host->nonce, sizeof(host->nonce));
+	host->page_fd = dapl_memfd_create("dapl-ia", sizeof(*host->page));
+	if (host->page_fd >= 0)
+		host->page = dapl_map_shared(host->page_fd, 0, sizeof(*host->page), true);
+	return host->page && dapl_random_bytes(&host->nonce, sizeof(host->nonce));
 }
 
 void *shm_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 {
+	const char *preloaded = getenv("LD_PRELOAD");
 	struct shm_host *host;
 
 	if (!engine->ia->settings[DAPL_SET_SOFT_SHM]) {
@@ -52,7 +52,7 @@ void *shm_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 		return NULL;
 	}
 	host = dapl_map_private(sizeof(*host));
-	if (!host || !make_presence(host)) {
+	if (!host || !make_page(host)) {
 		(void)snprintf(cause, DAPL_CAUSE_SIZE, "%s", dapl_errno_text(errno));
 		shm_warn_of(SHM_NO_SHARED_MEMORY, cause);
 		if (host)
@@ -60,12 +60,13 @@ void *shm_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 		return NULL;
 	}
 	host->engine = engine;
-	host->board_is_taken[SHM_NO_BOARD] = true;
+	host->lane_is_taken[SHM_NO_LANE] = true;
+	host->is_under_memcheck = preloaded && strstr(preloaded, "/vgpreload_memcheck");
 	host->can_revoke = shm_can_see_threads();
-	shm_grants_init(&host->grants, engine->ia, host->presence);
+	shm_grants_init(&host->grants, engine->ia, host->page);
 	shm_resends_init(&host->resends, engine->ia);
-	host->birth.expired = on_birth;
-	dapl_timer_start(&engine->ia->reactor, &host->birth, 0);
+	host->thread_start.expired = on_thread_start;
+	dapl_timer_start(&engine->ia->reactor, &host->thread_start, 0);
 	return host;
 }
 
@@ -73,7 +74,7 @@ void shm_host_close(void *opened)
 {
 	struct shm_host *host = opened;
 
-	dapl_timer_stop(&host->engine->ia->reactor, &host->birth);
+	dapl_timer_stop(&host->engine->ia->reactor, &host->thread_start);
 	shm_resends_destroy(&host->resends);
 	shm_grants_destroy(&host->grants);
 	free_host(host);

@@ -10,67 +10,69 @@
 #include <linux/futex.h>
 #include <sys/uio.h>
 
-#include "dapl/common/transport.h"
-#include "dapl/soft/core/sizes.h"
+#include "dapl/soft/core/placement.h"
 #include "dapl/soft/rdmap/protocol.h"
+#include "dapl/soft/shm/ordering.h"
+#include "dapl/soft/shm/sizes.h"
 
 /* Changes with the layout, and includes the size of a pointer. Other builds meet over TCP. */
-#define SHM_MAGIC (UINT64_C(0x6461706c73680400) + sizeof(void *))
+#define SHM_MAGIC (UINT64_C(0x6461706c73680500) + sizeof(void *))
 
 /* Processors fetch cache lines in pairs. */
 #define SHM_APART _Alignas(2 * DAPL_CACHE_LINE)
 
-#define SHM_BELLS (64 * 64)
+/* Each connection of an IA has a doorbell number. Past this many, some share one. */
+#define SHM_DOORBELLS (64 * 64)
+#define SHM_LANE_DOORBELLS 64
 
-#define SHM_BOARDS 1024
-/* Announced by lanes that find all the others taken. It is never attended, so peers always wake
- * them. */
-#define SHM_NO_BOARD 0
+#define SHM_LANES 1024
+/* Named by lanes that find all the others taken. It is never polled, so peers always wake them. */
+#define SHM_NO_LANE 0
 
-/*
- * One for each lane of an IA, so that a poll finds the news of its own connections and no others.
- */
-struct shm_board {
-	/* A caller polls the lane, so nobody needs waking. */
-	atomic_uint attended;
+/* What peers see of a lane, so that a poll finds the input of its own connections and no others. */
+struct shm_lane {
+	atomic_uint is_polled; /* by a caller, so nobody needs waking */
 	atomic_uint cpu; /* where that caller was last seen: the processor's number + 1, or 0 */
-	/* A connection that has news and is not being polled sets bit number bell % 64. */
-	_Atomic uint64_t bells;
+	/* A bit for each cold connection with input: its doorbell number % SHM_LANE_DOORBELLS. */
+	_Atomic uint64_t doorbells;
 	char padding[2 * (DAPL_CACHE_LINE - sizeof(uint64_t))];
 };
 
 /* One for each IA, shared with all its peers. */
-struct shm_presence {
+struct shm_ia_page {
 	/* A robust futex, held by the control thread: the kernel marks it at an exit or exec. */
-	SHM_APART atomic_uint life;
-	char unused[sizeof(pthread_mutex_t) - sizeof(atomic_uint)];
-	/* A bit, numbered as the bells are, for each peer that may be in a copy by the kernel. */
-	SHM_APART _Atomic uint64_t copiers[SHM_BELLS / 64];
-	SHM_APART struct shm_board boards[SHM_BOARDS];
+	SHM_APART atomic_uint owner;
+	/* By doorbell number, a bit for each peer that may be in a copy by the kernel. */
+	SHM_APART _Atomic uint64_t copiers[SHM_DOORBELLS / 64];
+	SHM_APART struct shm_lane lanes[SHM_LANES];
 };
 
-DAPL_INLINE bool shm_has_died(const struct shm_presence *presence)
+DAPL_INLINE bool shm_has_died(const struct shm_ia_page *page)
 {
-	return atomic_load_explicit(&presence->life, memory_order_relaxed) & FUTEX_OWNER_DIED;
+	return shm_load(&page->owner) & FUTEX_OWNER_DIED;
 }
 
 /* After the owner's exec, or the reuse of its pid, a copy would land in another program. */
-DAPL_INLINE bool shm_is_alive(const struct shm_presence *presence)
+DAPL_INLINE bool shm_is_alive(const struct shm_ia_page *page)
 {
-	unsigned int owner = atomic_load_explicit(&presence->life, memory_order_acquire);
+	unsigned int owner = shm_observe(&page->owner);
 
 	return (owner & FUTEX_TID_MASK) && !(owner & FUTEX_OWNER_DIED);
 }
 
-enum shm_attention {
-	SHM_SIGNALLED, /* the owner is going to look */
-	SHM_COLD,      /* the peer has to ring the bell */
+enum shm_poll_mode {
+	SHM_SIGNALLED, /* the owner is going to read its ring */
+	SHM_COLD,      /* the peer has to ring the doorbell */
 	SHM_HOT,       /* the owner polls the ring */
 };
 
-/*
- * An entry of a ring. Its payload follows, or lies in the bulk ring if it exceeds SHM_INLINE_MAX.
- */
+enum shm_payload {
+	SHM_IN_CELLS, /* behind its record */
+	SHM_IN_BULK,
+	SHM_ENDS_BULK, /* in the bulk ring, whose next payload lies at its start */
+};
+
+/* An entry of a ring. */
 struct shm_record {
 	atomic_uint stamp; /* the record's position + 1; written last */
 	/* As in struct rdmap_header. */
@@ -78,11 +80,25 @@ struct shm_record {
 	uint64_t offset;
 	uint32_t length;
 	uint8_t opcode, last;
+	uint8_t payload; /* enum shm_payload */
 	struct rdmap_status
 		status; /* the writer's, so that a reply brings it without a cache miss */
 };
 static_assert(sizeof(struct shm_record) + SHM_FIRST_CELL_PAYLOAD == SHM_CELL_SIZE,
 	      "one cache line");
+
+/* With the bytes that follow it in the ring. */
+DAPL_INLINE uint32_t shm_record_size(uint32_t bytes)
+{
+	return (uint32_t)dapl_round_up(sizeof(struct shm_record) + bytes, SHM_CELL_SIZE);
+}
+
+DAPL_INLINE uint32_t shm_next_bulk_position(uint32_t position, uint32_t length,
+					    enum shm_payload payload)
+{
+	return (uint32_t)dapl_round_up((uint64_t)position + length,
+				       payload == SHM_ENDS_BULK ? SHM_BULK_SIZE : SHM_CELL_SIZE);
+}
 
 enum shm_offer_kind {
 	SHM_NOTHING_OFFERED,
@@ -120,20 +136,20 @@ struct shm_offer {
 
 /* The state of one end of a connection. */
 struct shm_end {
-	SHM_APART atomic_uint attention;
-	atomic_uint finished;	/* it will send nothing more */
-	atomic_uint sealed;	/* it will take nothing more, through the ring or directly */
-	atomic_uint is_held_up; /* a request waits there for a receive, or has been discarded */
-	atomic_uint wants_room; /* or a new status */
+	SHM_APART atomic_uint poll_mode;
+	atomic_uint finished;	    /* it will send nothing more */
+	atomic_uint sealed;	    /* it will take nothing more, through the ring or directly */
+	atomic_uint is_held_up;	    /* a request waits there for a receive, or has been discarded */
+	atomic_uint wants_progress; /* a doorbell when the peer has consumed more, or has a new
+				       status */
 	struct rdmap_terminate terminate; /* valid once it has finished */
 	atomic_uint takes_offers;	  /* only while the kernel lets it copy */
-	atomic_uint board; /* its board's index, set before its request or its answer is sent */
+	atomic_uint lane; /* its lane's index, set before its request or its answer is sent */
 	atomic_uint address_is_free; /* it has freed the address handle of this datagram path */
 
 	/* How far it has read the peer's ring, and in the upper half the peer's bulk ring. */
 	SHM_APART _Atomic uint64_t consumed;
 	_Atomic struct rdmap_status status; /* stored before consumed */
-	atomic_uint in_ring_pace;	    /* see pace.h */
 
 	/* Its direct copy that is under way. To revoke it, the peer empties the range. */
 	SHM_APART atomic_uint copying_key;
@@ -178,7 +194,7 @@ static inline struct shm_key *shm_key_find(struct shm_key_table *table, uint32_t
 	for (uint32_t i = 0; i < SHM_KEY_PROBES; i++) {
 		struct shm_key *slot = &table->slots[(home + i) % SHM_KEY_SLOTS];
 
-		if (atomic_load_explicit(&slot->key, memory_order_acquire) == key)
+		if (shm_observe(&slot->key) == key)
 			return slot;
 	}
 	return NULL;
@@ -186,8 +202,8 @@ static inline struct shm_key *shm_key_find(struct shm_key_table *table, uint32_t
 
 /* The listener speaks first, so that the connecting side can still turn to TCP if it cannot map. */
 enum shm_step {
-	SHM_GREETING = 1, /* with the presence */
-	SHM_REQUEST,	  /* with the presence and the channel */
+	SHM_GREETING = 1, /* with the IA's page */
+	SHM_REQUEST,	  /* with the IA's page and the channel */
 	SHM_ACCEPT,	  /* with the key table and perhaps the heap, or with neither */
 	SHM_REJECT,
 	SHM_KEYS, /* from the connecting side, with the same as an accept */
@@ -199,7 +215,7 @@ enum shm_step {
 struct shm_packet {
 	uint64_t magic;
 	uint32_t step;
-	uint32_t bell;
+	uint32_t doorbell;
 	int32_t pid; /* as the sender sees it */
 	uint32_t datagram;
 	uint64_t nonce, nonce_address;

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Transfers that both ends copy at once. */
 #include "dapl/soft/shm/offer.h"
 
-#include "dapl/util/tsan.h"
-
+/* A poster may not call again for long, so it waits this long for the peer's half at once. */
+#define WAIT_FOR_HALF_NS (50 * DAPL_NS_PER_US)
 #define COPIES_AFTER_WAKING_IN_VAIN 16
 
 /*
@@ -25,49 +26,24 @@ static bool describe_for_peer(const struct shm_conn *shm, const struct dapl_work
 	return true;
 }
 
-/* Waking a peer takes about as long as copying 200 KiB, and is in vain if it is computing. */
-static bool is_worth_waking_peer(const struct shm_conn *shm, uint32_t length)
-{
-	return length >= SHM_DIRECT_CHUNK_SIZE && !shm->copies_until_waking;
-}
-
-/* A stream of what fits in the bulk ring is quicker there, as neither end waits for the other. */
-static bool is_better_shared(const struct dapl_work *work)
-{
-	return work->length > SHM_BULK_SIZE || (work->flags & DAT_DAPL_COMPLETION_DIRECT_FLAG);
-}
-
 /* Responses in the ring could keep it from ever being drained. */
-bool shm_peer_could_help(const struct shm_conn *shm, const struct dapl_work *work, uint32_t length)
+bool shm_can_offer(const struct shm_conn *shm, const struct dapl_work *work)
 {
-	return length >= SHM_OFFER_SIZE && is_better_shared(work) && work->segment_count == 1 &&
-	       shm->can_copy && !rdmap_owes_responses(&shm->stream) && shm_peer_takes_offers(shm) &&
-	       (shm_peer_polls(shm) || is_worth_waking_peer(shm, length)) &&
-	       !shm_shares_our_cpu(shm) && describe_for_peer(shm, work, &(struct shm_place){ 0 });
-}
-
-bool shm_ring_beats_sharing(struct shm_conn *shm, const struct dapl_work *work)
-{
-	uint32_t of_ring =
-		work->op == DAPL_OP_READ
-			? shm->pace.of_in_ring
-			: atomic_load_explicit(&shm->theirs->in_ring_pace, memory_order_relaxed);
-
-	return work->length > SHM_BULK_SIZE && !(work->flags & DAT_DAPL_COMPLETION_DIRECT_FLAG) &&
-	       shm_peer_could_help(shm, work, work->length) &&
-	       shm_pace_chooses_ring(&shm->pace, of_ring);
+	return work->segment_count == 1 && !shm->stream.out.response_count &&
+	       shm_load(&shm->theirs->takes_offers) &&
+	       describe_for_peer(shm, work, &(struct shm_place){ 0 });
 }
 
 static void make_offer(struct shm_conn *shm, struct shm_offer_terms terms)
 {
 	shm->offered = terms;
 	shm->mine->offer.terms = terms;
-	atomic_store_explicit(&shm->mine->offer.state, SHM_OFFERED, memory_order_release);
+	shm_publish(&shm->mine->offer.state, SHM_OFFERED);
 	shm_wake_peer(shm);
 }
 
-void shm_offer_copy(struct shm_conn *shm, const struct dapl_work *work, uint32_t offset,
-		    uint32_t length)
+static void offer_copy(struct shm_conn *shm, const struct dapl_work *work, uint32_t offset,
+		       uint32_t length)
 {
 	struct shm_offer_terms terms = {
 		.kind = work->op == DAPL_OP_READ ? SHM_COPY_TO_OFFERER : SHM_COPY_FROM_OFFERER,
@@ -80,66 +56,88 @@ void shm_offer_copy(struct shm_conn *shm, const struct dapl_work *work, uint32_t
 	make_offer(shm, terms);
 }
 
-static unsigned int withdraw_or_await(struct shm_offer *offer, uint64_t patience_ns)
+static unsigned int withdraw_or_await(struct shm_offer *offer, uint64_t limit_ns)
 {
-	unsigned int state = atomic_load_explicit(&offer->state, memory_order_acquire);
+	unsigned int state = shm_observe(&offer->state);
 	uint64_t deadline_ns;
 
 	if (state == SHM_OFFERED)
 		atomic_compare_exchange_strong(&offer->state, &state, SHM_NO_OFFER);
 	if (state != SHM_TAKEN)
 		return state;
-	deadline_ns = dapl_now_ns() + patience_ns;
-	while ((state = atomic_load_explicit(&offer->state, memory_order_acquire)) == SHM_TAKEN &&
-	       dapl_now_ns() < deadline_ns)
+	deadline_ns = dapl_now_ns() + limit_ns;
+	while ((state = shm_observe(&offer->state)) == SHM_TAKEN && dapl_now_ns() < deadline_ns)
 		dapl_cpu_relax();
 	if (state == SHM_TAKEN)
 		atomic_compare_exchange_strong(&offer->state, &state, SHM_AWAITED);
 	return state;
 }
 
-bool shm_settle_copy(struct shm_conn *shm, const struct dapl_work *work, uint32_t *done,
-		     uint64_t patience_ns)
+/* Withdraws the offer, or adds the peer's part to *done. False if the peer is still copying. */
+static bool settle_copy(struct shm_conn *shm, const struct dapl_work *work, uint32_t *done,
+			uint64_t limit_ns)
 {
 	struct shm_offer *offer = &shm->mine->offer;
-	unsigned int state = withdraw_or_await(offer, patience_ns);
+	unsigned int state = withdraw_or_await(offer, limit_ns);
 
 	if (state == SHM_TAKEN || state == SHM_AWAITED)
 		return false;
 	if (state == SHM_FULFILLED && shm->offered.takers.address == work->remote_address + *done) {
 		*done += shm->offered.length;
+		shm_count_way(shm, DAPL_WAY_SHARED, shm->offered.length);
 		if (work->op == DAPL_OP_READ && work->length - *done == SOFT_TAIL_SIZE) {
 			soft_cursor_scatter(soft_cursor_at(work->segments, *done), offer->tail,
 					    SOFT_TAIL_SIZE, true);
 			*done = work->length;
 		}
 	}
-	if (state != SHM_FULFILLED) {
+	if (state != SHM_FULFILLED)
 		shm->copies_until_waking = COPIES_AFTER_WAKING_IN_VAIN;
-		shm->pace.of_shared_copy = 0;
-	}
 	shm->offered.kind = SHM_NOTHING_OFFERED;
 	return true;
 }
 
-bool shm_ask_for_receive(struct shm_conn *shm, struct dapl_work *work)
+/* Whatever the peer does not copy of its half is left for the next piece. */
+enum rdmap_copy shm_copy_with_peer(struct shm_conn *shm, const struct dapl_work *work,
+				   const struct shm_target *target, uint32_t *done, uint32_t length)
+{
+	uint32_t own = (uint32_t)dapl_round_up(length / 2, DAPL_CACHE_LINE);
+	uint32_t rest = (uint32_t)dapl_min(length, work->length - SOFT_TAIL_SIZE - *done) - own;
+	enum rdmap_copy outcome;
+
+	offer_copy(shm, work, *done + own, rest);
+	outcome = shm_copy_by_kernel(shm, work, target, *done, own);
+	if (outcome == RDMAP_COPIED)
+		*done += own;
+	/* The work cannot end, even in a failure, while the peer is copying its memory. */
+	return settle_copy(shm, work, done, WAIT_FOR_HALF_NS) ? outcome : RDMAP_LATER;
+}
+
+void shm_ask_for_receive(struct shm_conn *shm, const struct dapl_work *work)
+{
+	make_offer(shm,
+		   (struct shm_offer_terms){ .kind = SHM_FILL_RECEIVE, .length = work->length });
+}
+
+enum rdmap_copy shm_settle_offer(struct shm_conn *shm, struct dapl_work *work, uint32_t *done)
 {
 	const struct shm_offer *offer = &shm->mine->offer;
 	unsigned int state;
 
+	if (likely(shm->offered.kind == SHM_NOTHING_OFFERED))
+		return RDMAP_COPIED;
 	if (shm->offered.kind != SHM_FILL_RECEIVE)
-		make_offer(shm, (struct shm_offer_terms){ .kind = SHM_FILL_RECEIVE,
-							  .length = work->length });
-	state = atomic_load_explicit(&offer->state, memory_order_acquire);
+		return settle_copy(shm, work, done, 0) ? RDMAP_COPIED : RDMAP_LATER;
+	state = shm_observe(&offer->state);
 	if (state == SHM_OFFERED || state == SHM_TAKEN) {
 		soft_group_of(shm->stream.conn)->should_yield |= shm_shares_our_cpu(shm);
-		return false;
+		return RDMAP_LATER;
 	}
 	shm->offered.kind = SHM_NOTHING_OFFERED;
 	shm->send_has_receive = state == SHM_FULFILLED;
 	work->remote_address = offer->terms.takers.address;
 	work->remote_key = offer->terms.takers.key;
-	return true;
+	return shm->send_has_receive ? RDMAP_COPIED : RDMAP_DECLINED;
 }
 
 static bool open_receive(struct shm_conn *shm, uint32_t length, struct shm_place *place)
@@ -176,7 +174,7 @@ static bool copy_half(struct shm_conn *shm, const struct shm_offer_terms *terms)
 /* Once this side has said that it is leaving, the peer may flush its work without waiting. */
 static bool may_help(const struct shm_conn *shm)
 {
-	return !rdmap_is_diverted(&shm->stream) && !shm->mine->finished && !shm->mine->sealed;
+	return !shm->stream.in.diverted && !shm->mine->finished && !shm->mine->sealed;
 }
 
 /* An application that neither polls nor waits has better uses for its core. */
@@ -185,7 +183,7 @@ static bool has_time_to_copy(const struct shm_conn *shm)
 	return shm->stream.conn->lane->leased || soft_group_of(shm->stream.conn)->has_sleeper;
 }
 
-/* A refusal is no verdict. The offerer goes on alone, and meets whatever is wrong itself. */
+/* Declining is not an error: the initiator copies the rest itself, and finds any fault. */
 void shm_answer_offer(struct shm_conn *shm)
 {
 	struct shm_offer *offer = &shm->theirs->offer;
@@ -196,8 +194,7 @@ void shm_answer_offer(struct shm_conn *shm)
 	if (!atomic_compare_exchange_strong(&offer->state, &offered, SHM_TAKEN))
 		return;
 	terms = offer->terms;
-	/* The compiler must not go back to the shared page for what has been checked. */
-	__asm__("" : "+m"(terms));
+	shm_keep_copy(terms);
 	if (!may_help(shm))
 		is_fulfilled = false;
 	else if (terms.kind == SHM_FILL_RECEIVE)

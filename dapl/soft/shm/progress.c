@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Who looks at which ring, and when.
+ * Who reads which ring, and when.
  *
- * A poll reads the rings of hot connections, and one word with the bells of the lane's others, so
- * its cost does not grow with idle connections. With nobody polling, whoever rings a bell also
- * wakes the progress thread through the connection's socket.
+ * A poll reads the rings of hot connections, and one word with the doorbells of the lane's cold
+ * ones, so its cost does not grow with idle connections. With nobody polling, whoever rings a
+ * doorbell also wakes the progress thread through the connection's socket.
  */
 #include <errno.h>
 #include <sched.h>
@@ -14,12 +14,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "dapl/soft/shm/offer.h"
+#include "dapl/soft/shm/ring.h"
 #include "dapl/util/os.h"
 
 #define IDLE_POLLS_TO_COOL 4096
 #define IDLE_POLLS_PER_CPU_CHECK 16
-#define PAUSES_BEFORE_REPLY 2
 #define TRIM_PERIOD_NS DAPL_NS_PER_S
 
 static struct shm_poller *poller_of(struct soft_poller *base)
@@ -34,46 +33,47 @@ static void start_timer(struct shm_poller *poller, struct dapl_timer *timer, uin
 }
 
 /* False if the end is going to look at its ring anyway. */
-static bool signal_end(struct shm_end *end, struct shm_board *board, uint32_t bell)
+static bool signal_end(struct shm_end *end, struct shm_lane *lane, uint32_t doorbell)
 {
 	unsigned int cold = SHM_COLD;
 
-	if (!atomic_compare_exchange_strong(&end->attention, &cold, SHM_SIGNALLED))
+	if (!atomic_compare_exchange_strong(&end->poll_mode, &cold, SHM_SIGNALLED))
 		return false;
-	atomic_fetch_or(&board->bells, UINT64_C(1) << bell % SHM_BOARD_BELLS);
+	atomic_fetch_or(&lane->doorbells, UINT64_C(1) << doorbell % SHM_LANE_DOORBELLS);
 	return true;
 }
 
 /* The socket is full only if the peer has doorbells left to read, so a failure loses nothing. */
-void shm_ring_bell(struct shm_conn *shm)
+void shm_ring_doorbell(struct shm_conn *shm)
 {
-	if (signal_end(shm->theirs, shm->peer_board, shm->peer_bell) &&
-	    !atomic_load(&shm->peer_board->attended))
+	if (signal_end(shm->theirs, shm->peer_lane, shm->peer_doorbell) &&
+	    !atomic_load(&shm->peer_lane->is_polled))
 		syscall(SYS_sendto, shm->socket.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT, NULL, 0);
 }
 
-void shm_kick(struct shm_conn *shm)
+void shm_schedule(struct shm_conn *shm)
 {
 	struct shm_poller *poller = shm_poller_of(shm);
 
-	if (signal_end(shm->mine, poller->board, shm->bell) && !poller->base.lane->leased)
-		start_timer(poller, &poller->kick, 0);
+	if (signal_end(shm->mine, poller->shared_lane, shm->doorbell) && !poller->base.lane->leased)
+		start_timer(poller, &poller->scheduled, 0);
 }
 
-void shm_announce_board(struct shm_conn *shm)
+void shm_announce_lane(struct shm_conn *shm)
 {
 	const struct shm_poller *poller = shm_poller_of(shm);
 
-	if (poller->board != &poller->own_board)
-		shm->mine->board = (unsigned int)(poller->board - shm->host->presence->boards);
+	if (poller->shared_lane != &poller->private_lane)
+		shm->mine->lane = (unsigned int)(poller->shared_lane - shm->host->page->lanes);
 }
 
 static void serve_cold(struct shm_conn *shm)
 {
 	shm->hot = false;
+	shm->stream.ep->ignores_recvs = false;
 	dapl_list_remove(&shm->hot_link);
-	atomic_store(&shm->mine->attention, SHM_COLD);
-	atomic_thread_fence(memory_order_seq_cst);
+	atomic_store(&shm->mine->poll_mode, SHM_COLD);
+	shm_barrier();
 	rdmap_service(&shm->stream, true);
 }
 
@@ -86,68 +86,52 @@ static void serve(struct shm_conn *shm)
 	shm->hot = true;
 	shm->idle_polls = 0;
 	dapl_list_append(&shm_poller_of(shm)->hot, &shm->hot_link);
-	atomic_store_explicit(&shm->mine->attention, SHM_HOT, memory_order_relaxed);
+	shm_store(&shm->mine->poll_mode, SHM_HOT);
 	rdmap_service(&shm->stream, false);
 }
 
 /* Several connections share a bit, and those that are still cold have no news. */
-static void answer_bells(struct shm_poller *poller)
+static void answer_doorbells(struct shm_poller *poller)
 {
-	for (uint64_t bits = atomic_exchange(&poller->board->bells, 0); bits; bits &= bits - 1) {
-		struct shm_conn *shm = poller->by_bell[__builtin_ctzll(bits)], *next;
+	for (uint64_t bits = atomic_exchange(&poller->shared_lane->doorbells, 0); bits;
+	     bits &= bits - 1) {
+		struct shm_conn *shm = poller->by_doorbell[__builtin_ctzll(bits)], *next;
 
 		for (; shm; shm = next) {
-			next = shm->next_on_bell;
-			if (!shm->hot && atomic_load(&shm->mine->attention) != SHM_COLD)
+			next = shm->next_on_doorbell;
+			if (!shm->hot && atomic_load(&shm->mine->poll_mode) != SHM_COLD)
 				serve(shm);
 		}
 	}
 }
 
-/* The peer cannot set a bit on a poller's own_board, so its connection is served by name. */
+/* The peer cannot set a bit on a poller's private_lane, so its connection is served by name. */
 void shm_answer_doorbell(struct shm_conn *shm)
 {
 	if (rdmap_is_open(&shm->stream) && !shm->hot)
 		serve(shm);
-	answer_bells(shm_poller_of(shm));
+	answer_doorbells(shm_poller_of(shm));
 }
 
 /* Output of our own ends a rest, as the peer may be about to answer it. */
 static DAPL_NOINLINE bool is_resting(struct shm_conn *shm)
 {
-	if (shm->awaits_reply || shm->stream.out.requests.oldest ||
-	    rdmap_output_waits(&shm->stream) || dapl_now_ns() >= shm->rest_end_ns)
+	if (shm->awaits_reply || shm->stream.out.requests.oldest || shm->stream.out.waits ||
+	    dapl_now_ns() >= shm->rest_end_ns)
 		shm->rest_end_ns = 0;
 	return shm->rest_end_ns;
-}
-
-/*
- * In a conversation the peer claims the cell for its reply as soon as our message arrives. A look
- * right after sending would only take that cell away from it, which costs one more cache miss.
- */
-static void let_peer_reply(struct shm_conn *shm)
-{
-	bool is_only_hot_ring = shm->hot_link.next == shm->hot_link.prev;
-
-	shm->has_just_answered = false;
-	for (int i = 0; is_only_hot_ring && i < PAUSES_BEFORE_REPLY; i++)
-		dapl_cpu_relax();
 }
 
 /* False if there was nothing to do. */
 DAPL_INLINE bool serve_hot(struct shm_conn *shm)
 {
-	if (shm->has_just_answered)
-		let_peer_reply(shm);
 	if (unlikely(shm->rest_end_ns) && is_resting(shm))
 		return true;
 	if (shm_has_input(shm) && likely(!rdmap_is_stalled(&shm->stream))) {
-		if (shm_receive_short(shm))
+		if (shm_receive_whole(shm))
 			return true;
-	} else if (!rdmap_output_waits(&shm->stream) && !shm_has_offer(shm) &&
-		   !shm_has_new_status(shm) &&
-		   !(shm->owes_room &&
-		     atomic_load_explicit(&shm->theirs->wants_room, memory_order_relaxed))) {
+	} else if (!shm->stream.out.waits && !shm_has_offer(shm) && !shm_has_new_status(shm) &&
+		   !(shm->owes_wake_up && shm_load(&shm->theirs->wants_progress))) {
 		return false;
 	}
 	rdmap_service(&shm->stream, false);
@@ -159,8 +143,15 @@ static void show_cpu(struct shm_poller *poller)
 {
 	unsigned int cpu = (unsigned int)(sched_getcpu() + 1);
 
-	if (atomic_load_explicit(&poller->board->cpu, memory_order_relaxed) != cpu)
-		atomic_store_explicit(&poller->board->cpu, cpu, memory_order_relaxed);
+	if (shm_load(&poller->shared_lane->cpu) != cpu)
+		shm_store(&poller->shared_lane->cpu, cpu);
+}
+
+bool shm_shares_our_cpu(const struct shm_conn *shm)
+{
+	int cpu = sched_getcpu();
+
+	return cpu >= 0 && shm_load(&shm->peer_lane->cpu) == (unsigned int)cpu + 1;
 }
 
 /* A peer that is waiting for our core cannot answer for as long as we poll. */
@@ -177,6 +168,7 @@ static void poll_rings(struct soft_poller *base)
 {
 	struct shm_poller *poller = poller_of(base);
 
+	dapl_assert_group_locked(base->lane->group);
 	dapl_list_for_each (link, &poller->hot) {
 		struct shm_conn *shm = container_of(link, struct shm_conn, hot_link);
 
@@ -188,8 +180,8 @@ static void poll_rings(struct soft_poller *base)
 		if (unlikely(++shm->idle_polls % IDLE_POLLS_PER_CPU_CHECK == 0))
 			note_idleness(poller, shm);
 	}
-	if (unlikely(atomic_load_explicit(&poller->board->bells, memory_order_relaxed)))
-		answer_bells(poller);
+	if (unlikely(shm_load(&poller->shared_lane->doorbells)))
+		answer_doorbells(poller);
 	if (!dapl_list_empty(&poller->hot))
 		base->idle_polls = 0;
 }
@@ -198,36 +190,37 @@ void shm_lease_changed(struct soft_poller *base)
 {
 	struct shm_poller *poller = poller_of(base);
 
-	atomic_store(&poller->board->attended, base->lane->leased);
+	dapl_assert_group_locked(base->lane->group);
+	atomic_store(&poller->shared_lane->is_polled, base->lane->leased);
 	if (base->lane->leased) {
 		show_cpu(poller);
 		return;
 	}
 	while (!dapl_list_empty(&poller->hot))
 		serve_cold(container_of(poller->hot.next, struct shm_conn, hot_link));
-	answer_bells(poller);
+	answer_doorbells(poller);
 }
 
 static struct shm_conn **chain_of(const struct shm_conn *shm)
 {
-	return &shm_poller_of(shm)->by_bell[shm->bell % SHM_BOARD_BELLS];
+	return &shm_poller_of(shm)->by_doorbell[shm->doorbell % SHM_LANE_DOORBELLS];
 }
 
-void shm_attend(struct shm_conn *shm)
+void shm_poller_add(struct shm_conn *shm)
 {
-	shm->next_on_bell = *chain_of(shm);
+	shm->next_on_doorbell = *chain_of(shm);
 	*chain_of(shm) = shm;
 	serve_cold(shm);
 }
 
-void shm_forget(struct shm_conn *shm)
+void shm_poller_remove(struct shm_conn *shm)
 {
 	struct shm_conn **place = chain_of(shm);
 
 	while (*place && *place != shm)
-		place = &(*place)->next_on_bell;
+		place = &(*place)->next_on_doorbell;
 	if (*place)
-		*place = shm->next_on_bell;
+		*place = shm->next_on_doorbell;
 	shm->hot = false;
 	dapl_list_remove(&shm->hot_link);
 	dapl_list_remove(&shm->bulky_link);
@@ -261,21 +254,21 @@ static void on_trim(struct dapl_timer *trim)
 		start_timer(poller, trim, TRIM_PERIOD_NS);
 }
 
-static void on_kick(struct dapl_timer *kick)
+static void on_scheduled(struct dapl_timer *scheduled)
 {
-	answer_bells(container_of(kick, struct shm_poller, kick));
+	answer_doorbells(container_of(scheduled, struct shm_poller, scheduled));
 }
 
 /* A bit that a former owner's peer sets late only costs a look at our connections. */
-static struct shm_board *take_board(struct shm_poller *poller)
+static struct shm_lane *take_shared_lane(struct shm_poller *poller)
 {
 	struct shm_host *host = poller->host;
-	bool *free_place = memchr(host->board_is_taken, false, sizeof(host->board_is_taken));
+	bool *free_place = memchr(host->lane_is_taken, false, sizeof(host->lane_is_taken));
 
 	if (!free_place)
-		return &poller->own_board;
+		return &poller->private_lane;
 	*free_place = true;
-	return &host->presence->boards[free_place - host->board_is_taken];
+	return &host->page->lanes[free_place - host->lane_is_taken];
 }
 
 int shm_add_conn(void *opened, struct soft_poller **made)
@@ -289,9 +282,9 @@ int shm_add_conn(void *opened, struct soft_poller **made)
 		return ENOMEM;
 	*poller = (struct shm_poller){ .base.poll = poll_rings,
 				       .host = opened,
-				       .kick.expired = on_kick,
+				       .scheduled.expired = on_scheduled,
 				       .trim.expired = on_trim };
-	poller->board = take_board(poller);
+	poller->shared_lane = take_shared_lane(poller);
 	dapl_list_init(&poller->hot);
 	dapl_list_init(&poller->bulky);
 	*made = &poller->base;
@@ -305,10 +298,10 @@ void shm_destroy_poller(struct soft_poller *base)
 	struct shm_host *host = poller->host;
 
 	dapl_group_lock(group);
-	dapl_group_timer_stop(group, &poller->kick);
+	dapl_group_timer_stop(group, &poller->scheduled);
 	dapl_group_timer_stop(group, &poller->trim);
 	dapl_group_unlock(group);
-	if (poller->board != &poller->own_board)
-		host->board_is_taken[poller->board - host->presence->boards] = false;
+	if (poller->shared_lane != &poller->private_lane)
+		host->lane_is_taken[poller->shared_lane - host->page->lanes] = false;
 	free(poller);
 }

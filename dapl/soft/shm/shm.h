@@ -7,42 +7,40 @@
 #include "dapl/soft/shm/bulk.h"
 #include "dapl/soft/shm/grant.h"
 #include "dapl/soft/shm/layout.h"
-#include "dapl/soft/shm/pace.h"
 #include "dapl/soft/shm/resend.h"
 
 /* An IA's part. Fixed, unless a member says otherwise. */
 struct shm_host {
 	struct soft_engine *engine;
-	struct shm_presence *presence;
-	int presence_fd;
+	struct shm_ia_page *page;
+	int page_fd;
 	uint64_t nonce;
 	bool can_revoke; /* /proc shows whether a peer's thread is running */
+	bool is_under_memcheck;
 
 	/* Control lock. */
-	uint32_t next_bell;
-	bool board_is_taken[SHM_BOARDS];
-	struct dapl_timer birth;
+	uint32_t next_doorbell;
+	bool lane_is_taken[SHM_LANES];
+	struct dapl_timer thread_start;
 	struct shm_resends resends;
 
 	struct shm_grants grants; /* the IA's lock */
 
 	/* Read by the kernel when the control thread ends. */
 	struct robust_list_head robust_futexes;
-	struct robust_list life_link;
+	struct robust_list owner_link;
 };
-
-#define SHM_BOARD_BELLS 64
 
 /* A lane's part. */
 struct shm_poller {
 	struct soft_poller base;
 	struct shm_host *host;
-	struct shm_board *board; /* in the presence, or own_board if all there are taken */
-	struct dapl_list hot;	 /* polled directly */
-	struct dapl_list bulky;	 /* whose bulk ring is resident */
-	struct dapl_timer kick, trim;
-	struct shm_conn *by_bell[SHM_BOARD_BELLS];
-	struct shm_board own_board;
+	struct shm_lane *shared_lane; /* in the IA's page, or private_lane if all there are taken */
+	struct dapl_list hot;	      /* polled directly */
+	struct dapl_list bulky;	      /* whose bulk ring is resident */
+	struct dapl_timer scheduled, trim;
+	struct shm_conn *by_doorbell[SHM_LANE_DOORBELLS];
+	struct shm_lane private_lane;
 };
 
 enum shm_stage {
@@ -67,7 +65,7 @@ struct shm_conn {
 	uint64_t consumed; /* theirs, when it was last read */
 	bool unannounced;  /* something was put since the peer was last woken */
 	bool needs_room;
-	bool owes_room; /* something was consumed since the peer was last told */
+	bool owes_wake_up; /* this side has made progress since it last woke the peer for that */
 	bool hot, streaming, is_held_up;
 	bool hung_up;
 	struct rdmap_status status_told, status_seen; /* in our end, and in the peer's */
@@ -77,19 +75,19 @@ struct shm_conn {
 	struct dapl_list hot_link, bulky_link;
 	uint32_t bulk_position_at_trim;
 	struct shm_copier copier;
-	struct shm_pace pace;
+	bool restarts_bulk;	  /* after the message that is being put */
+	enum dapl_way forced_way; /* DAPL_WAY_COUNT unless DAPL_SOFT_SHM_WAY names one */
+	uint32_t longest_in_cells;
 
-	bool has_just_answered; /* one record was sent since the last input, and no poll has
-				   followed */
-	bool awaits_reply;	/* something was sent since the last input */
-	uint32_t unanswered;	/* records taken in batches since something was last sent */
-	uint64_t rest_end_ns;	/* if not 0, polls leave in_ring alone until then */
+	bool awaits_reply;    /* something was sent since the last input */
+	uint32_t unanswered;  /* records taken in batches since something was last sent */
+	uint64_t rest_end_ns; /* if not 0, polls leave in_ring alone until then */
 	bool holds_payload[SHM_RING_SIZE / SHM_CELL_SIZE]; /* of each cell of out_ring */
 
-	struct shm_presence *peer;
-	struct shm_board *peer_board;
-	uint32_t bell, peer_bell;
-	struct shm_conn *next_on_bell;
+	struct shm_ia_page *peer;
+	struct shm_lane *peer_lane;
+	uint32_t doorbell, peer_doorbell;
+	struct shm_conn *next_on_doorbell;
 
 	/* Direct access to the peer. keys is NULL if there is none. */
 	struct shm_key_table *keys;
@@ -99,9 +97,9 @@ struct shm_conn {
 	pid_t peer_pid; /* 0 if it is in another pid namespace */
 	bool can_copy;
 	struct shm_offer_terms offered; /* a copy of our open offer that the peer cannot change */
-	uint32_t
-		copies_until_waking; /* long ones, before a peer that does not poll gets an offer */
-	bool send_has_receive;	     /* the peer has said where the first unsent request can go */
+	/* Long copies to make alone, before a peer that does not poll gets another offer. */
+	uint32_t copies_until_waking;
+	bool send_has_receive; /* the peer has said where the first unsent request can go */
 
 	/*
 	 * Control lock. Once it is running, the progress thread serves the socket and reads these.
@@ -146,54 +144,40 @@ void shm_warn_of(enum shm_loss loss, const char *reason);
 int shm_add_conn(void *opened, struct soft_poller **made);
 void shm_destroy_poller(struct soft_poller *base);
 void shm_lease_changed(struct soft_poller *base);
-/* Control. Tells the peer of our board, before the connection opens. */
-void shm_announce_board(struct shm_conn *shm);
+/* Control. Tells the peer of our lane, before the connection opens. */
+void shm_announce_lane(struct shm_conn *shm);
 /* The peer has written to the socket, which it does when nobody polls. */
 void shm_answer_doorbell(struct shm_conn *shm);
 /* A connection opens or closes. */
-void shm_attend(struct shm_conn *shm);
-void shm_forget(struct shm_conn *shm);
+void shm_poller_add(struct shm_conn *shm);
+void shm_poller_remove(struct shm_conn *shm);
 /* Has the connection serviced soon, as if the peer had rung. */
-void shm_kick(struct shm_conn *shm);
-void shm_ring_bell(struct shm_conn *shm);
+void shm_schedule(struct shm_conn *shm);
+void shm_ring_doorbell(struct shm_conn *shm);
 void shm_note_bulk_use(struct shm_conn *shm);
 
-/* ring.c */
-void shm_use_channel(struct shm_conn *shm, struct shm_channel *channel, bool active);
-bool shm_put(struct rdmap_stream *stream, struct rdmap_message *message);
-void shm_post(struct soft_conn *conn, struct dapl_work *work);
-bool shm_flush(struct rdmap_stream *stream);
-/* For a hot connection with input. True if it took short messages, and that will do for now. */
-bool shm_receive_short(struct shm_conn *shm);
-void shm_receive(struct rdmap_stream *stream, bool all);
-void shm_give_credit(struct soft_conn *conn);
-void shm_await_status(struct rdmap_stream *stream);
-bool shm_peer_is_there(struct rdmap_stream *stream);
-struct soft_peer_state shm_peer_state(struct soft_conn *conn);
-void shm_free_address(struct rdmap_stream *stream);
-void shm_shutdown(struct rdmap_stream *stream);
-void shm_seal(struct rdmap_stream *stream);
-void shm_close(struct rdmap_stream *stream, const struct rdmap_terminate *terminate);
-/* Whether all that was put has taken effect at the peer. */
-bool shm_is_drained(struct shm_conn *shm);
+/* Whether the peer last polled on the processor that this thread is on. */
+bool shm_shares_our_cpu(const struct shm_conn *shm);
 
-/* The fence pairs with the one after the peer turns cold: it sees our news, or we see it cold. */
+/* The barrier pairs with the one after the peer turns cold: it sees our stores, or we see it cold.
+ */
 DAPL_INLINE void shm_wake_peer(struct shm_conn *shm)
 {
-	atomic_thread_fence(memory_order_seq_cst);
-	if (unlikely(atomic_load_explicit(&shm->theirs->attention, memory_order_relaxed) ==
-		     SHM_COLD))
-		shm_ring_bell(shm);
+	shm_barrier();
+	if (unlikely(shm_load(&shm->theirs->poll_mode) == SHM_COLD))
+		shm_ring_doorbell(shm);
 }
 
 DAPL_INLINE bool shm_peer_polls(const struct shm_conn *shm)
 {
-	return atomic_load_explicit(&shm->peer_board->attended, memory_order_relaxed);
+	return shm_load(&shm->peer_lane->is_polled);
 }
 
-DAPL_INLINE bool shm_peer_takes_offers(const struct shm_conn *shm)
+/* From now on the peer does not count on what it sends, and begins no direct copy. */
+DAPL_INLINE void shm_seal(struct shm_conn *shm)
 {
-	return atomic_load_explicit(&shm->theirs->takes_offers, memory_order_relaxed);
+	shm_store(&shm->mine->sealed, 1);
+	shm_barrier();
 }
 
 DAPL_INLINE uint64_t shm_both_positions(uint64_t position, uint32_t bulk_position)
@@ -201,50 +185,23 @@ DAPL_INLINE uint64_t shm_both_positions(uint64_t position, uint32_t bulk_positio
 	return (uint64_t)bulk_position << 32 | (uint32_t)position;
 }
 
-/* shm_is_drained, without a new look at how far the peer has read. */
-DAPL_INLINE bool shm_was_drained(const struct shm_conn *shm)
-{
-	return shm->consumed == shm_both_positions(shm->out_position, shm->out_bulk_position) &&
-	       !atomic_load_explicit(&shm->theirs->is_held_up, memory_order_acquire);
-}
+/* output.c. Whether all that was put has taken effect at the peer. */
+bool shm_is_drained(struct shm_conn *shm);
 
-/* Whether a request waits for the peer's status, and that has changed. */
-DAPL_INLINE bool shm_has_new_status(const struct shm_conn *shm)
-{
-	return rdmap_awaits_status(&shm->stream) &&
-	       !rdmap_same_status(atomic_load(&shm->theirs->status), shm->status_seen);
-}
-
-DAPL_INLINE struct shm_record *shm_record_at(char *ring, uint64_t position)
-{
-	return (struct shm_record *)(void *)(ring + position % SHM_RING_SIZE);
-}
-
-DAPL_INLINE bool shm_has_input(const struct shm_conn *shm)
-{
-	return atomic_load_explicit(&shm_record_at(shm->in_ring, shm->in_position)->stamp,
-				    memory_order_acquire) == (uint32_t)shm->in_position + 1;
-}
-
-/* zone.c: the carrier's operation. */
-bool shm_stop_stream_copies(struct rdmap_stream *stream);
-
-/* direct.c */
+/* zone.c and direct.c: the carrier's operations. */
+bool shm_seal_stream(struct rdmap_stream *stream);
+enum rdmap_copy shm_copy_directly(struct rdmap_stream *stream, struct dapl_work *work,
+				  uint32_t *done);
 
 /*
- * Control. Maps what the peer has shared of its zone, as far as it is sound. truncated means that
- * the kernel had no room for the descriptors.
+ * keys.c. Control. Maps what the peer has shared of its zone, as far as it is sound. truncated
+ * means that the kernel had no room for the descriptors.
  */
 void shm_take_keys(struct shm_conn *shm, int table_fd, int heap_fd, bool truncated);
-bool shm_awaits_shortcut(struct rdmap_stream *stream, const struct dapl_work *work);
-enum rdmap_shortcut shm_shortcut(struct rdmap_stream *stream, struct dapl_work *work,
-				 uint32_t *done);
-/* Copies between our memory and a place that the peer has offered. False unless all was copied. */
-bool shm_copy_for_peer(struct shm_conn *shm, bool reads, struct iovec local,
-		       struct shm_place place);
-/* Whether the peer last polled on the processor that this thread is on. */
-bool shm_shares_our_cpu(const struct shm_conn *shm);
-/* On the control thread. Peers copy directly only while that thread lives. */
-void shm_show_life(struct shm_host *host);
+/* The kernel has refused a copy with this errno value. */
+void shm_stop_using_kernel(struct shm_conn *shm, int error);
+
+/* kernel.c. On the control thread. Peers copy directly only while that thread lives. */
+void shm_hold_owner_futex(struct shm_host *host);
 
 #endif

@@ -10,7 +10,9 @@
 #include "dapl/soft/shm/shm.h"
 #include "dapl/util/os.h"
 
-#define DIRECT_RIGHTS (DAT_MEM_PRIV_REMOTE_READ_FLAG | DAT_MEM_PRIV_REMOTE_WRITE_FLAG)
+#define DIRECT_RIGHTS                                                     \
+	(DAT_MEM_PRIV_REMOTE_READ_FLAG | DAT_MEM_PRIV_REMOTE_WRITE_FLAG | \
+	 DAT_IB_MEM_PRIV_REMOTE_ATOMIC)
 
 /*
  * A zone's impl. Descriptors are made with no data lock held: making one waits for a fork to end,
@@ -74,15 +76,13 @@ void shm_zone_publish(const struct dapl_region *region)
 	if (!slot)
 		return;
 	/* A peer that reads any of these must also see that the slot's former key has gone. */
-	atomic_store_explicit(&slot->rights,
-			      region->rights | (lmr->kernel_reaches ? 0 : SHM_KEY_MAY_NEED_RING),
-			      memory_order_release);
-	atomic_store_explicit(&slot->base, region->base, memory_order_release);
-	atomic_store_explicit(&slot->length, region->length, memory_order_release);
-	atomic_store_explicit(&slot->memory, (uintptr_t)region->memory, memory_order_release);
-	atomic_store_explicit(&slot->heap_offset, block ? block->offset : SHM_NOT_IN_HEAP,
-			      memory_order_release);
-	atomic_store_explicit(&slot->key, region->key, memory_order_release);
+	shm_publish(&slot->rights,
+		    region->rights | (lmr->kernel_reaches ? 0 : SHM_KEY_MAY_NEED_RING));
+	shm_publish(&slot->base, region->base);
+	shm_publish(&slot->length, region->length);
+	shm_publish(&slot->memory, (uintptr_t)region->memory);
+	shm_publish(&slot->heap_offset, block ? block->offset : SHM_NOT_IN_HEAP);
+	shm_publish(&slot->key, region->key);
 }
 
 void shm_zone_revoke(struct dapl_region *region)
@@ -111,17 +111,18 @@ static bool stop_ep_copies(struct shm_host *host, struct dapl_ep *ep)
 	bool may_copy;
 
 	if (conn && conn->link == &shm_link)
-		shm_seal(conn->wire);
+		shm_seal(shm_of(conn->wire));
 	dapl_ia_lock_within(ep->object.group);
 	may_copy = shm_stop_copies(&host->grants, 0, ep->object.handle);
 	dapl_ia_unlock_within(ep->object.group);
 	return may_copy;
 }
 
-bool shm_stop_stream_copies(struct rdmap_stream *stream)
+bool shm_seal_stream(struct rdmap_stream *stream)
 {
 	struct shm_conn *shm = shm_of(stream);
 
+	shm_seal(shm);
 	return shm->grant && stop_ep_copies(shm->host, stream->ep);
 }
 

@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Chooses the way for each payload. */
+#include "dapl/soft/shm/offer.h"
+
+void shm_init_ways(struct shm_conn *shm)
+{
+	uint32_t setting = shm->host->engine->ia->settings[DAPL_SET_SOFT_SHM_WAY];
+
+	shm->forced_way = setting ? (enum dapl_way)(setting - 1) : DAPL_WAY_COUNT;
+	shm->longest_in_cells = shm->forced_way == DAPL_WAY_BULK ? 0 : SHM_INLINE_MAX;
+}
+
+DAPL_INLINE bool is_mapped(struct shm_conn *shm, const struct shm_target *target, uint32_t length)
+{
+	return dapl_range_holds(0, SHM_HEAP_SIZE, target->heap_offset, length) && shm->heap &&
+	       (likely(target->heap_offset + length <= shm->heap_size) ||
+		shm_widen_heap(shm, target->heap_offset + length));
+}
+
+static unsigned int right_for(const struct dapl_work *work)
+{
+	if (work->op == DAPL_OP_READ)
+		return DAT_MEM_PRIV_REMOTE_READ_FLAG;
+	return soft_expects_response(work) ? DAT_IB_MEM_PRIV_REMOTE_ATOMIC
+					   : DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
+}
+
+static bool asks_for_direct(const struct dapl_work *work)
+{
+	return work->flags & DAT_DAPL_COMPLETION_DIRECT_FLAG;
+}
+
+/* A stream of what fits in the bulk ring is quicker there, as neither end waits for the other. */
+static bool is_long(const struct shm_conn *shm, const struct dapl_work *work)
+{
+	return work->length > SHM_BULK_SIZE || asks_for_direct(work) ||
+	       (work->length >= SHM_OFFER_SIZE &&
+		(shm->forced_way == DAPL_WAY_KERNEL || shm->forced_way == DAPL_WAY_SHARED));
+}
+
+/* Waking a peer takes about as long as copying 200 KiB, and is in vain if it is computing. */
+static bool peer_would_help(const struct shm_conn *shm, uint32_t left)
+{
+	if (shm->forced_way != DAPL_WAY_COUNT)
+		return shm->forced_way == DAPL_WAY_SHARED;
+	return (shm_peer_polls(shm) ||
+		(left >= SHM_DIRECT_CHUNK_SIZE && !shm->copies_until_waking)) &&
+	       !shm_shares_our_cpu(shm);
+}
+
+/*
+ * A peer that polls is quicker through the rings, with no system call and two cores at work. But if
+ * it has to wait for our core, the rings cost two copies in a row, and a read two context switches.
+ * A read that has begun would have to start again.
+ */
+static bool kernel_beats_rings(const struct shm_conn *shm, const struct dapl_work *work,
+			       uint32_t done)
+{
+	bool is_read = work->op == DAPL_OP_READ;
+
+	if (shm->forced_way != DAPL_WAY_COUNT)
+		return shm->forced_way != DAPL_WAY_MAPPED || asks_for_direct(work);
+	if (!shm_peer_polls(shm) || asks_for_direct(work) || (is_read && done))
+		return true;
+	return (is_read || work->length >= SHM_DIRECT_WAIT_SIZE) && shm_shares_our_cpu(shm);
+}
+
+enum dapl_way shm_choose_way(struct shm_conn *shm, const struct dapl_work *work, uint32_t done,
+			     struct shm_target *target)
+{
+	const struct shm_place place = { work->remote_address, work->remote_key };
+	uint32_t left = work->length - done;
+	enum dapl_way ring = shm_choose_ring(shm, left), way;
+	bool is_send = work->op < DAPL_OP_WRITE, has_target = !is_send || shm->send_has_receive;
+	bool is_atomic = work->op > DAPL_OP_READ;
+
+	if (!left || (shm->forced_way <= DAPL_WAY_BULK && !asks_for_direct(work)))
+		return ring;
+	/* A send has to ask where its receive lies, which only a peer that polls answers at once.
+	 */
+	if (!has_target && (work->op != DAPL_OP_SEND || !is_long(shm, work) ||
+			    !shm_load(&shm->theirs->takes_offers) || !shm_peer_polls(shm)))
+		return ring;
+	if (has_target && !shm_find_target(shm, place, work->length, right_for(work), target))
+		return ring;
+
+	/* Only a copy by the kernel can be stopped, as it must be before a receive is flushed. */
+	if (!is_send && shm->forced_way != DAPL_WAY_KERNEL && shm->forced_way != DAPL_WAY_SHARED &&
+	    is_mapped(shm, target, work->length) &&
+	    (!is_atomic || target->heap_offset % sizeof(uint64_t) == 0))
+		way = DAPL_WAY_MAPPED;
+	else if (is_atomic || !shm->can_copy)
+		return ring;
+	else if (left >= SHM_OFFER_SIZE && is_long(shm, work) && peer_would_help(shm, left) &&
+		 shm_can_offer(shm, work))
+		way = DAPL_WAY_SHARED;
+	else if (kernel_beats_rings(shm, work, done))
+		way = DAPL_WAY_KERNEL;
+	else
+		return ring;
+	if (way != DAPL_WAY_MAPPED && has_target && done >= shm_kernel_limit(work, target))
+		return ring;
+	if (!shm_is_alive(shm->peer))
+		return ring;
+
+	/* A direct copy must overtake nothing, and a read must not place its data out of order. */
+	if (done || (shm_is_drained(shm) &&
+		     !(soft_expects_response(work) && shm->stream.out.requests.reads_out)))
+		return way;
+	return work->length >= SHM_DIRECT_WAIT_SIZE || shm->forced_way == way ||
+			       (way == DAPL_WAY_MAPPED && soft_expects_response(work))
+		       ? SHM_WAIT
+		       : ring;
+}

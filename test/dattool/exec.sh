@@ -64,7 +64,9 @@ done
 dattool key create "$work/key" >/dev/null
 check 'with a cluster key, such a value is an error' gives 1 'OMPI_MCA_btl=self,tcp takes .*DAPL_KEY_FILE' \
 	env DAPL_KEY_FILE="$work/key" OMPI_MCA_btl=self,tcp dattool exec true
-check "and warns of the launcher's option" gives 0 'OMPI_MCA_pml=ucx is kept' dattool exec true --mca pml ucx
+check 'and so is one that could fall back to TCP' gives 1 'allows tcp.*DAPL_KEY_FILE' \
+	env DAPL_KEY_FILE="$work/key" OMPI_MCA_btl=^openib dattool exec true
+check "it warns of the launcher's option" gives 0 'OMPI_MCA_pml=ucx is kept' dattool exec true --mca pml ucx
 check "it keeps the user's launch agent" gives 0 '^OMPI_MCA_orte_launch_agent=env FI_.* wrap orted$' \
 	env OMPI_MCA_orte_launch_agent='wrap orted' dattool exec env
 printf '#!/bin/sh\nexec env\n' >"$work/mpirun" && chmod +x "$work/mpirun"

@@ -216,6 +216,23 @@ static bool choose_windows(json_t *set, char *const command[])
 	return apply_all(set, command, windows_by_messages, COUNT_OF(windows_by_messages));
 }
 
+/* A list such as "^openib" prefers DAT, but on a host where that fails it would send in clear. */
+static bool check_fallbacks(char *const command[])
+{
+	static const struct {
+		const char *name, *fallback;
+	} lists[] = { { MCA "btl", "tcp" }, { MCA "pml", "ucx" }, { MCA "osc", "ucx" } };
+
+	for (size_t i = 0; dapl_cluster_key_path() && i < COUNT_OF(lists); i++) {
+		const char *value = users_value(command, lists[i].name);
+
+		if (value && allows(value, lists[i].fallback))
+			return fail("%s=%s allows %s, which DAPL_KEY_FILE would not protect",
+				    lists[i].name, value, lists[i].fallback);
+	}
+	return true;
+}
+
 static bool replace_provider_choices(json_t *set)
 {
 	for (size_t i = 0; i < COUNT_OF(provider_choices); i++) {
@@ -318,7 +335,7 @@ bool set_mpi_variables(json_t *set, char *const command[], const char *ia)
 {
 	/* The other launchers pass the whole environment on to remote ranks. */
 	return select_provider(set, ia) && apply_all(set, command, settings, COUNT_OF(settings)) &&
-	       choose_windows(set, command) &&
+	       choose_windows(set, command) && check_fallbacks(command) &&
 	       forward_in_open_mpi_5(set, command, users_launch_agent()) &&
 	       forward_in_open_mpi_4(set, command, users_launch_agent());
 }

@@ -48,7 +48,8 @@ runs() {
 	gives 0 "$1 passed" "${job[@]}" "${@:3}" -n "$2" "$work/cases" "$1" && says out "$left_the_host"
 }
 
-# As runs, and DAT carried no message within a host. A rank that is alone there may send to itself.
+# As runs, and DAT carried no message within a host. That is not so for the atomics of osc rdma, nor
+# for what a rank that is alone on its host sends to itself.
 passes() {
 	runs "$@" && counts out 0 "$stayed_within"
 }
@@ -64,8 +65,7 @@ with() (
 )
 
 data_crosses() {
-	gives 0 'all data checked on 4 ranks' "${job[@]}" -n 4 "$work/check" &&
-		says out "$left_the_host" && counts out 0 "$stayed_within"
+	gives 0 'all data checked on 4 ranks' "${job[@]}" -n 4 "$work/check" && says out "$left_the_host"
 }
 
 one_host_keeps_its_memory() {
@@ -103,8 +103,11 @@ forwards_by_list() {
 
 check 'all kinds of data' data_crosses
 check 'the ranks of one host keep their own shared memory' one_host_keeps_its_memory
-for name in {strided,synchronous}_matched_receive {shared,dynamic}_window long_accumulate; do
+for name in {strided,synchronous}_matched_receive shared_window; do
 	check "$name" passes "$name" 4
+done
+for name in dynamic_window long_accumulate; do
+	check "$name" runs "$name" 4
 done
 for name in atomic_accumulates send_to_a_busy_rank; do
 	check "$name" runs "$name" 2
@@ -119,9 +122,9 @@ check strided_accumulate accumulates_in_bulk
 check probe_the_finalized gives 0 passed "${job[@]}" -n 6 "$work/cases" probe_the_finalized
 check 'threaded_window, on one host' on_one_host threaded_window
 if [[ $mpi == openmpi4 ]]; then
-	check 'threaded_window, with osc rdma' with OMPI_MCA_osc=sm,rdma passes threaded_window 4
+	check 'threaded_window, with osc rdma' with OMPI_MCA_osc=sm,rdma runs threaded_window 4
 else
-	check threaded_window passes threaded_window 4
+	check threaded_window runs threaded_window 4
 fi
 check 'a job script with --print' a_job_script_works
 check "a site's choice of provider" overrides_a_sites_provider

@@ -3,8 +3,9 @@
 #include "test/faults/system.h"
 #include "wire_peer.h"
 
-#include <poll.h>
+#include <errno.h>
 #include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "dapl/soft/roce/congestion.h"
@@ -169,15 +170,17 @@ static void write_packets(uint32_t first, uint32_t end)
 /* A child sends while this process is stopped, so the socket overflows whatever the load. */
 static void write_while_stopped(uint32_t first, uint32_t end)
 {
-	struct peer adapter;
+	pid_t child = fork();
+	int status;
 
-	if (peer_fork(&adapter)) {
+	if (child == 0) {
 		expect_equal(kill(getppid(), SIGSTOP), 0);
 		await(task_state(getppid()) == 'T');
 		write_packets(first, end);
-		expect_equal(kill(getppid(), SIGCONT), 0);
+		_exit(kill(getppid(), SIGCONT));
 	}
-	peer_finish(&adapter);
+	expect_equal(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)), child);
+	expect_equal(status, 0);
 }
 
 /* No packet follows those that were dropped, and the requester never times out. */

@@ -105,6 +105,37 @@ TEST_EACH(a_forged_write_changes_nothing, FORGERIES)
 	wire_close(&peer);
 }
 
+enum fragments { WHOLE, WITH_A_HOLE, OVERSIZED, DAMAGED, FROM_ANOTHER_MAKE, FRAGMENT_CASES };
+
+TEST_EACH(fragments_count_only_if_they_make_up_a_packet, FRAGMENT_CASES)
+{
+	uint8_t bytes[2 * ROCE_MAX_PACKET] = { 0 };
+	struct roce_packet write;
+	uint32_t size;
+
+	start_with(variant != FROM_ANOTHER_MAKE);
+	write = request(ROCE_WRITE_ONLY, peer.library_psn, 0, WIRE_MTU, WIRE_MTU);
+	write.qpn = peer.library_qpn;
+	size = (uint32_t)wire_encode(&peer, &write, bytes);
+	size = variant == OVERSIZED ? ROCE_MAX_PACKET + 1000 : size;
+	bytes[100] ^= variant == DAMAGED;
+	for (uint32_t at = 0; at < size; at += 256)
+		if (variant != WITH_A_HOLE || at != 256)
+			wire_send(&peer, (struct roce_packet){ .opcode = ROCE_FRAGMENT,
+							       .address = at,
+							       .dma_length = size,
+							       .payload = bytes + at,
+							       .length = 256 });
+	/* An empty write: the first request, or a duplicate of the one that has been executed. */
+	wire_send(&peer, request(ROCE_WRITE_ONLY, 0, 0, 0, 0));
+	wire_expect_answer(&peer, ACK, 0);
+	if (variant == WHOLE)
+		expect_pattern(region.data, WIRE_MTU, 0);
+	else
+		expect_untouched(region.data, region.size);
+	wire_close(&peer);
+}
+
 TEST(a_gap_draws_one_nak_and_a_duplicate_an_ack)
 {
 	start();

@@ -271,6 +271,37 @@ TEST(datagrams_to_a_stopped_peer_are_dropped_and_counted)
 	peer_kill(&peer);
 }
 
+/* Wherever in its ring the link has got to, it has room for a burst. */
+TEST(a_burst_of_datagrams_waits_for_a_stopped_peer)
+{
+	enum { BURST = 24, LEAD_IN = 11 };
+	DAT_CONN_QUAL qualifier;
+	DAT_UINT64 dropped;
+	struct peer peer;
+
+	if (peer_fork(&peer))
+		accept_a_path_and_idle(&peer);
+
+	struct station hub = station_open();
+
+	require_software_provider(hub.endpoint.node);
+	peer_hear(&peer, &qualifier, sizeof(qualifier));
+	expect_ok(try_connect(&hub.endpoint, node_address(hub.endpoint.node), qualifier, 0, NULL));
+
+	DAT_IB_ADDR_HANDLE address = expect_path(&hub, DAT_IB_UD_REMOTE_AH, 2).remote_ah;
+
+	for (int i = 0; i < LEAD_IN; i++)
+		send_datagram(&hub, &address, hub.mtu, 0);
+	sleep_us(QUIET_US);
+	peer_stop(&peer);
+	for (int i = 0; i < BURST; i++)
+		send_datagram(&hub, &address, hub.mtu, 0);
+	expect_ok(dat_ib_query_counters(hub.endpoint.node->ia, DCNT_IA_LNK_ERR_XMT_DISCARDS,
+					&dropped, 0));
+	expect_equal(dropped, 0);
+	peer_kill(&peer);
+}
+
 /* The side that frees its address last has sent a datagram through it just before. */
 TEST(addresses_that_both_sides_have_freed_leave_no_descriptor)
 {

@@ -140,6 +140,15 @@ static DAPL_NOINLINE void complete_srq_recv(struct dapl_work *work, const struct
 		verbs_post_srq_recv(srq->owner);
 }
 
+static DAPL_NOINLINE void complete_auxiliary(struct verbs_qp *qp, const struct ibv_wc *wc)
+{
+	qp->sends.room++;
+	if (wc->status != IBV_WC_SUCCESS)
+		note_failure(qp, wc);
+	else if (qp->backlog)
+		verbs_issue_backlog(qp);
+}
+
 DAPL_INLINE void complete(const struct ibv_wc *wc, int count)
 {
 	for (const struct ibv_wc *end = wc + count; wc < end; wc++) {
@@ -153,7 +162,7 @@ DAPL_INLINE void complete(const struct ibv_wc *wc, int count)
 		else if (tag == VERBS_SRQ_RECV)
 			complete_srq_recv(subject, wc);
 		else
-			((struct verbs_qp *)subject)->sends.room++;
+			complete_auxiliary(subject, wc);
 	}
 }
 

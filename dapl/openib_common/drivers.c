@@ -8,6 +8,9 @@
 #include <infiniband/mlx5dv.h>
 #endif
 
+#define RXE_VENDOR 0xffffff
+#define RXE_ENDLESS_RETRIES 7
+
 /* The values of vendor_id whose drivers ring a doorbell with a store to the adapter. */
 static const uint32_t kernel_bypass_vendors[] = {
 	0x02c9, 0x15b3, /* Mellanox: mlx4, mlx5 */
@@ -65,6 +68,15 @@ struct ibv_qp *verbs_driver_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr
 	}
 #endif
 	return ibv_create_qp(pd, init);
+}
+
+/* rxe takes the highest count for "for ever", which InfiniBand means only for RNR retries. */
+uint32_t verbs_finite_retry_count(const struct verbs_ia *via)
+{
+	uint32_t count = via->ia->settings[DAPL_SET_ACK_RETRY];
+
+	return via->device.vendor_id == RXE_VENDOR && count == RXE_ENDLESS_RETRIES ? count - 1
+										   : count;
 }
 
 /* bnxt_re advertises windows, and its library cannot allocate them. */

@@ -170,6 +170,17 @@ static bool must_wait(const struct verbs_qp *qp, const struct dapl_work *work)
 	return qp->sends.room < (alone ? qp->sends.depth : 1) || awaits_reads(qp, work);
 }
 
+/* An empty write needs no remote key. */
+void verbs_post_probe(struct verbs_qp *qp)
+{
+	struct ibv_send_wr *bad, wr = { .wr_id = (uintptr_t)qp | VERBS_AUXILIARY,
+					.opcode = IBV_WR_RDMA_WRITE,
+					.send_flags = IBV_SEND_SIGNALED };
+
+	if (qp->sends.room == qp->sends.depth && !qp->post_send(qp->qp, &wr, &bad))
+		qp->sends.room--;
+}
+
 /* Never inline: the work's LMR may have been freed since the post, and its memory unmapped. */
 void verbs_issue_backlog(struct verbs_qp *qp)
 {

@@ -166,6 +166,8 @@ void verbs_warn_unapplied(const struct verbs_ia *via, enum dapl_setting_id id, c
 verbs_post_send_fn *verbs_post_send_of(const struct verbs_ia *via);
 /* As ibv_create_qp. */
 struct ibv_qp *verbs_driver_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init);
+/* DAPL_ACK_RETRY, lowered if the device would never give up at that count. */
+uint32_t verbs_finite_retry_count(const struct verbs_ia *via);
 bool verbs_can_allocate_window(const struct verbs_ia *via, enum ibv_mw_type type);
 
 /* qp_size.c. Control. */
@@ -194,6 +196,8 @@ void verbs_set_backlogged(struct verbs_ia *via, struct verbs_queue *queue, bool 
 void verbs_post_request(struct dapl_conn *dat, struct dapl_work *work);
 void verbs_post_recv(struct dapl_ep *ep);
 void verbs_post_srq_recv(struct dapl_srq *srq);
+/* If the reliable QP is idle, posts an empty write, which breaks it unless the peer's QP lives. */
+void verbs_post_probe(struct verbs_qp *qp);
 void verbs_issue_backlog(struct verbs_qp *qp);
 void verbs_issue_recvs(struct verbs_qp *qp);
 

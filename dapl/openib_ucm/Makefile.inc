@@ -9,6 +9,7 @@ dapl_openib_ucm_libdaploucm_la_SOURCES = \
 	dapl/openib_ucm/conn.c \
 	dapl/openib_ucm/exit.c \
 	dapl/openib_ucm/input.c \
+	dapl/openib_ucm/keepalive.c \
 	dapl/openib_ucm/listen.c \
 	dapl/openib_ucm/manager.c \
 	dapl/openib_ucm/session.c \

@@ -297,6 +297,14 @@ void ucm_channel_serve(struct ucm_channel *channel, uint64_t deadline_ns)
 	events_ready(&channel->watch, 0);
 }
 
+/* Some drivers fail without setting errno. */
+static int last_error(void)
+{
+	int error = errno;
+
+	return error ? error : EINVAL;
+}
+
 static int create_buffers(struct ucm_channel *channel)
 {
 	const struct ucm_limits *limits = &channel->ucm->limits;
@@ -305,14 +313,14 @@ static int create_buffers(struct ucm_channel *channel)
 			       limits->receives * sizeof(struct receive_buffer) + LARGEST_MTU;
 	channel->sends = dapl_map_private(channel->memory_size);
 	if (!channel->sends)
-		return errno;
+		return last_error();
 	channel->receives = (struct receive_buffer *)(channel->sends + limits->sends);
 	channel->excess = (char *)(channel->receives + limits->receives);
 	for (uint32_t i = 0; i < limits->sends; i++)
 		dapl_list_append(&channel->free_sends, &channel->sends[i].link);
 	channel->mr = ibv_reg_mr(channel->pd, channel->sends, channel->memory_size,
 				 IBV_ACCESS_LOCAL_WRITE);
-	return channel->mr ? 0 : errno;
+	return channel->mr ? 0 : last_error();
 }
 
 static int create_qp(struct ucm_channel *channel)
@@ -327,15 +335,15 @@ static int create_qp(struct ucm_channel *channel)
 
 	channel->events = ibv_create_comp_channel(via->context);
 	if (!channel->events)
-		return errno;
+		return last_error();
 	verbs_own_fd(channel->events->fd);
 	channel->cq = ibv_create_cq(via->context, (int)(limits->sends + limits->receives), NULL,
 				    channel->events, 0);
 	if (!channel->cq)
-		return errno;
+		return last_error();
 	init.send_cq = init.recv_cq = channel->cq;
 	channel->qp = ibv_create_qp(channel->pd, &init);
-	return channel->qp ? verbs_start_datagram_qp(via, channel->qp) : errno;
+	return channel->qp ? verbs_start_datagram_qp(via, channel->qp) : last_error();
 }
 
 int ucm_channel_open(struct ucm_ia *ucm)
@@ -353,7 +361,7 @@ int ucm_channel_open(struct ucm_ia *ucm)
 					 .next_turn.expired = next_turn_due };
 	dapl_list_init(&channel->free_sends);
 	dapl_list_init(&channel->waiting_sends);
-	error = channel->pd ? create_buffers(channel) : errno;
+	error = channel->pd ? create_buffers(channel) : last_error();
 	if (!error)
 		error = create_qp(channel);
 	if (!error)

@@ -101,15 +101,22 @@ static bool has_had_message(const struct verbs_conn *conn)
 	return established;
 }
 
-void ucm_give_up(struct ucm_session *session)
+void ucm_finish_disconnect(struct ucm_session *session)
 {
-	struct verbs_conn *conn = session->conn ? &session->conn->base : NULL;
+	struct ucm_conn *conn = session->conn;
 
-	if (session->state == UCM_DISCONNECT_SENT) {
-		ucm_session_enter(session, UCM_TIME_WAIT);
-		if (conn)
-			verbs_conn_disconnected(conn);
-	} else if (session->active) {
+	/* The disconnect request is not to be sent again. */
+	cm_message_fill(&session->sent, CM_DISCONNECT_REPLY, NULL, 0);
+	ucm_session_enter(session, UCM_TIME_WAIT);
+	if (conn)
+		verbs_conn_disconnected(&conn->base);
+}
+
+void ucm_fail_handshake(struct ucm_session *session)
+{
+	struct verbs_conn *conn = &session->conn->base;
+
+	if (session->active) {
 		verbs_conn_fail(conn, DAT_CONNECTION_EVENT_UNREACHABLE, "waiting for the reply",
 				ETIMEDOUT);
 	} else if (has_had_message(conn)) {

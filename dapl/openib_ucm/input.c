@@ -113,27 +113,16 @@ static void connect_refused(struct ucm_session *session, const struct cm_message
 
 static void take_reject(struct ucm_session *session, const struct cm_message *message)
 {
-	struct verbs_conn *conn = session->conn ? &session->conn->base : NULL;
-
 	if (session->state == UCM_REQUEST_SENT) {
 		connect_refused(session, message);
 	} else if (session->state == UCM_REQUEST_RECEIVED || session->state == UCM_REPLY_SENT) {
+		struct verbs_conn *conn = &session->conn->base;
+
 		/* The peer has withdrawn its request. */
 		cm_message_fill(&session->sent, CM_SYSTEM_REJECT, NULL, 0);
 		ucm_session_enter(session, UCM_TIME_WAIT);
 		verbs_conn_end(conn, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
 	}
-}
-
-static void disconnect_answered(struct ucm_session *session)
-{
-	struct verbs_conn *conn = session->conn ? &session->conn->base : NULL;
-
-	/* Nothing is left to send again. */
-	cm_message_fill(&session->sent, CM_DISCONNECT_REPLY, NULL, 0);
-	ucm_session_enter(session, UCM_TIME_WAIT);
-	if (conn)
-		verbs_conn_disconnected(conn);
 }
 
 static void take_disconnect_request(struct ucm_session *session, const struct cm_message *message)
@@ -154,7 +143,7 @@ static void take_disconnect_request(struct ucm_session *session, const struct cm
 		break;
 	case UCM_DISCONNECT_SENT:
 		ucm_session_send_once(session, CM_DISCONNECT_REPLY);
-		disconnect_answered(session);
+		ucm_finish_disconnect(session);
 		break;
 	case UCM_TIME_WAIT:
 		ucm_session_send_once(session, CM_DISCONNECT_REPLY);
@@ -194,5 +183,5 @@ void ucm_receive(struct ucm_ia *ucm, const struct cm_message *message)
 	else if (op == CM_READY && session->state == UCM_REPLY_SENT)
 		ucm_confirm(session);
 	else if (op == CM_DISCONNECT_REPLY && session->state == UCM_DISCONNECT_SENT)
-		disconnect_answered(session);
+		ucm_finish_disconnect(session);
 }

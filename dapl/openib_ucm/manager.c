@@ -57,13 +57,16 @@ static DAT_RETURN open_manager(struct verbs_ia *via, char cause[DAPL_CAUSE_SIZE]
 	via->cm = ucm = malloc(sizeof(*ucm));
 	if (!ucm)
 		return verbs_open_failure(cause, "cannot open the UD CM");
-	*ucm = (struct ucm_ia){ .via = via, .limits = choose_limits(via) };
+	*ucm = (struct ucm_ia){ .via = via,
+				.limits = choose_limits(via),
+				.keepalive.expired = ucm_keepalive_expired };
 	dapl_list_init(&ucm->open_sessions);
 	dapl_list_init(&ucm->time_wait_sessions);
 	dapl_list_init(&ucm->exit_link);
 	/* An earlier process may have had our QP number, and peers may remember its sessions. */
 	dapl_random_bytes(&ucm->last_id, sizeof(ucm->last_id));
 	dapl_random_bytes(&ucm->last_port, sizeof(ucm->last_port));
+	via->ia->settings[DAPL_SET_ACK_RETRY] = verbs_finite_retry_count(via);
 	via->ia->features |= DAPL_OWNS_ADDRESSES;
 	*address = (struct dapl_qp_address){ .family = AF_INET6, .qp_type = IBV_QPT_UD };
 	errno = verbs_path_query_port(via, address);
@@ -91,6 +94,7 @@ static void close_manager(struct verbs_ia *via)
 	ucm_exit_remove(ucm);
 	if (ucm->channel)
 		ucm_linger(ucm);
+	dapl_timer_stop(&via->ia->reactor, &ucm->keepalive);
 	free_sessions(&ucm->open_sessions);
 	free_sessions(&ucm->time_wait_sessions);
 	ucm_channel_close(ucm->channel);

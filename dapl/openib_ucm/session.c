@@ -110,6 +110,8 @@ void ucm_session_enter(struct ucm_session *session, enum ucm_state state)
 	session->retransmissions = 0;
 	if (!session->answered_ns && (session->confirmed || state == UCM_TIME_WAIT))
 		session->answered_ns = dapl_now_ns();
+	if (state == UCM_ESTABLISHED)
+		ucm_keepalive_start(session->ucm);
 	if (state == UCM_TIME_WAIT) {
 		ucm_session_detach(session);
 		dapl_list_remove(&session->link);
@@ -149,7 +151,7 @@ static void retransmit(struct ucm_session *session)
 
 	if (session->retransmissions >=
 	    ia->settings[disconnects ? DAPL_SET_UCM_DREQ_RETRY : DAPL_SET_UCM_RETRY]) {
-		ucm_give_up(session);
+		(disconnects ? ucm_finish_disconnect : ucm_fail_handshake)(session);
 		return;
 	}
 	if (disconnects)

@@ -29,6 +29,7 @@ struct ucm_ia {
 	struct ucm_limits limits;
 	struct ucm_channel *channel;
 	uint32_t last_id, last_port;
+	struct dapl_timer keepalive; /* runs while there are reliable connections */
 
 	/* Each session is in one of these lists. Those in time-wait are oldest first. */
 	struct dapl_list open_sessions, time_wait_sessions;
@@ -158,13 +159,20 @@ bool ucm_disconnect(struct verbs_conn *base);
 void ucm_release(struct verbs_conn *base);
 /* The passive side's session is established. */
 void ucm_confirm(struct ucm_session *session);
-/* The retransmissions have run out. */
-void ucm_give_up(struct ucm_session *session);
+/* Our disconnect request has been answered, or its retransmissions have run out. */
+void ucm_finish_disconnect(struct ucm_session *session);
+/* The retransmissions of a request or a reply have run out. */
+void ucm_fail_handshake(struct ucm_session *session);
 /* Tells the peer that the session is over, as its state requires. It may be freed. */
 void ucm_end_session(struct ucm_session *session);
 
 /* input.c */
 void ucm_receive(struct ucm_ia *ucm, const struct cm_message *message);
+
+/* keepalive.c */
+/* Starts the timer, unless it runs. */
+void ucm_keepalive_start(struct ucm_ia *ucm);
+void ucm_keepalive_expired(struct dapl_timer *timer);
 
 /* listen.c */
 DAT_RETURN ucm_listen(struct dapl_sp *sp);

@@ -100,6 +100,8 @@
 	X(UCM_DREQ_RETRY, 6, 0, 1000000, "UD CM: how often a disconnect is sent again.") \
 	X(UCM_WAIT_TIME, 60000, 0, DAPL_DAY_MS, \
 	  "UD CM: the milliseconds for which an ended connection still answers repeated messages.") \
+	X(UCM_KEEPALIVE_MS, 20000, 0, DAPL_DAY_MS, \
+	  "UD CM: how often an idle connection is checked with an empty RDMA write; 0 means never.") \
 	X(UCM_QP_SIZE, 0, 0, INT32_MAX, \
 	  "UD CM: how many messages can arrive at once without loss. " \
 	  "0 means 500, or 5000 in a large job.") \

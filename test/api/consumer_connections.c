@@ -78,6 +78,7 @@ TEST(a_qualifier_or_port_that_another_process_holds_is_in_use)
 	DAT_CONN_QUAL held;
 	DAT_PSP_HANDLE psp;
 
+	require_that(has_ip_address(node), "qualifiers that the host's IAs share");
 	if (in_peer) {
 		held = listen_from(node, 100000).qualifier;
 		peer_tell(&peer, &held, sizeof(held));

@@ -269,6 +269,7 @@ TEST_EACH(the_ud_cms_connect_though_5_percent_of_their_messages_are_lost, 2)
 
 	/* The reference repeats a disconnect only once by default. */
 	setenv("DAPL_UCM_DREQ_RETRY", "6", 1);
+	setenv("DAPL_UCM_KEEPALIVE_MS", "100", 1);
 	imitate.lost = 5;
 	wire = UCM_WIRE;
 	session = open_both();

@@ -264,6 +264,32 @@ TEST(a_close_repeats_a_disconnect_that_was_lost)
 	expect_connection_event(&pair.passive, DAT_CONNECTION_EVENT_DISCONNECTED);
 }
 
+/* A bind waits for an empty send queue, so the end of a probe has to start it. */
+TEST(probes_of_idle_connections_are_not_seen_and_hold_nothing_up)
+{
+	struct buffer buffer;
+	DAT_RMR_HANDLE rmr;
+	struct pair pair;
+
+	setenv("DAPL_UCM_KEEPALIVE_MS", "1", 1);
+	pair = connect_named("ucm");
+	buffer = buffer_create(pair.active.node, 64);
+	expect_ok(dat_rmr_create_for_ep(pair.active.node->pz, &rmr));
+	post_recv(&pair.passive, NO_DATA, 1);
+	for (int i = 0; i < 20; i++) {
+		DAT_LMR_TRIPLET range = local_all(&buffer);
+		DAT_RMR_CONTEXT key;
+
+		sleep_us(QUIET_US);
+		expect_ok(dat_rmr_bind(rmr, buffer.lmr, &range, DAT_MEM_PRIV_REMOTE_READ_FLAG,
+				       DAT_VA_TYPE_VA, pair.active.ep, cookie_of(2), 0, &key));
+		expect_event(pair.active.request_evd, DAT_RMR_BIND_COMPLETION_EVENT);
+	}
+	expect_no_event(pair.active.request_evd);
+	expect_no_event(pair.passive.recv_evd);
+	expect_no_event(pair.active.connect_evd);
+}
+
 TEST(the_settings_bound_the_wait_for_a_peer_that_has_gone)
 {
 	struct pair pair;

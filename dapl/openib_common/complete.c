@@ -183,6 +183,7 @@ void verbs_drain(struct verbs_ia *via)
 {
 	int cancel_state;
 
+	dapl_assert_group_locked(&via->ia->locks->root);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	for (struct verbs_cq *cq = via->cqs; cq; cq = cq->next)
 		while (poll_batch(cq))

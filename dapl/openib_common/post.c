@@ -177,6 +177,7 @@ void verbs_post_probe(struct verbs_qp *qp)
 					.opcode = IBV_WR_RDMA_WRITE,
 					.send_flags = IBV_SEND_SIGNALED };
 
+	dapl_assert_group_locked(qp->ep->object.group);
 	if (qp->sends.room == qp->sends.depth && !qp->post_send(qp->qp, &wr, &bad))
 		qp->sends.room--;
 }
@@ -237,6 +238,7 @@ void verbs_post_request(struct dapl_conn *dat, struct dapl_work *work)
 	bool plain = likely(qp) && likely(!qp->backlog) && likely(qp->sends.room > 0) &&
 		     likely(!(work->flags & (SOLICITED | FENCED)));
 
+	dapl_assert_group_locked(dat->object.group);
 	if (plain && work->op == DAPL_OP_WRITE)
 		issue_plain(qp, work, IBV_WR_RDMA_WRITE);
 	else if (plain && likely(work->op == DAPL_OP_SEND))
@@ -290,6 +292,7 @@ void verbs_post_recv(struct dapl_ep *ep)
 {
 	struct verbs_qp *qp = ep->impl;
 
+	dapl_assert_group_locked(ep->object.group);
 	/* There is no QP between two attempts to connect, or just before the end. */
 	if (unlikely(!qp))
 		return;
@@ -303,6 +306,7 @@ void verbs_post_srq_recv(struct dapl_srq *owner)
 {
 	struct verbs_srq *srq = owner->impl;
 
+	dapl_assert_group_locked(owner->object.group);
 	while (owner->posted.head && srq->recvs.room > 0) {
 		struct dapl_work *work = dapl_srq_take(owner);
 		struct ibv_recv_wr wr = recv_wr(srq->via, work, VERBS_SRQ_RECV), *bad;

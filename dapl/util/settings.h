@@ -46,11 +46,11 @@
 	  "The time for one attempt to reach a peer's address.") \
 	X(CM_ARP_RETRY_COUNT, 15, 0, 1000000, "How often that attempt is repeated.") \
 	X(CM_ROUTE_TIMEOUT_MS, 4000, 1, DAPL_DAY_MS, \
-	  "The time for one attempt to find a route to a peer.") \
+	  "rdma_cm: the time for one attempt to find a route to a peer.") \
 	X(CM_ROUTE_RETRY_COUNT, 15, 0, 1000000, "How often that attempt is repeated.") \
 	X(CM_TOS, 0, 0, 255, "The type of service of outgoing connections; 0 leaves it alone.") \
 	X(CM_CONNECT_RETRY_MS, 250, 0, DAPL_DAY_MS, \
-	  "Verbs: how long a connect that finds no listener is tried again.") \
+	  "How long a connect that finds no listener is tried again.") \
 	X(WR_MAX, 0, 0, INT32_MAX, \
 	  "Verbs: the most work that a queue hands to the device at once; the rest waits its turn. " \
 	  "0 means the device's limit.") \

@@ -25,6 +25,7 @@ EXTRA_DIST += \
 	bench/launchers.py \
 	bench/mpi.c \
 	bench/network.py \
+	bench/overlap.c \
 	bench/probes.py \
 	bench/processes.py \
 	bench/report.py \
@@ -35,6 +36,7 @@ EXTRA_DIST += \
 	bench/rows_loopback.py \
 	bench/rows_mpi.py \
 	bench/rows_multipath.py \
+	bench/rows_overlap.py \
 	bench/rows_progress.py \
 	bench/rows_registration.py \
 	bench/rows_roce.py \

@@ -54,14 +54,25 @@ class Network:
                 raise Failure(f"{cable.device('near')} has no carrier")
             time.sleep(0.02)
 
+    def limit_rate(self, cable: Cable) -> None:
+        for end in ("near", "far"):
+            self.configure(end, f"tc qdisc add dev {cable.device(end)} root tbf rate {SLOW_RATE} burst 256k latency 5ms")
+
+    @contextmanager
+    def slowed(self, cable: Cable) -> Iterator[None]:
+        self.limit_rate(cable)
+        try:
+            yield
+        finally:
+            for end in ("near", "far"):
+                self.configure(end, f"tc qdisc delete dev {cable.device(end)} root")
+
     @contextmanager
     def two_slow_paths(self) -> Iterator[None]:
         """Multipath TCP learns of the second path from the far end's announcement."""
         for cable in (SLOW, SECOND_SLOW):
             self.lay(cable)
-            for end in ("near", "far"):
-                self.configure(end, f"tc qdisc add dev {cable.device(end)} root tbf "
-                                    f"rate {SLOW_RATE} burst 256k latency 5ms")
+            self.limit_rate(cable)
         try:
             for end in ("near", "far"):
                 self.configure(end, "ip mptcp limits set subflows 2 add_addr_accepted 2")

@@ -43,6 +43,18 @@ static const struct datatype {
 #endif
 };
 
+/*
+ * What orders an atomic operation with the application's own use of the memory passes through the
+ * peer, where ThreadSanitizer cannot see it. Despite their names, these hide reads too.
+ */
+#ifdef __SANITIZE_THREAD__
+void AnnotateIgnoreWritesBegin(const char *file, int line);
+void AnnotateIgnoreWritesEnd(const char *file, int line);
+#else
+#define AnnotateIgnoreWritesBegin(file, line) ((void)0)
+#define AnnotateIgnoreWritesEnd(file, line) ((void)0)
+#endif
+
 static pthread_mutex_t wide_types_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct datatype describe(enum fi_datatype datatype)
@@ -245,5 +257,7 @@ void datfi_apply(const struct datfi_calculation *calculation)
 		[FI_UINT128] = apply_128,
 	};
 
+	AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
 	functions[calculation->datatype](calculation);
+	AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
 }

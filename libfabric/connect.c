@@ -331,7 +331,8 @@ static void start_posting(struct datfi_peer *peer)
 	if (!limit)
 		limit = peer->is_local ? SHM_EAGER_LIMIT : DATFI_LARGEST_EAGER;
 	peer->eager_limit = datfi_min(limit, peer->terms.payload);
-	peer->fate = DATFI_PRESUMED_ALIVE;
+	if (peer->fate != DATFI_CLOSED)
+		peer->fate = DATFI_PRESUMED_ALIVE;
 	peer->shortage_deadline_us = 0;
 	peer->session.has_started = true;
 	/* The accepting side waits for a packet, and may have missed the end of a congestion. */

@@ -30,7 +30,7 @@ static bool post_pull(struct datfi_peer *peer, struct datfi_op *op)
 	if (!datfi_post_control(peer, (struct datfi_header){ .type = DATFI_PULL, .tag = op->id },
 				&length, sizeof(length)))
 		return false;
-	op->transferred = op->early_bytes;
+	op->transferred = 0;
 	TAILQ_INSERT_TAIL(&peer->pulling, op, link);
 	return true;
 }
@@ -78,7 +78,7 @@ static const struct datfi_stage *choose_stage(struct datfi_op *op)
 {
 	bool may_register = op->length > op->ep->domain->settings[DATFI_SET_COPY_LIMIT];
 
-	if (op->transferred == op->length || (op->flags & FI_DISCARD))
+	if (!op->length || (op->flags & FI_DISCARD))
 		return &finish_stage;
 	if (op->transfer.remote_count && !datfi_transfer_find_keys(op, true, may_register))
 		return &read_stage;
@@ -88,15 +88,13 @@ static const struct datfi_stage *choose_stage(struct datfi_op *op)
 void datfi_fetch(struct datfi_peer *peer, struct datfi_op *op, const struct datfi_packet *packet)
 {
 	struct datfi_announcement announcement = { 0 };
-	size_t size = datfi_announcement_decode(packet, &announcement);
 
+	datfi_announcement_decode(packet, &announcement);
 	op->id = announcement.id;
 	op->error = 0;
-	op->transferred = op->early_bytes = datfi_min(packet->body_size - size, op->length);
+	op->transferred = 0;
 	op->transfer = (struct datfi_transfer){ .remote_count = announcement.segment_count };
 	memcpy(op->transfer.remote, announcement.segments, sizeof(op->transfer.remote));
-	if (!(op->flags & FI_DISCARD))
-		datfi_scatter(op->iov, packet->body + size, op->early_bytes);
 	op->stage = choose_stage(op);
 	datfi_enqueue(peer, DATFI_REPLIES, op);
 	datfi_pump(peer);

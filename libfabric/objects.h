@@ -335,7 +335,6 @@ struct datfi_op {
 	DAT_LMR_HANDLE lmrs[DATFI_IOV_LIMIT]; /* those made for this operation */
 	struct datfi_buffer *bounce;
 	void *held_copy;
-	size_t early_bytes; /* those of a long message that came with its announcement */
 	union {
 		struct datfi_transfer transfer;
 		struct datfi_atomic atomic;

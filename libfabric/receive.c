@@ -266,7 +266,7 @@ int datfi_message_arrived(struct datfi_peer *peer, const struct datfi_packet *pa
 static struct stored_message *find_announced(const struct datfi_matcher *matcher,
 					     const struct datfi_peer *peer, uint64_t id)
 {
-	struct datfi_announcement announcement;
+	struct datfi_announcement announcement = { 0 };
 	struct datfi_unexpected *unexpected;
 
 	TAILQ_FOREACH (unexpected, &matcher->unexpected, link) {

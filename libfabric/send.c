@@ -157,31 +157,18 @@ static struct datfi_key key_of_announced(const struct datfi_peer *peer, uint64_t
 	return (struct datfi_key){ (uintptr_t)peer, id };
 }
 
-/* The start of a long message keeps a network busy while the receiver's answer is on its way. */
-static size_t early_bytes_for(const struct datfi_peer *peer, const struct datfi_op *op)
-{
-	if (peer->is_local || peer->session.peer_is_congested || op->length <= peer->eager_limit ||
-	    peer->eager_limit < sizeof(struct datfi_announcement))
-		return 0;
-	return peer->eager_limit - sizeof(struct datfi_announcement);
-}
-
 static bool announce(struct datfi_peer *peer, struct datfi_op *op)
 {
 	struct datfi_announcement announcement = { .length = op->length };
-	size_t early_bytes = early_bytes_for(peer, op), size;
-	struct datfi_buffer *buffer = datfi_packet_begin(peer, sizeof(announcement) + early_bytes);
+	struct datfi_buffer *buffer = datfi_packet_begin(peer, sizeof(announcement));
 
 	if (!buffer)
 		return false;
 	op->id = announcement.id = ++peer->last_id;
 	if (op->length > DATFI_INJECT_SIZE)
 		announcement.segment_count = offer_keys(op, announcement.segments);
-	size = datfi_announcement_encode(datfi_body(buffer), &announcement);
-	datfi_gather_part(datfi_body(buffer) + size, op->iov, 0, early_bytes);
 	datfi_packet_post(peer, buffer, header_for(DATFI_ANNOUNCE, op->flags, op->tag, op->data),
-			  size + early_bytes);
-	op->transferred = early_bytes;
+			  datfi_announcement_encode(datfi_body(buffer), &announcement));
 	op->stage = &announced_stage;
 	datfi_map_add(&op->ep->domain->announced, &op->posted.node, key_of_announced(peer, op->id));
 	TAILQ_INSERT_TAIL(&peer->announced, op, link);
@@ -211,7 +198,7 @@ int datfi_pull_arrived(struct datfi_peer *peer, const struct datfi_packet *packe
 {
 	struct datfi_op *op = find_announced(peer, packet->header.tag);
 
-	if (!op || packet->length > op->length || packet->length <= op->transferred)
+	if (!op || packet->length > op->length || !packet->length)
 		return -FI_EIO;
 	/* A close drops the sends that have not completed. */
 	if (peer->ep->is_closing)

@@ -47,15 +47,10 @@ size_t datfi_announcement_encode(void *body, const struct datfi_announcement *an
 	return size;
 }
 
-size_t datfi_announcement_decode(const struct datfi_packet *packet,
-				 struct datfi_announcement *announcement)
+void datfi_announcement_decode(const struct datfi_packet *packet,
+			       struct datfi_announcement *announcement)
 {
-	size_t size;
-
-	convert_words(announcement, packet->body, FIXED_ANNOUNCEMENT);
-	size = announcement_size(announcement->segment_count);
-	convert_words(announcement, packet->body, size);
-	return size;
+	convert_words(announcement, packet->body, packet->body_size);
 }
 
 static bool parse_announcement(struct datfi_packet *packet)
@@ -67,8 +62,7 @@ static bool parse_announcement(struct datfi_packet *packet)
 		return false;
 	convert_words(&announcement, packet->body, FIXED_ANNOUNCEMENT);
 	if (announcement.segment_count > DATFI_IOV_LIMIT || announcement.length > INT64_MAX ||
-	    packet->body_size < announcement_size(announcement.segment_count) ||
-	    packet->body_size - announcement_size(announcement.segment_count) > announcement.length)
+	    packet->body_size != announcement_size(announcement.segment_count))
 		return false;
 	datfi_announcement_decode(packet, &announcement);
 	left = packet->length = announcement.length;

@@ -71,7 +71,7 @@ enum datfi_refusal {
 
 enum datfi_packet_type {
 	DATFI_EAGER = 1, /* a whole message */
-	DATFI_ANNOUNCE,	 /* the start of a long message: see struct datfi_announcement */
+	DATFI_ANNOUNCE,	 /* a message that stays with its sender: see struct datfi_announcement */
 	DATFI_FINISH,	 /* ends the announced send with the id in tag; data is 0 or an errno */
 	DATFI_PULL,	 /* asks for that message as DATFI_DATA, up to the length in the body */
 	DATFI_DATA,	 /* the next bytes of the oldest pulled message, whose id is in tag */
@@ -108,8 +108,8 @@ struct datfi_segment {
 };
 
 /*
- * The body of DATFI_ANNOUNCE. Only the segments in use are sent, and the first bytes of the message
- * may follow them. The segments hold the whole message; with none, the receiver has to pull it.
+ * The body of DATFI_ANNOUNCE. Only the segments in use are sent. They hold the whole message; with
+ * none, the receiver has to pull it.
  */
 struct datfi_announcement {
 	uint64_t id, length, segment_count;
@@ -182,10 +182,10 @@ static inline bool datfi_packet_parse(const char *bytes, size_t size, struct dat
 	return packet->header.type == DATFI_EAGER || datfi_control_parse(packet);
 }
 
-/* The first two return the bytes that the announcement takes. Decoding is for a parsed packet. */
+/* Returns the size of the body. Decoding is for a packet that has been parsed. */
 size_t datfi_announcement_encode(void *body, const struct datfi_announcement *announcement);
-size_t datfi_announcement_decode(const struct datfi_packet *packet,
-				 struct datfi_announcement *announcement);
+void datfi_announcement_decode(const struct datfi_packet *packet,
+			       struct datfi_announcement *announcement);
 void datfi_atomic_part_encode(void *body, struct datfi_atomic_part part);
 struct datfi_atomic_part datfi_atomic_part_decode(const struct datfi_packet *packet);
 

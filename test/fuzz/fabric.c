@@ -9,10 +9,10 @@
 /* A receiver walks the segments until it has the whole length, so they must add up to it. */
 static void check_announcement(const struct datfi_packet *packet)
 {
-	struct datfi_announcement announcement, again;
-	size_t size = datfi_announcement_decode(packet, &announcement);
+	struct datfi_announcement announcement = { 0 }, again;
 	uint64_t length = 0, end;
 
+	datfi_announcement_decode(packet, &announcement);
 	must(announcement.segment_count <= DATFI_IOV_LIMIT);
 	for (size_t i = 0; i < announcement.segment_count; i++) {
 		const struct datfi_segment *segment = &announcement.segments[i];
@@ -23,9 +23,8 @@ static void check_announcement(const struct datfi_packet *packet)
 	}
 	must(length == packet->length || !announcement.segment_count);
 	must(packet->length <= INT64_MAX);
-	must(size <= packet->body_size && packet->body_size - size <= packet->length);
-	must(datfi_announcement_encode(&again, &announcement) == size);
-	must(!memcmp(&again, packet->body, size));
+	must(datfi_announcement_encode(&again, &announcement) == packet->body_size);
+	must(!memcmp(&again, packet->body, packet->body_size));
 }
 
 /* The target checks the bounds of the whole operation, so the part must lie within that. */

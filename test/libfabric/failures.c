@@ -29,7 +29,7 @@ STATION_TEST(a_dead_peer_fails_all_that_waits_for_it)
 	struct window window;
 
 	if (!peer.pid) {
-		window = window_open(station, 0, LARGE, FI_REMOTE_READ);
+		window = window_open(station, 0, LARGE, FI_REMOTE_WRITE);
 		peer_tell(&peer, &window, sizeof(window));
 		peer_idle();
 	}
@@ -39,7 +39,9 @@ STATION_TEST(a_dead_peer_fails_all_that_waits_for_it)
 	post(fi_send(ep, data, LARGE, NULL, 0, context_of(0)));
 	post(fi_sendmsg(ep, &(struct fi_msg){ .context = context_of(1) }, FI_DELIVERY_COMPLETE));
 	post(fi_trecv(ep, NULL, 0, NULL, 0, 1, 0, context_of(2)));
-	post(fi_read(ep, data + LARGE, LARGE, NULL, 0, window.address, window.key, context_of(3)));
+	/* A plain write could complete, as a stopped peer's device still serves it. */
+	post(fi_writedata(ep, data + LARGE, LARGE, NULL, 1, 0, window.address, window.key,
+			  context_of(3)));
 	post(fi_trecv(ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, station));
 	peer_kill(&peer);
 	expect_all_to_fail(station, 4);

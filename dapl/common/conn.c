@@ -397,13 +397,13 @@ static void end_reliable(struct dapl_conn *conn, bool was_open, DAT_EVENT_NUMBER
 	struct dapl_ep *ep = conn->ep;
 
 	dapl_ep_set_state(ep, DAT_EP_STATE_DISCONNECTED);
+	if (event == DAT_CONNECTION_EVENT_BROKEN)
+		ep->object.ia->records.file->totals.broken++;
 	if (event) {
 		post_event(conn, was_open ? &conn->end_notice : &conn->outcome_notice, event,
 			   private_data, size);
 		dapl_ep_flush(ep);
 	}
-	if (event == DAT_CONNECTION_EVENT_BROKEN)
-		ep->object.ia->records.file->totals.broken++;
 	/* This tells the consumer that the endpoint will take no more from its SRQ. */
 	if (event && was_open && conn->async_notice) {
 		dapl_ia_lock_within(ep->object.group);

@@ -470,6 +470,20 @@ TEST_EACH(a_shared_connection_evd_hears_from_every_endpoint, CONNECT_EVDS)
 		expect_equal(pthread_join(threads[i], NULL), 0);
 }
 
+TEST(a_graceful_disconnect_after_polling_reaches_a_shared_connection_evd)
+{
+	struct node *near = node_open(), *far = node_open();
+	DAT_EVD_HANDLE evd = connect_evd_create(near, PLAIN);
+	struct pair pair = { endpoint_with_connect_evd(near, evd), endpoint_create(far) };
+
+	endpoint_with_connect_evd(near, evd);
+	endpoints_connect(&pair.active, &pair.passive);
+	poll_steadily(pair.active.recv_evd);
+	expect_ok(dat_ep_disconnect(pair.active.ep, DAT_CLOSE_GRACEFUL_FLAG));
+	expect_connection_event(&pair.active, DAT_CONNECTION_EVENT_DISCONNECTED);
+	expect_connection_event(&pair.passive, DAT_CONNECTION_EVENT_DISCONNECTED);
+}
+
 static void *wait_briefly(void *evd)
 {
 	DAT_EVENT event;

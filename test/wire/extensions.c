@@ -111,3 +111,23 @@ TEST(a_standard_peer_that_leaves_an_unreceived_send_breaks_the_connection)
 	expect_connection_event(&rig.endpoint, DAT_CONNECTION_EVENT_BROKEN);
 	rig_close(&rig);
 }
+
+/* The target never polls, so its acknowledgements come to wait for its replies. */
+TEST(a_write_completes_when_a_target_that_always_replied_does_not)
+{
+	setenv("DAPL_SOFT_SHM", "0", 1);
+
+	struct pair pair = pair_connect();
+	struct buffer near = buffer_create(pair.active.node, 8);
+	struct buffer far = buffer_create(pair.passive.node, 8);
+
+	for (unsigned int round = 1; round <= 200; round++) {
+		pattern_fill(near.data, near.size, round);
+		post_write(&pair.active, local_all(&near), remote_all(&far), round);
+		await_pattern(far.data, far.size, round);
+		if (round % 50)
+			expect_ok(try_write(&pair.passive, NO_DATA, remote_part(&near, 0, 0), 0,
+					    DAT_COMPLETION_SUPPRESS_FLAG));
+		expect_done(&pair.active, round);
+	}
+}

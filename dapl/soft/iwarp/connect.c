@@ -8,9 +8,7 @@
 #include "dapl/util/mptcp.h"
 #include "dapl/util/os.h"
 
-/*
- * For a peer that does not say how many reads it takes at once, as none of MPA's revision 1 does.
- */
+/* The read depth of a peer that states none. MPA revision 1 has no field for it. */
 #define ASSUMED_READ_DEPTH 1
 
 static const int on = 1;
@@ -38,7 +36,9 @@ static int tcp_bind(const struct dapl_ia *ia, union dapl_address *address, int *
 
 	if (error)
 		return error;
-	/* A further subflow comes to another address of this host, and needs a listener there. */
+	/*
+	 * Multipath TCP's extra subflows arrive at this host's other addresses, so listen on all.
+	 */
 	if (dapl_mptcp_is_in_use(*fd)) {
 		bound = (union dapl_address){ .v6.sin6_family = address->any.sa_family };
 		dapl_address_set_port(&bound, dapl_address_port(address));
@@ -49,7 +49,7 @@ static int tcp_bind(const struct dapl_ia *ia, union dapl_address *address, int *
 	return 0;
 }
 
-/* From the IA's address, but with the port left to connect, which can use one for many peers. */
+/* Binds the IA's address. connect picks the port, so that one port can serve many peers. */
 static int start_connecting(const struct dapl_ia *ia, union dapl_address peer, int *fd)
 {
 	bool v6 = peer.any.sa_family == AF_INET6;
@@ -101,8 +101,8 @@ static int receive_frame(struct tcp_conn *tcp, bool reply, struct mpa_frame *fra
 	return wanted && mpa_decode_frame(bytes, wanted, frame) ? 0 : EPROTO;
 }
 
-static void run(struct tcp_conn *tcp, const struct mpa_frame *theirs, const void *private_data,
-		size_t size)
+static void open_stream(struct tcp_conn *tcp, const struct mpa_frame *theirs,
+			const void *private_data, size_t size)
 {
 	struct dapl_ia *ia = ia_of(tcp);
 	struct dapl_conn *dat = tcp->stream.conn->dat;
@@ -120,11 +120,11 @@ static void run(struct tcp_conn *tcp, const struct mpa_frame *theirs, const void
 		   private_data, size);
 	if (dat->active && theirs->offers_status && theirs->peer_to_peer && !dat->datagram)
 		tcp_enable_extensions(tcp);
-	/* Revision 1 has no such message, but its responder too is mute until the first FPDU. */
+	/* Send ready-to-receive. A responder of revision 1 also waits for the first FPDU. */
 	if (dat->active && (theirs->peer_to_peer || tcp->revision == 1))
 		tcp_send_probe(tcp);
 	tcp_record_paths(tcp);
-	tcp_attend(tcp);
+	tcp_start_polling(tcp);
 	soft_conn_unlock(tcp->stream.conn);
 }
 
@@ -168,7 +168,10 @@ static int explain_failed_connect(struct tcp_conn *tcp, int error)
 	case TCP_ICMP_NO_NEIGHBOUR:
 		return error;
 	default:
-		/* If the listener has gone since it hung up, the revision was not the cause. */
+		/*
+		 * The listener closed on our first request because it was leaving, not over the
+		 * revision.
+		 */
 		if (error == ECONNREFUSED && tcp->revision == 1)
 			return ECONNRESET;
 		return error == EHOSTUNREACH ? SOFT_REPORTED_UNREACHABLE : error;
@@ -179,10 +182,10 @@ static bool has_fallen_silent(const struct soft_conn *conn)
 {
 	const struct tcp_conn *tcp = conn->wire;
 
-	return tcp->stage != TCP_CONNECTING && tcp_hear_peer(tcp).is_silent;
+	return tcp->stage != TCP_CONNECTING && tcp_query_liveness(tcp).is_silent;
 }
 
-/* TLS finds all that the CRC would. */
+/* TLS already detects corruption, so the CRC would only cost time. */
 static bool wants_crc(const struct tcp_conn *tcp)
 {
 	return ia_of(tcp)->settings[DAPL_SET_SOFT_CRC] && !tcp->tls;
@@ -236,7 +239,7 @@ static int on_connected(struct tcp_conn *tcp)
 	return tcp_secure(tcp, send_request);
 }
 
-/* The responder counts the connection as made, so it is told why not (RFC 6581 section 9). */
+/* The responder thinks that it is connected, so send it a Terminate (RFC 6581 section 9). */
 static int refuse_reply(struct tcp_conn *tcp, enum rdmap_error error, const char *cause)
 {
 	struct rdmap_terminate terminate;
@@ -314,7 +317,7 @@ static int on_reply(struct tcp_conn *tcp)
 		return refuse_reply(tcp, MPA_LOCAL_CATASTROPHE, "too much private data");
 	tcp_limit_request_time(tcp, false);
 	soft_dial_finish(tcp->stream.conn);
-	run(tcp, &reply, reply.private_data, reply.private_data_size);
+	open_stream(tcp, &reply, reply.private_data, reply.private_data_size);
 	return 0;
 }
 
@@ -471,8 +474,9 @@ static int greet(struct soft_conn *conn, int fd)
 }
 
 /*
- * A request must leave MPA's reserved bits clear, so it cannot say that it is this library's. The
- * reply to one that could be sets such a bit, which others ignore (RFC 5044 section 7.1).
+ * The MPA request must leave its reserved bits clear, so it cannot announce our extensions. If its
+ * fields match our own, the reply offers them in a reserved bit, which other implementations ignore
+ * (RFC 5044 section 7.1).
  */
 static bool is_like_our_request(const struct mpa_frame *request)
 {
@@ -491,7 +495,7 @@ static void accept_request(struct soft_conn *conn, const void *private_data, siz
 	if (peer_has_left(tcp) || send_reply(tcp, false, private_data, size))
 		soft_request_failed(conn);
 	else
-		run(tcp, &tcp->request, NULL, 0);
+		open_stream(tcp, &tcp->request, NULL, 0);
 }
 
 /* The initiator sends nothing until it has the reply, so the close that follows loses nothing. */

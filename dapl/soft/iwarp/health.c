@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Noticing a TCP peer that is dead or silent, and showing a live one that we are too. */
+/* Socket options, and detecting a TCP peer that is dead or unreachable. */
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -87,7 +87,9 @@ void tcp_configure(struct tcp_conn *tcp)
 	tcp->max_ulpdu = largest_ulpdu(tcp);
 }
 
-/* A request always fits the peer's window, so here the kernel's time-out hits no live peer. */
+/*
+ * TCP_USER_TIMEOUT ends a connection whose window stays closed, which an MPA request never fills.
+ */
 void tcp_limit_request_time(const struct tcp_conn *tcp, bool limited)
 {
 	set_option(tcp, IPPROTO_TCP, TCP_USER_TIMEOUT,
@@ -111,8 +113,8 @@ void tcp_socket_failed(struct tcp_conn *tcp, int error)
 }
 
 /*
- * A peer may take a send and hang up before this look. One of ours says so in its last status. For
- * any other, its host's acknowledgement is all that there is.
+ * False once the peer has hung up. It may have taken a send first: this library acknowledges that
+ * in its last status, and for other peers TCP's acknowledgement has to do.
  */
 bool tcp_peer_is_there(struct rdmap_stream *stream)
 {
@@ -124,7 +126,7 @@ bool tcp_peer_is_there(struct rdmap_stream *stream)
 	       (!stream->has_status && !tcp_socket_unacknowledged(tcp));
 }
 
-/* After a reset the kernel's count of unacknowledged bytes stays where it was. */
+/* SIOCOUTQ does not fall after a reset, so look for an error too. */
 static bool is_dead(struct tcp_conn *tcp)
 {
 	socklen_t size = sizeof(int);
@@ -133,7 +135,7 @@ static bool is_dead(struct tcp_conn *tcp)
 	getsockopt(tcp->socket.fd, SOL_SOCKET, SO_ERROR, &error, &size);
 	if (error)
 		tcp_socket_failed(tcp, error);
-	return tcp->output_failed || tcp_hear_peer(tcp).is_silent;
+	return tcp->output_failed || tcp_query_liveness(tcp).is_silent;
 }
 
 struct soft_peer_state tcp_output_state(struct tcp_conn *tcp)
@@ -193,23 +195,23 @@ void tcp_checkup(struct dapl_timer *checkup)
 	bool outstanding =
 		!tcp->output_failed && (tcp->output_end || tcp_socket_unacknowledged(tcp));
 	bool was_active = tcp->was_active;
-	struct tcp_hearing hearing = tcp_hear_peer(tcp);
+	struct tcp_liveness liveness = tcp_query_liveness(tcp);
 	/* Before Linux 6.10, Multipath TCP ignores our times for keepalive. */
 	bool probes_idle_paths =
 		tcp->multipath &&
-		hearing.unheard_ms >= ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS] / 2;
+		liveness.silent_ms >= ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS] / 2;
 
 	tcp->was_active = false;
 	tcp_record_paths(tcp);
 	/*
 	 * Multipath TCP outlives its last subflow, so the kernel ends not even an idle connection.
 	 */
-	if (hearing.is_silent &&
+	if (liveness.is_silent &&
 	    (outstanding || (tcp->multipath && !tcp->hung_up && !tcp->output_failed))) {
 		give_up_on_peer(tcp);
 	} else if (may_probe(tcp) && !outstanding &&
 		   (rdmap_is_stalled(&tcp->stream) || probes_idle_paths)) {
-		/* A dead peer's FIN queues behind the data that we do not read. */
+		/* A dead peer's FIN would queue behind unread data, but a probe draws a reset. */
 		tcp_send_probe(tcp);
 	} else if (!was_active && tcp->is_large && !tcp->output_end &&
 		   tcp->input_start == tcp->input_end) {

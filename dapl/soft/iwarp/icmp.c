@@ -53,7 +53,7 @@ enum tcp_icmp tcp_take_icmp(int fd, const union dapl_address *local, const union
 	if (report.error.ee_origin != SO_EE_ORIGIN_ICMP &&
 	    report.error.ee_origin != SO_EE_ORIGIN_ICMP6)
 		return TCP_ICMP_UNCLEAR;
-	/* A host that says that it cannot be reached has been reached. */
+	/* An ICMP error from the peer's own address means a firewall. */
 	if (!could_be_from_routing(&report.error) || dapl_address_same_host(sender, peer))
 		return TCP_ICMP_FIREWALL;
 	return dapl_address_same_host(sender, local) ? TCP_ICMP_NO_NEIGHBOUR : TCP_ICMP_UNCLEAR;

@@ -52,7 +52,7 @@ long tcp_read_in_place(struct tcp_conn *tcp, const struct tcp_place *place, size
 	uint8_t *payload = fpdu + MPA_LENGTH_SIZE + ddp_header_size(place->header.opcode);
 	size_t early = (size_t)(tcp->buffers->input + tcp->input_end - payload), arrived;
 	char *body = place->body.iov_base;
-	/* What follows the body goes behind the early bytes, as the call may bring nothing. */
+	/* Bytes after the body go behind the buffered payload, which must survive an EAGAIN. */
 	struct iovec iov[] = { { body + early, place->body.iov_len - early },
 			       { payload + early, TCP_LOOK_AHEAD } };
 	struct msghdr message = { .msg_iov = iov, .msg_iovlen = ARRAY_SIZE(iov) };

@@ -43,7 +43,7 @@ static bool linger(struct tcp_conn *tcp)
 		return false;
 	dapl_timer_start(reactor, &tcp->linger,
 			 dapl_min(SHORTEST_CHECK_NS + waited_ns / 2, LONGEST_CHECK_NS));
-	/* A socket that is shut both ways would always be ready, and the timer does without it. */
+	/* A socket that is shut both ways is always ready, so only the timer watches it. */
 	events = (tcp->input_ended ? 0 : EPOLLIN) | (tcp->output_ended ? 0 : EPOLLOUT);
 	if (!events || dapl_watch_set(reactor, &tcp->socket, events))
 		dapl_watch_remove(reactor, &tcp->socket);

@@ -43,12 +43,15 @@ static bool list_paths(const struct tcp_conn *tcp, struct path_list *list, bool 
 	       !getsockopt(tcp->socket.fd, IPPROTO_TCP, TCP_INFO, &list->paths[0], &size);
 }
 
-static uint32_t unheard_ms(const struct tcp_info *path)
+static uint32_t silent_ms(const struct tcp_info *path)
 {
 	return (uint32_t)dapl_min(path->tcpi_last_ack_recv, path->tcpi_last_data_recv);
 }
 
-/* Unlike TCP_USER_TIMEOUT, this spares a peer that answers but does not read. */
+/*
+ * Whether retransmissions or window probes go unanswered. A peer that only stops reading still
+ * answers.
+ */
 static bool gets_no_answer(const struct tcp_info *path)
 {
 	/*
@@ -56,7 +59,7 @@ static bool gets_no_answer(const struct tcp_info *path)
 	 * A live peer answers each time, so it is heard about once in a retransmission time-out.
 	 */
 	bool ack_is_overdue = path->tcpi_unacked && path->tcpi_backoff &&
-			      unheard_ms(path) > path->tcpi_rto / 1000 * 3 / 2;
+			      silent_ms(path) > path->tcpi_rto / 1000 * 3 / 2;
 
 	return path->tcpi_retransmits || path->tcpi_probes > 1 || ack_is_overdue;
 }
@@ -66,23 +69,23 @@ static bool is_open_subflow(const struct tcp_info *path)
 	return path->tcpi_state != TCP_CLOSE && path->tcpi_state != TCP_SYN_SENT;
 }
 
-struct tcp_hearing tcp_hear_peer(const struct tcp_conn *tcp)
+struct tcp_liveness tcp_query_liveness(const struct tcp_conn *tcp)
 {
 	uint32_t timeout_ms = tcp->host->engine->ia->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS];
-	struct tcp_hearing hearing = { .unheard_ms = UINT32_MAX, .is_silent = true };
+	struct tcp_liveness liveness = { .silent_ms = UINT32_MAX, .is_silent = true };
 	struct path_list list;
 	bool are_subflows;
 
 	if (!list_paths(tcp, &list, &are_subflows))
-		return (struct tcp_hearing){ 0 };
+		return (struct tcp_liveness){ 0 };
 	for (const struct tcp_info *path = list.paths; path < list.paths + list.header.count;
 	     path++) {
 		if (are_subflows && !is_open_subflow(path))
 			continue;
-		hearing.unheard_ms = (uint32_t)dapl_min(hearing.unheard_ms, unheard_ms(path));
-		hearing.is_silent &= gets_no_answer(path) && unheard_ms(path) >= timeout_ms;
+		liveness.silent_ms = (uint32_t)dapl_min(liveness.silent_ms, silent_ms(path));
+		liveness.is_silent &= gets_no_answer(path) && silent_ms(path) >= timeout_ms;
 	}
-	return hearing;
+	return liveness;
 }
 
 static void copy_host(struct in6_addr *to, const union dapl_address *from)

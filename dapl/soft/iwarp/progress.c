@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Who reads which socket, and when. */
+/* Polling a lane's sockets: by the caller under the lease, and otherwise by the progress thread. */
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
@@ -12,7 +12,10 @@
 #include "dapl/util/os.h"
 
 #define EVENTS_PER_POLL 32
-/* Reading another socket directly takes two system calls, so it has to stay ahead for a while. */
+/*
+ * Changing the busiest socket costs two epoll_ctl calls, so another must be ready this often in a
+ * row.
+ */
 #define TURNS_TO_BECOME_BUSIEST 8
 
 static uint32_t wanted_events(const struct tcp_conn *tcp)
@@ -87,7 +90,7 @@ static void set_busiest(struct tcp_poller *poller, struct tcp_conn *tcp)
 	struct tcp_conn *former = poller->busiest;
 
 	poller->busiest = tcp;
-	poller->challenger = NULL;
+	poller->candidate = NULL;
 	if (former)
 		tcp_update(former);
 	if (tcp)
@@ -96,11 +99,11 @@ static void set_busiest(struct tcp_poller *poller, struct tcp_conn *tcp)
 
 static void consider_as_busiest(struct tcp_poller *poller, struct tcp_conn *tcp)
 {
-	if (poller->challenger != tcp) {
-		poller->challenger = tcp;
-		poller->challenger_turns = 0;
+	if (poller->candidate != tcp) {
+		poller->candidate = tcp;
+		poller->candidate_turns = 0;
 	}
-	if (!poller->busiest || ++poller->challenger_turns == TURNS_TO_BECOME_BUSIEST)
+	if (!poller->busiest || ++poller->candidate_turns == TURNS_TO_BECOME_BUSIEST)
 		set_busiest(poller, tcp);
 }
 
@@ -148,7 +151,10 @@ static void serve_ready_sockets(struct tcp_poller *poller)
 	}
 }
 
-/* A send would take whatever little room there is, where poll waits until there is plenty. */
+/*
+ * When the socket was full, wait for POLLOUT: retrying the send would move only a few bytes at a
+ * time.
+ */
 static void serve_directly(struct tcp_conn *tcp)
 {
 	struct pollfd ready = { .fd = tcp->socket.fd, .events = POLLIN | POLLOUT };
@@ -160,7 +166,7 @@ static void serve_directly(struct tcp_conn *tcp)
 	else if (syscall(SYS_ppoll, &ready, 1UL, &no_time, NULL, 0UL) > 0)
 		serve(tcp, (uint32_t)ready.revents);
 	if (!poller->base.idle_polls)
-		poller->challenger = NULL;
+		poller->candidate = NULL;
 }
 
 /* A stalled socket is left to the progress thread, which hears of its end. */
@@ -226,7 +232,7 @@ static void on_sole_socket(struct dapl_watch *watch, uint32_t events)
 	soft_conn_unlock(tcp->stream.conn);
 }
 
-void tcp_attend(struct tcp_conn *tcp)
+void tcp_start_polling(struct tcp_conn *tcp)
 {
 	struct tcp_poller *poller = tcp_poller_of(tcp);
 
@@ -235,12 +241,15 @@ void tcp_attend(struct tcp_conn *tcp)
 		poller->sole = tcp;
 	tcp->sole_socket = (struct dapl_watch){ .ready = on_sole_socket, .fd = tcp->socket.fd };
 	tcp->checkup.expired = tcp_checkup;
-	/* The handshake's last frame may be unacknowledged, and then keepalive does not run. */
+	/*
+	 * Start the checkup: keepalive does not run while the handshake's last frame is
+	 * unacknowledged.
+	 */
 	tcp->was_active = true;
 	rdmap_service(&tcp->stream, false);
 }
 
-void tcp_forget(struct tcp_conn *tcp)
+void tcp_stop_polling(struct tcp_conn *tcp)
 {
 	struct tcp_poller *poller = tcp_poller_of(tcp);
 
@@ -248,7 +257,7 @@ void tcp_forget(struct tcp_conn *tcp)
 	poller->sole = NULL;
 	if (poller->busiest == tcp)
 		poller->busiest = NULL;
-	poller->challenger = NULL;
+	poller->candidate = NULL;
 	set_interest(tcp, 0);
 	dapl_group_timer_stop(poller->base.lane->group, &tcp->checkup);
 }

@@ -5,7 +5,9 @@
 #include "dapl/soft/iwarp/socket.h"
 
 #define READS_PER_TURN 32
-/* Enough to get past the small FPDU that ends a message, to the first header of the next. */
+/*
+ * Limited reads after an in-place one: enough for a message's small last FPDU and the next header.
+ */
 #define SHORT_READS 2
 #define LARGEST_FPDU (MPA_LENGTH_SIZE + UINT16_MAX + MPA_MAX_TRAILER)
 
@@ -26,8 +28,9 @@ bool tcp_deliver_held(struct tcp_conn *tcp)
 }
 
 /*
- * A peer may end a message with a segment shorter than a tail. So the end of every other segment is
- * kept back, and joined to the next if that is short. False if the segment has to be offered again.
+ * A message's last SOFT_TAIL_SIZE bytes must be placed last, but a peer's last segment may be
+ * shorter than that. So the end of each earlier segment is held back, and joined to the next if
+ * that is short. False if the segment has to be offered again.
  */
 static bool deliver(struct tcp_conn *tcp, struct rdmap_header header, const uint8_t *payload)
 {
@@ -78,7 +81,7 @@ static bool take_empty_write(struct tcp_conn *tcp, const struct rdmap_header *he
 	return true;
 }
 
-/* False if the FPDU has to stay. */
+/* False if the FPDU was not consumed: the stream has stalled or closed. */
 static bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_size)
 {
 	const uint8_t *segment = fpdu + MPA_LENGTH_SIZE;
@@ -93,7 +96,7 @@ static bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_si
 	error = ddp_decode(segment, ulpdu_size, &header);
 	if (!rdmap_is_tagged(header.opcode))
 		sequence = &tcp->received_sequence[ddp_queue_of(header.opcode)];
-	/* A Terminate is heeded whatever its number. */
+	/* A Terminate is accepted with any message sequence number. */
 	if (error == RDMAP_NO_ERROR && sequence && header.sequence != *sequence + 1 &&
 	    header.opcode != RDMAP_TERMINATE)
 		error = DDP_BAD_SEQUENCE;

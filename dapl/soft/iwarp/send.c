@@ -5,7 +5,7 @@
 #include "dapl/soft/iwarp/socket.h"
 
 #define FPDUS_PER_CALL 19
-/* The CRCs of what the socket does not take have to be computed again. */
+/* Fewer with the CRC, which is computed again for each FPDU that the socket does not take. */
 #define FPDUS_PER_CALL_WITH_CRC 5
 #define SHIFTING_LENGTH 256
 #define MAX_PREFIX (MPA_LENGTH_SIZE + DDP_UNTAGGED_HEADER_SIZE)
@@ -126,7 +126,7 @@ static void gather_fpdu(const struct tcp_conn *tcp, struct gathered_fpdu *fpdu, 
 	fpdu->iov_end = count;
 }
 
-/* An FPDU that has begun has to be finished, whatever becomes of its source. */
+/* Copies the rest of a partly sent FPDU, which must be finished even if its LMR is freed. */
 static void buffer_remainder(struct tcp_conn *tcp, const struct iovec *iov, size_t count,
 			     size_t sent)
 {
@@ -143,7 +143,7 @@ static void buffer_remainder(struct tcp_conn *tcp, const struct iovec *iov, size
 /* The buffer is empty. Moves the message past every FPDU that has begun. */
 static void send_gathered(struct tcp_conn *tcp, struct rdmap_message *message)
 {
-	struct iovec iov[FPDUS_PER_CALL * 3 + DAPL_MAX_SEGMENTS];
+	struct iovec iov[FPDUS_PER_CALL * 3 + DAPL_MAX_SEGMENTS] = { 0 };
 	struct gathered_fpdu fpdus[FPDUS_PER_CALL];
 	struct msghdr header = { .msg_iov = iov };
 	struct rdmap_message rest = *message;
@@ -201,7 +201,7 @@ void tcp_put_empty_write(struct tcp_conn *tcp, uint32_t key, uint64_t offset,
 	buffer_fpdu(tcp, &message, 0);
 }
 
-/* One that is refused is dropped, so the socket is tried even if it was full a moment ago. */
+/* A datagram that does not fit is dropped, so try the socket even if it was full just now. */
 static bool put_datagram(struct tcp_conn *tcp, struct rdmap_message *message)
 {
 	tcp->full = false;
@@ -218,7 +218,7 @@ bool tcp_put(struct rdmap_stream *stream, struct rdmap_message *message)
 	if (unlikely(stream->datagram))
 		return put_datagram(tcp, message);
 	do {
-		/* A peer that reads as fast as we send would never let the socket fill. */
+		/* Yield to other connections, as a fast reader would never let the socket fill. */
 		tcp->full |= tcp->sent_in_turn >= TCP_TURN_SIZE;
 		if (tcp->full || !put_some(tcp, message))
 			return false;
@@ -234,9 +234,12 @@ void tcp_post(struct soft_conn *conn, struct dapl_work *work)
 	struct tcp_conn *tcp = conn->wire;
 	uint32_t sent_before = tcp->sent_in_turn;
 
-	tcp->status.replies_at_once = tcp->status.polls_at_input == conn->lane->polls;
+	dapl_assert_group_locked(soft_group_of(conn));
+	tcp_note_reply(tcp);
 	rdmap_post(conn->wire, work, !is_held);
-	/* A held post may fill the buffer. The time that it takes to send is no pause in the burst.
+	/*
+	 * A held post that filled the buffer has sent it. Do not count that time as a gap in the
+	 * burst.
 	 */
 	if (!is_held || tcp->sent_in_turn != sent_before)
 		soft_end_post(conn);
@@ -306,5 +309,5 @@ void tcp_close(struct rdmap_stream *stream, const struct rdmap_terminate *termin
 		tcp_put_terminate(tcp, terminate);
 	tcp->full = false;
 	tcp_end_output(tcp);
-	tcp_forget(tcp);
+	tcp_stop_polling(tcp);
 }

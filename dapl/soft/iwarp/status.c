@@ -9,6 +9,12 @@
 
 /* In the write's key. */
 #define LACKS_RECEIVE 2U
+/*
+ * Without the lease no poll may follow, and a status that waits in vain for a reply waits for a
+ * timer. So it waits only after this many replies in a row, each within this time.
+ */
+#define PROMPT_REPLIES 16
+#define PROMPT_REPLY_NS (100 * DAPL_NS_PER_US)
 
 void tcp_enable_extensions(struct tcp_conn *tcp)
 {
@@ -44,10 +50,10 @@ void tcp_put_status(struct tcp_conn *tcp)
 	tcp->status.peer_asked &= lacks_receive;
 }
 
-void tcp_offer_status(struct tcp_conn *tcp, bool is_free)
+void tcp_offer_status(struct tcp_conn *tcp, bool can_piggyback)
 {
 	if (tcp->stream.has_status && !tcp->output_is_ending && tcp->output_end < TCP_OUTPUT_SIZE &&
-	    (tcp->stream.out.must_ask || (has_changed(tcp) && (is_free || is_wanted(tcp)))))
+	    (tcp->stream.out.must_ask || (has_changed(tcp) && (can_piggyback || is_wanted(tcp)))))
 		tcp_put_status(tcp);
 }
 
@@ -78,35 +84,66 @@ void tcp_take_status(struct tcp_conn *tcp, const struct rdmap_header *header)
 	rdmap_retire(&tcp->stream);
 }
 
+void tcp_note_reply(struct tcp_conn *tcp)
+{
+	struct tcp_status *status = &tcp->status;
+
+	status->replies_at_once = status->polls_at_input == tcp->stream.conn->lane->polls;
+	if (likely(!status->asked_ns))
+		return;
+	if (status->replies_at_once && dapl_now_ns() - status->asked_ns < PROMPT_REPLY_NS)
+		status->prompt_replies += status->prompt_replies < PROMPT_REPLIES;
+	else
+		status->prompt_replies = 0;
+	status->asked_ns = 0;
+}
+
 /*
  * An application that answered its last message before it polled again is likely to do so now, and
  * then the acknowledgement needs no system call of its own.
  */
+static bool expects_reply(struct tcp_conn *tcp)
+{
+	struct tcp_status *status = &tcp->status;
+
+	if (tcp->stream.conn->lane->leased)
+		return status->replies_at_once;
+	if (status->asked_ns)
+		status->prompt_replies = 0;
+	status->asked_ns = dapl_now_ns();
+	return status->prompt_replies == PROMPT_REPLIES;
+}
+
 void tcp_acknowledge(struct tcp_conn *tcp, bool has_new_input)
 {
 	struct soft_conn *conn = tcp->stream.conn;
 
 	if (!has_changed(tcp))
 		tcp->status.peer_asked = conn->needs_recv;
-	else if (has_new_input && !(tcp->status.replies_at_once && conn->lane->leased))
+	else if (has_new_input && !expects_reply(tcp))
 		rdmap_output_has_room(&tcp->stream);
 	else
 		soft_defer_transmit(conn);
 }
 
-/* More receives may follow, and a send. In a conversation a single credit can wait for that. */
+/*
+ * Credits are deferred, so that one status covers several receives or rides on a send. A program
+ * that replies at once needs no status for a single credit.
+ */
 void tcp_give_credit(struct soft_conn *conn)
 {
 	struct tcp_conn *tcp = conn->wire;
 
+	dapl_assert_group_locked(soft_group_of(conn));
 	if (rdmap_peer_needs_credit(&tcp->stream, tcp->status.told) &&
 	    !(tcp->status.replies_at_once && tcp->stream.ep->recv_count == 1))
 		soft_defer_transmit(conn);
 }
 
-/* The checkup follows activity, and acknowledges the sends that now find their receives. */
+/* Starts the checkup, which acknowledges the parked sends that now find their receives. */
 void tcp_resume(struct soft_conn *conn)
 {
+	dapl_assert_group_locked(soft_group_of(conn));
 	tcp_of(conn->wire)->was_active = true;
 	rdmap_link_resume(conn);
 }
@@ -115,6 +152,7 @@ void tcp_transmit_deferred(struct soft_conn *conn)
 {
 	struct tcp_conn *tcp = conn->wire;
 
+	dapl_assert_group_locked(soft_group_of(conn));
 	if (tcp->status.peer_asked)
 		tcp->status.replies_at_once = false;
 	rdmap_transmit(&tcp->stream);

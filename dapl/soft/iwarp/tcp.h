@@ -7,7 +7,7 @@
 #include "dapl/soft/iwarp/sizes.h"
 #include "dapl/soft/rdmap/completion.h"
 
-/* An IA's part. */
+/* The TCP link's state for one IA. */
 struct tcp_host {
 	struct soft_engine *engine;
 	struct tls_context *tls;    /* NULL without a cluster key */
@@ -16,7 +16,7 @@ struct tcp_host {
 	bool warned_of_plain_tcp;   /* control lock */
 };
 
-/* A lane's part. */
+/* The TCP connections of one lane. */
 struct tcp_poller {
 	struct soft_poller base;
 	struct tcp_host *host;
@@ -29,9 +29,8 @@ struct tcp_poller {
 	struct dapl_watch sockets;
 	struct tcp_conn *sole;
 	/* Under the lease, the busiest connection is not watched, and is read directly. */
-	struct tcp_conn *busiest, *challenger;
-	unsigned int challenger_turns;
-	unsigned int quiet_polls; /* since any socket but the busiest had news */
+	struct tcp_conn *busiest, *candidate;
+	unsigned int candidate_turns;
 };
 
 /* A buffer that was used beyond this is given back when the connection falls idle. */
@@ -42,7 +41,7 @@ struct tcp_poller {
 /* The offset of an empty write that says that a datagram path's address handle has been freed. */
 #define TCP_ADDRESS_IS_FREE UINT64_C(0x4164647246726565)
 
-/* Only what is touched becomes resident. The slack has room for a status and a Terminate. */
+/* Only touched pages become resident. The slack has room for a status and a Terminate. */
 struct tcp_buffers {
 	uint8_t input[TCP_INPUT_SIZE];
 	uint8_t output[TCP_OUTPUT_SIZE];
@@ -65,9 +64,12 @@ struct tcp_status {
 	bool peer_asked, peer_lacks_receive;
 	bool replies_at_once; /* the last post followed input with no poll in between */
 	uint32_t polls_at_input;
+	/* Without the lease: how many requests for a status in a row a post soon followed. */
+	uint32_t prompt_replies;
+	uint64_t asked_ns; /* when the last of them came, or 0 once a post has followed it */
 };
 
-/* A connection's wire. After its release it may linger alone, until the peer has all the output. */
+/* A TCP connection. After its release it may linger, until the peer has all the output. */
 struct tcp_conn {
 	struct rdmap_stream stream;
 	struct tcp_host *host;
@@ -94,15 +96,16 @@ struct tcp_conn {
 	uint32_t bytes_read;
 	bool hung_up, input_ended;
 	int failure; /* the errno value that broke the connection before the peer's FIN, or 0 */
-	/* After a read in place, a few stop early, to leave the next large body in the socket. */
+	/*
+	 * After a read in place, this many are kept short, to leave the next large body in the
+	 * socket.
+	 */
 	uint8_t short_reads_left;
 	/* The end of the last segment, kept back in case less than a whole tail follows it. */
 	struct rdmap_header held;
 	uint8_t held_bytes[SOFT_TAIL_SIZE];
 
-	/*
-	 * Runs while there is traffic or a stall: looks for a silent peer, and trims the buffers.
-	 */
+	/* Runs during traffic or a stall: detects a silent peer, and frees idle buffers. */
 	struct dapl_timer checkup;
 	bool was_active, is_large;
 	uint32_t retransmissions; /* when they were last recorded */
@@ -147,9 +150,9 @@ void tcp_host_close(void *opened);
 int tcp_add_conn(void *opened, struct soft_poller **made);
 void tcp_destroy_poller(struct soft_poller *base);
 void tcp_lease_changed(struct soft_poller *base);
-/* A connection opens or closes. */
-void tcp_attend(struct tcp_conn *tcp);
-void tcp_forget(struct tcp_conn *tcp);
+/* Adds a connection that has opened to its lane's poller, or removes one that closes. */
+void tcp_start_polling(struct tcp_conn *tcp);
+void tcp_stop_polling(struct tcp_conn *tcp);
 /* Brings the epoll set and the checkup into line with the connection's state. */
 void tcp_update(struct tcp_conn *tcp);
 
@@ -169,8 +172,7 @@ void tcp_send_probe(struct tcp_conn *tcp);
 void tcp_free_address(struct rdmap_stream *stream);
 /* Only buffers it. */
 void tcp_put_terminate(struct tcp_conn *tcp, const struct rdmap_terminate *terminate);
-/* Ends the stream once the buffer is empty. Until output_ended, it needs calling when there is
- * room. */
+/* Ends the stream once the buffer is empty. Call it on each EPOLLOUT until output_ended. */
 void tcp_end_output(struct tcp_conn *tcp);
 
 /* status.c */
@@ -179,15 +181,17 @@ void tcp_end_output(struct tcp_conn *tcp);
 void tcp_enable_extensions(struct tcp_conn *tcp);
 /* Buffers our status. */
 void tcp_put_status(struct tcp_conn *tcp);
-/* The same, if that is worth doing. is_free says that it needs no system call of its own. */
-void tcp_offer_status(struct tcp_conn *tcp, bool is_free);
-/* The same before the end of the stream, if the peer has requests that it would complete. */
+/* Buffers it if it is due. can_piggyback says that other output is about to be sent. */
+void tcp_offer_status(struct tcp_conn *tcp, bool can_piggyback);
+/* Buffers it before the end of the stream, if it would complete requests of the peer. */
 void tcp_put_last_status(struct tcp_conn *tcp);
-/* Acknowledges suppressed sends that had no credit, which did not ask for that. */
+/* Acknowledges suppressed sends that came without a credit and asked for no status. */
 void tcp_send_overdue_status(struct tcp_conn *tcp);
 void tcp_take_status(struct tcp_conn *tcp, const struct rdmap_header *header);
 /* After input was served, if the peer has asked for our status. */
 void tcp_acknowledge(struct tcp_conn *tcp, bool has_new_input);
+/* Before a post: learns whether the application replies soon enough to carry our statuses. */
+void tcp_note_reply(struct tcp_conn *tcp);
 /* The link's operations. */
 void tcp_give_credit(struct soft_conn *conn);
 void tcp_resume(struct soft_conn *conn);
@@ -206,30 +210,30 @@ bool tcp_discard_input(struct tcp_conn *tcp);
 void tcp_socket_failed(struct tcp_conn *tcp, int error);
 bool tcp_peer_is_there(struct rdmap_stream *stream);
 struct soft_peer_state tcp_peer_state(struct soft_conn *conn);
-/* The part of that which is about our output. After the release, control lock. */
+/* Whether the peer still lacks any of our output. After the release, control lock. */
 struct soft_peer_state tcp_output_state(struct tcp_conn *tcp);
 void tcp_checkup(struct dapl_timer *checkup);
 void tcp_schedule_checkup(struct tcp_conn *tcp);
 /* Control. */
 void tcp_configure(struct tcp_conn *tcp);
-/* Control. On from a request until its reply. */
+/* Control. Sets TCP_USER_TIMEOUT, from the MPA request until its reply. */
 void tcp_limit_request_time(const struct tcp_conn *tcp, bool limited);
 
 /* linger.c */
 
 bool tcp_exit(void *opened, uint64_t waited_ns);
-/* Control. Frees the wire, after lingering if it has sent an answer or more. */
+/* Control. Frees the connection, after lingering if the MPA handshake was completed. */
 void tcp_release(struct soft_conn *conn);
 
 /* paths.c */
 
-struct tcp_hearing {
-	uint32_t unheard_ms; /* since anything came from the peer, on any path */
-	bool is_silent;	     /* on every path it has left us unanswered for the peer time-out */
+struct tcp_liveness {
+	uint32_t silent_ms; /* since anything came from the peer, on any path */
+	bool is_silent;	    /* on every path it has left us unanswered for the peer time-out */
 };
 
 /* Either lock. */
-struct tcp_hearing tcp_hear_peer(const struct tcp_conn *tcp);
+struct tcp_liveness tcp_query_liveness(const struct tcp_conn *tcp);
 /* Shows tools the round-trip time, the retransmissions and the subflows. */
 void tcp_record_paths(struct tcp_conn *tcp);
 
@@ -242,7 +246,7 @@ struct tcp_place {
 
 /* Whether the buffer holds the start of an FPDU that can be read in place. May close the stream. */
 bool tcp_find_place(struct tcp_conn *tcp, struct tcp_place *place);
-/* Straight after that. Returns as recv does; room is how much it asked for. */
+/* Must follow tcp_find_place at once. Returns as recv does; room is how much it asked for. */
 long tcp_read_in_place(struct tcp_conn *tcp, const struct tcp_place *place, size_t *room);
 
 /* icmp.c. No lock needed. */
@@ -253,7 +257,7 @@ enum tcp_icmp {
 	TCP_ICMP_NO_NEIGHBOUR, /* this host's own report that address resolution failed */
 };
 
-/* Only while connecting: afterwards it would let a passing ICMP error end the connection. */
+/* Sets IP_RECVERR. Only while connecting: later a transient ICMP error would end the connection. */
 void tcp_keep_icmp(int fd, int family, bool keep);
 enum tcp_icmp tcp_take_icmp(int fd, const union dapl_address *local, const union dapl_address *peer,
 			    union dapl_address *sender);

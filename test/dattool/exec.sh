@@ -69,9 +69,11 @@ check 'and so is one that could fall back to TCP' gives 1 'allows tcp.*DAPL_KEY_
 check "it warns of the launcher's option" gives 0 'OMPI_MCA_pml=ucx is kept' dattool exec true --mca pml ucx
 check "it keeps the user's launch agent" gives 0 '^OMPI_MCA_orte_launch_agent=env FI_.* wrap orted$' \
 	env OMPI_MCA_orte_launch_agent='wrap orted' dattool exec env
-printf '#!/bin/sh\nexec env\n' >"$work/mpirun" && chmod +x "$work/mpirun"
-check 'Open MPI on one host keeps its own windows' gives 0 'btl_ofi_mode=1$' dattool exec "$work/mpirun" -n 2
-check 'with a host file it needs RMA' gives 0 'btl_ofi_mode=2$' dattool exec "$work/mpirun" --hostfile hosts
+printf '#!/bin/sh\nexec env\n' >"$work/orterun" && chmod +x "$work/orterun"
+ln -s orterun "$work/mpirun" && cp "$work/orterun" "$work/mpiexec"
+PATH=$work:$PATH check 'Open MPI 4 on one host keeps its own windows' gives 0 'btl_ofi_mode=1$' dattool exec mpirun -n 2
+check 'another launcher needs RMA' gives 0 'btl_ofi_mode=2$' dattool exec "$work/mpiexec" -n 2
+check 'so does Open MPI 4 with a host file' gives 0 'btl_ofi_mode=2$' dattool exec "$work/mpirun" --hostfile hosts
 check 'and under Slurm' gives 0 'btl_ofi_mode=2$' env SLURM_JOB_NUM_NODES=2 dattool exec "$work/mpirun"
 check '--print gives a shell the same variables' prints_what_it_sets
 check 'exec within exec changes nothing' twice_is_as_once

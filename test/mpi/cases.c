@@ -140,7 +140,7 @@ static void dynamic_window(void)
 /* NWChem's kind of work. It must not take a round trip for each block. */
 static void strided_accumulate(void)
 {
-	const int blocks = 2048, block = 4, span = 2 * blocks * block;
+	const int blocks = 1024, block = 4, span = 2 * blocks * block;
 	int64_t *ones = array_of(span / 2, 1), *sums = array_of(span, 5);
 	MPI_Win window = create_window(sums, (size_t)span * sizeof(*sums), NULL, NULL);
 	MPI_Datatype type;

@@ -69,8 +69,8 @@ data_crosses() {
 }
 
 one_host_keeps_its_memory() {
-	gives 0 'all data checked on 2 ranks' "${exec[@]}" "${launch[@]}" -n 2 "$work/check" &&
-		counts out 0 'DAT requests for messages'
+	on_one_host strided_matched_receive && counts out 0 'DAT requests' &&
+		gives 0 'all data checked on 2 ranks' "${exec[@]}" "${launch[@]}" -n 2 "$work/check"
 }
 
 # Open MPI 5 takes a round trip for each block on its own transport too.

@@ -73,8 +73,9 @@ static const struct setting windows_by_messages[] = {
 };
 
 /*
- * Open MPI on one host. With no RMA in the BTL, it chooses for each window as it does without us,
- * so that threaded programs get theirs. Between hosts this is correct too, but slower.
+ * Open MPI 4 on one host. With no RMA in the BTL, it chooses for each window as it does without us,
+ * so that threaded programs get theirs. Between hosts this is correct too, but slower. Version 5
+ * would abort on a window that needs the BTL.
  */
 static const struct setting windows_in_memory[] = {
 	{ MCA "btl_ofi_mode", "1", { "1", "2" } },
@@ -180,19 +181,32 @@ static bool apply_all(json_t *set, char *const command[], const struct setting *
 	return true;
 }
 
-/* True for Open MPI's launcher if neither an option nor a batch system gives it other hosts. */
+/* Up to Open MPI 4, mpirun and mpiexec are links to orterun. */
+static bool is_orterun(const char *program)
+{
+	const char *list = strchr(program, '/') ? "" : getenv("PATH");
+	char path[PATH_MAX], target[PATH_MAX];
+
+	while (list) {
+		int length = (int)strcspn(list, ":");
+
+		if (snprintf(path, sizeof(path), "%.*s%s%s", length, list, length ? "/" : "",
+			     program) < PATH_MAX &&
+		    access(path, X_OK) == 0 && realpath(path, target))
+			return !strcmp(basename(target), "orterun");
+		list = list[length] ? list + length + 1 : NULL;
+	}
+	return false;
+}
+
+/* True for Open MPI 4's launcher if no option or batch system gives it other hosts. */
 static bool starts_on_one_host(char *const command[])
 {
 	static const char *const options[] = {
 		"H", "host", "hostfile", "machinefile", "default-hostfile", "rankfile", "rf", "app"
 	};
-	static const char *const variables[] = { "PBS_NODEFILE",
-						 "LSB_JOBID",
-						 "PE_HOSTFILE",
-						 "FLUX_URI",
-						 "OMPI_MCA_orte_default_hostfile",
-						 "PRTE_MCA_prte_default_hostfile" };
-	const char *program = *command ? basename(*command) : "";
+	static const char *const variables[] = { "PBS_NODEFILE", "LSB_JOBID", "PE_HOSTFILE",
+						 "FLUX_URI", "OMPI_MCA_orte_default_hostfile" };
 	const char *slurm_hosts = getenv("SLURM_JOB_NUM_NODES");
 
 	for (size_t i = 0; i < COUNT_OF(options); i++)
@@ -201,8 +215,7 @@ static bool starts_on_one_host(char *const command[])
 	for (size_t i = 0; i < COUNT_OF(variables); i++)
 		if (users_value(command, variables[i]))
 			return false;
-	return (strstr(program, "mpirun") || strstr(program, "mpiexec")) &&
-	       (!slurm_hosts || !strcmp(slurm_hosts, "1"));
+	return *command && is_orterun(*command) && (!slurm_hosts || !strcmp(slurm_hosts, "1"));
 }
 
 static bool choose_windows(json_t *set, char *const command[])

@@ -364,6 +364,8 @@ STATION_TEST(a_send_that_asks_for_a_match_waits_for_a_receive)
 	expect_no_entry(a);
 	post(fi_trecv(b->ep, &sink, 1, NULL, 0, 0, 0, b));
 	expect_success(a, a);
+	expect_success(b, b);
+	expect_equal(sink, 'x');
 }
 
 /* The second variant has FI_DAT_EARLY_SENDS. */

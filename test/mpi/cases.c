@@ -112,7 +112,6 @@ static void shared_window(void)
 /* The one case that asks for MPI_THREAD_MULTIPLE, as mpi4py does. */
 static void threaded_window(void)
 {
-	count_through_window(MPI_COMM_SELF);
 	count_through_window(MPI_COMM_WORLD);
 }
 

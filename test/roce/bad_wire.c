@@ -136,7 +136,7 @@ static bool route_to_device(const struct options *options)
 
 	snprintf(
 		script, sizeof(script),
-		"set -e; ip link set lo mtu %d up; ip link set " DEVICE " txqueuelen 16384 up; "
+		"set -e; ip link set lo mtu %d up; ip link set " DEVICE " txqueuelen 4096 up; "
 		"ip route add default dev " DEVICE " table 100 src 127.0.0.1 congctl reno; "
 		"ip rule add pref 20 lookup local; ip rule del pref 0; "
 		"cd /proc/sys/net/ipv4/conf; echo 1 >all/route_localnet; echo 1 >all/accept_local; "

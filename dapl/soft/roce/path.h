@@ -57,6 +57,7 @@ struct roce_path {
 	struct dapl_list qps; /* the RC QPs that send through it */
 	struct roce_flow flow;
 	bool can_segment;
+	uint64_t round_trip_ns; /* the latest estimate of any of the QPs, or 0 */
 	/* Less than a QP's MTU once the path has narrowed. A peer of ours then gets fragments. */
 	uint32_t mtu;
 	uint64_t narrowed_ns; /* 0 while the MTU is the largest */

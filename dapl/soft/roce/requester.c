@@ -353,6 +353,10 @@ void roce_requester_note_sent(struct roce_qp *qp, bool sent_new_packets)
 	requester->is_unasked = is_unasked;
 	if (!outstanding || !(sets_deadline || starts_sample))
 		return;
+	/* A handshake includes the wait for the accept, so another QP is a better guide. */
+	if (unlikely(!requester->round_trip.shortest_ns) && !requester->round_trip.doublings &&
+	    qp->path->round_trip_ns)
+		requester->round_trip = roce_round_trip_guess(qp->path->round_trip_ns);
 	now = dapl_now_ns();
 	if (sets_deadline)
 		requester->deadline_ns =
@@ -470,6 +474,7 @@ static void advance_to(struct roce_qp *qp, uint32_t psn)
 		roce_round_trip_sample(&requester->round_trip, dapl_max(sample_ns, 1));
 		roce_window_fit_path(&requester->window, requester->round_trip.shortest_ns,
 				     qp->mtu);
+		qp->path->round_trip_ns = requester->round_trip.smoothed_ns;
 		requester->timed_ns = 0;
 	}
 	set_pace(requester);

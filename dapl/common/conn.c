@@ -546,6 +546,7 @@ void dapl_conn_abort_all(struct dapl_ep *ep, DAT_EVENT_NUMBER event)
 	while (!dapl_list_empty(&ep->conns)) {
 		struct dapl_conn *conn = container_of(ep->conns.next, struct dapl_conn, link);
 
+		assert(conn->ep == ep);
 		if (conn->state == DAPL_CONN_ENDED) {
 			dapl_conn_free_path_handle(conn);
 			continue;

@@ -257,6 +257,7 @@ void soft_arm(struct dapl_evd *evd)
 {
 	struct soft_lane *first = first_lane(dapl_evd_object(evd)->group);
 
+	dapl_assert_group_locked(dapl_evd_object(evd)->group);
 	if (!first)
 		return;
 	arm_lane(first);

@@ -167,6 +167,19 @@ static bool post_transfer(struct datfi_peer *peer, struct datfi_op *op)
 
 static const struct datfi_stage transfer_stage = { post_transfer, end_transfer, true };
 
+/* A bounce may be freed only after a packet has gone, so it leaves one buffer that fits any. */
+static struct datfi_buffer *take_bounce(struct datfi_domain *domain, size_t size)
+{
+	struct datfi_buffer *buffer = datfi_buffer_take(domain, size);
+
+	if (buffer && buffer->size_class == DATFI_SIZE_CLASSES - 1 &&
+	    !domain->free_buffers[buffer->size_class]) {
+		datfi_buffer_give(domain, buffer);
+		return NULL;
+	}
+	return buffer;
+}
+
 /* Memory that other operations hold will come back, so then a shortage is -FI_EAGAIN. */
 static int prepare_local_memory(struct datfi_op *op)
 {
@@ -177,7 +190,7 @@ static int prepare_local_memory(struct datfi_op *op)
 		result = datfi_transfer_find_keys(op, op->flags & FI_READ, true);
 		return result == -FI_ENOMEM && domain->op_lmr_count ? -FI_EAGAIN : result;
 	}
-	op->bounce = datfi_buffer_take(domain, op->length);
+	op->bounce = take_bounce(domain, op->length);
 	if (op->bounce && (op->flags & FI_WRITE))
 		datfi_gather(op->bounce->bytes, op->iov, op->iov_count);
 	return op->bounce ? 0 : -FI_EAGAIN;

@@ -236,6 +236,50 @@ STATION_TEST_EACH(sends_beyond_what_can_be_registered_all_arrive, 2)
 /* A sanitizer has a heap of its own. */
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 
+/* Other links may need new mappings to connect. */
+static const struct test_group shm_group = { "recovery on shared memory", "shm" };
+
+/* The writes queue while the connection is being made, and each will need a packet. */
+STATION_TEST_IN(shm_group, writes_that_take_all_memory_leave_some_for_their_packets, 1)
+{
+	const size_t size = 4 * KIB;
+	uint8_t *source = memory_create(size);
+	struct peer peer;
+	struct station *station;
+	struct window window;
+	unsigned int count = 0;
+	void *volatile room;
+	ssize_t result;
+	rlim_t former;
+
+	/* The heap gets room beforehand, so that only new mappings fail. */
+	expect(mallopt(M_ARENA_MAX, 1) && mallopt(M_MMAP_MAX, 0) && mallopt(M_TRIM_THRESHOLD, -1));
+	room = malloc(32 * MIB);
+	free(room);
+	station = station_fork(&peer, (struct options){ 0 });
+	if (!peer.pid) {
+		window = window_open(station, 0, size, FI_REMOTE_WRITE);
+		peer_tell(&peer, &window, sizeof(window));
+		station_idle(&peer);
+	}
+	peer_hear(&peer, &window, sizeof(window));
+	peer_stop(&peer);
+	post(fi_writedata(station->ep, source, size, NULL, 0, 0, window.address, window.key, NULL));
+	former = set_limit(RLIMIT_DATA, 1);
+	do {
+		result = fi_writedata(station->ep, source, size, NULL, 0, 0, window.address,
+				      window.key, NULL);
+		count++;
+	} while (!result);
+	expect_equal(result, -FI_EAGAIN);
+	expect(count < station->info->tx_attr->size);
+	peer_continue(&peer);
+	while (count--)
+		expect_success(station, NULL);
+	set_limit(RLIMIT_DATA, former);
+	station_dismiss(&peer);
+}
+
 static const struct test_group large_group = { "recovery at scale", "large" };
 
 static void come_and_go(struct station *clients, int count)

@@ -23,16 +23,26 @@ static size_t part_size(const struct datfi_peer *peer, const struct datfi_op *op
 	return datfi_min(room - room % DATFI_LARGEST_ELEMENT, op->length - offset);
 }
 
+static uint32_t result_cost(const struct datfi_op *op, size_t size)
+{
+	return datfi_credit_cost(op->ep->domain->terms.window,
+				 op->atomic.part.family == DATFI_WRITING ? 0 : size);
+}
+
+/* The target has to keep the results that it cannot send yet, so we ask for a window at most. */
 static bool post_part(struct datfi_peer *peer, struct datfi_op *op)
 {
 	struct datfi_atomic_part *part = &op->atomic.part;
 	size_t size = part_size(peer, op, op->transferred), vectors = datfi_operand_count(part);
 	size_t body_size = sizeof(*part) + vectors * size;
-	struct datfi_buffer *buffer = datfi_packet_begin(peer, body_size);
+	uint32_t awaited = peer->session.awaited_results + result_cost(op, size);
+	struct datfi_buffer *buffer;
 	char *operands;
 
-	if (!buffer)
+	if (awaited > op->ep->domain->terms.window ||
+	    !(buffer = datfi_packet_begin(peer, body_size)))
 		return false;
+	peer->session.awaited_results = awaited;
 	part->offset = (uint32_t)op->transferred;
 	datfi_atomic_part_encode(datfi_body(buffer), *part);
 	operands = datfi_body(buffer) + sizeof(*part);
@@ -92,6 +102,7 @@ int datfi_result_arrived(struct datfi_peer *peer, const struct datfi_packet *pac
 		return -FI_EIO;
 	datfi_scatter_part(op->atomic.result, op->atomic.answered, packet->body, packet->body_size);
 	op->atomic.answered += size;
+	peer->session.awaited_results -= result_cost(op, size);
 	if (error)
 		op->error = error;
 	if (op->atomic.answered == op->length) {

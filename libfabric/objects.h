@@ -220,6 +220,8 @@ struct datfi_session {
 	uint64_t credits_taken;
 	uint32_t credits_owed; /* taken, and not yet returned */
 	uint32_t credit_limit; /* the peer's window; 0 once either side has said goodbye */
+	/* In credits: the DATFI_RESULTs that we await, and those that wait in DATFI_REPLIES. */
+	uint32_t awaited_results, queued_results;
 	bool credit_is_due;
 	bool credit_is_late; /* it was owed when the deferred work last ran, and still is */
 	bool update_is_due;  /* the peer needs a packet, even if there is nothing to send */

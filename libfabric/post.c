@@ -60,6 +60,8 @@ static bool post_reply(struct datfi_peer *peer, struct datfi_op *op)
 {
 	if (!datfi_post_control(peer, op->reply, op->held_copy, op->length))
 		return false;
+	if (op->reply.type == DATFI_RESULT)
+		peer->session.queued_results -= datfi_credit_cost(peer->terms.window, op->length);
 	free_reply(peer, op, 0);
 	return true;
 }

@@ -107,10 +107,12 @@ int datfi_atomic_arrived(struct datfi_peer *peer, const struct datfi_packet *pac
 	const struct datfi_mr *mr = find_region(peer->ep->domain, &part);
 	const struct datfi_header header = { .type = DATFI_RESULT, .data = mr ? 0 : FI_EACCES };
 	size_t size = mr && part.family != DATFI_WRITING ? packet->header.data : 0;
+	uint32_t queued =
+		peer->session.queued_results + datfi_credit_cost(peer->terms.window, size);
 	struct datfi_buffer *buffer = NULL;
 	struct datfi_op *reply = NULL;
 
-	if (!is_well_formed(peer, packet, &part))
+	if (!is_well_formed(peer, packet, &part) || queued > peer->terms.window)
 		return -FI_EIO;
 	if (TAILQ_EMPTY(&peer->queues[DATFI_REPLIES]))
 		buffer = datfi_packet_begin(peer, size);
@@ -119,9 +121,11 @@ int datfi_atomic_arrived(struct datfi_peer *peer, const struct datfi_packet *pac
 	if (mr)
 		execute(peer->ep, mr, packet, &part,
 			buffer ? datfi_body(buffer) : reply->held_copy);
-	if (buffer)
+	if (buffer) {
 		datfi_packet_post(peer, buffer, header, size);
-	else
+	} else {
+		peer->session.queued_results = queued;
 		datfi_enqueue(peer, DATFI_REPLIES, reply);
+	}
 	return 0;
 }

@@ -270,3 +270,17 @@ STATION_TEST(initiators_that_share_a_word_lose_no_update)
 	memcpy(halves, window.data, sizeof(halves));
 	expect(halves[0] == each * COUNT_OF(all) / 2 && halves[1] == halves[0]);
 }
+
+/* The results are many windows long, while the requests for them would fit in one. */
+STATION_TEST(a_long_read_asks_for_no_more_than_the_target_will_keep)
+{
+	const size_t size = 4 * MIB;
+	uint8_t *result = memory_create(size);
+
+	begin(0, size);
+	pattern_fill(window.data, size, 1);
+	post(fi_fetch_atomic(initiator->ep, NULL, size, NULL, result, NULL, 0, window.address,
+			     window.key, FI_UINT8, FI_ATOMIC_READ, NULL));
+	expect_success(initiator, NULL);
+	expect_pattern(result, size, 1);
+}

@@ -168,8 +168,8 @@ static void wait_out_shortage(struct datfi_peer *peer, int error, bool is_own_sh
 		peer->shortage_deadline_us = now + SHORTAGE_US;
 	if (now >= peer->shortage_deadline_us && error == FI_EMFILE)
 		name_ulimit(peer, is_own_shortage);
-	/* A session that has started may hold completed sends, which are never given up. */
-	if (now < peer->shortage_deadline_us || peer->session.has_started)
+	/* After a greeting either side may hold completed sends, which are never given up. */
+	if (now < peer->shortage_deadline_us || peer->session.peer_number)
 		dial_later(peer);
 	else
 		datfi_session_end(peer, peer->fate, error);

@@ -181,11 +181,12 @@ DATFI_INLINE int datfi_progress(struct datfi_domain *domain)
 
 int datfi_peer_resolve(struct datfi_ep *ep, fi_addr_t address, struct datfi_peer **peer);
 /*
- * Finds the peer of a send, RMA or atomic operation, and starts to connect if need be. If the peer
- * has an error afterwards, the operation is to fail with it.
+ * Finds the peer of a send, RMA or atomic operation, and starts to connect if need be. The caller
+ * fails the operation if datfi_peer_take_error gives an error afterwards.
  */
 int datfi_peer_prepare(struct datfi_ep *ep, fi_addr_t address, uint64_t flags,
 		       struct datfi_peer **found);
+int datfi_peer_take_error(struct datfi_peer *peer);
 /* The address is being removed from the endpoint's address vector. */
 void datfi_peer_unaddress(struct datfi_ep *ep, fi_addr_t address);
 struct datfi_peer *datfi_peer_find(struct datfi_ep *ep, const struct datfi_name *name);
@@ -256,7 +257,7 @@ int datfi_cancel_send(struct datfi_peer *peer, const void *context);
 int datfi_cancel_receive(struct datfi_ep *ep, const void *context);
 /* These two are about the posted receives that only this peer could serve. */
 bool datfi_has_receives_from(const struct datfi_ep *ep, const struct datfi_peer *peer);
-void datfi_fail_receives_from(struct datfi_ep *ep, const struct datfi_peer *peer);
+void datfi_fail_receives_from(struct datfi_ep *ep, const struct datfi_peer *peer, int error);
 /* Frees the receives and messages that are left when an endpoint closes. */
 void datfi_receives_free(struct datfi_ep *ep);
 

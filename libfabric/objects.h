@@ -271,6 +271,7 @@ struct datfi_peer {
 
 	enum datfi_fate fate;
 	int error; /* why the last session ended, until another is tried; else 0 */
+	int loss;  /* why completed sends were dropped, until an operation reports it; else 0 */
 	bool wants_connection, is_deferred;
 	int64_t shortage_deadline_us, goodbye_deadline_us; /* 0 unless they are running */
 	size_t addresses; /* the entries of ep->peers that name it */

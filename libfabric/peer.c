@@ -117,6 +117,14 @@ void datfi_peer_unaddress(struct datfi_ep *ep, fi_addr_t address)
 	datfi_defer(peer);
 }
 
+int datfi_peer_take_error(struct datfi_peer *peer)
+{
+	int error = peer->error ? peer->error : peer->loss;
+
+	peer->loss = 0;
+	return error;
+}
+
 /* The last failure is not held against the peer, unless the call has no other way to report it. */
 int datfi_peer_prepare(struct datfi_ep *ep, fi_addr_t address, uint64_t flags,
 		       struct datfi_peer **found)
@@ -124,10 +132,11 @@ int datfi_peer_prepare(struct datfi_ep *ep, fi_addr_t address, uint64_t flags,
 	int result = datfi_peer_resolve(ep, address, found);
 	struct datfi_peer *peer = *found;
 
-	if (result || peer->connection.state != DATFI_UNCONNECTED)
+	if (result)
 		return result;
-	result = flags & DATFI_INJECT_CALL ? -peer->error : 0;
-	if (peer->fate == DATFI_CLOSED)
+	if (flags & DATFI_INJECT_CALL)
+		result = -datfi_peer_take_error(peer);
+	if (peer->connection.state != DATFI_UNCONNECTED || peer->fate == DATFI_CLOSED)
 		return result;
 	peer->error = 0;
 	if (!result)
@@ -135,8 +144,25 @@ int datfi_peer_prepare(struct datfi_ep *ep, fi_addr_t address, uint64_t flags,
 	return result;
 }
 
+static bool has_unacknowledged_message(const struct datfi_peer *peer)
+{
+	const struct datfi_buffer *buffer;
+
+	STAILQ_FOREACH(buffer, &peer->packets, link)
+	{
+		uint8_t type = datfi_header_decode(buffer->bytes).type;
+
+		if (type == DATFI_EAGER || type == DATFI_DATA)
+			return true;
+	}
+	return false;
+}
+
+/* A send that has completed can no longer fail, so a later operation has to report its loss. */
 static void drop_session(struct datfi_peer *peer, int error, uint16_t next_number)
 {
+	if (has_unacknowledged_message(peer))
+		peer->loss = error;
 	datfi_fail_all(peer, error);
 	peer->ended_sessions++;
 	start_session(peer, next_number);
@@ -153,7 +179,7 @@ void datfi_session_end(struct datfi_peer *peer, enum datfi_fate fate, int error)
 	if (fate == DATFI_DEAD) {
 		datfi_warn(FI_LOG_EP_CTRL, "lost %s: %s\n", DATFI_NAME_TEXT(&peer->name),
 			   fi_strerror(error));
-		datfi_fail_receives_from(peer->ep, peer);
+		datfi_fail_receives_from(peer->ep, peer, error);
 	}
 	datfi_defer(peer);
 }
@@ -171,19 +197,31 @@ bool datfi_session_resume(struct datfi_peer *peer, const struct datfi_greeting *
 {
 	const struct datfi_domain *domain = peer->ep->domain;
 	struct datfi_session *session = &peer->session;
+	const struct datfi_terms terms = {
+		greeting->terms.window,
+		(uint32_t)datfi_min(greeting->terms.payload, domain->terms.payload),
+	};
 	uint16_t arrived = 0;
 
-	/* The peer has given up on us, and no longer knows which of our packets it has had. */
-	if (session->peer_number && session->peer_number != greeting->own_session)
+	/*
+	 * The peer has given up on us, and no longer knows which of our packets it has had. It may
+	 * have dropped messages too, whose receives must not take later ones.
+	 */
+	if (session->peer_number && session->peer_number != greeting->own_session) {
 		drop_session(peer, FI_ECONNRESET, session->own_number);
+		datfi_fail_receives_from(peer->ep, peer, FI_ECONNRESET);
+	}
+	/* Credits and the parts of atomics that are under way were counted by the old terms. */
+	if (session->peer_number &&
+	    (terms.window != peer->terms.window || terms.payload != peer->terms.payload))
+		return false;
 	if (greeting->peer_session == session->own_number)
 		arrived = (uint16_t)(greeting->credits_taken - session->credits_returned);
 	if (arrived > session->credits_spent - session->credits_returned)
 		return false;
 	session->peer_number = greeting->own_session;
 	session->credits_owed = 0;
-	peer->terms.window = greeting->terms.window;
-	peer->terms.payload = (uint32_t)datfi_min(greeting->terms.payload, domain->terms.payload);
+	peer->terms = terms;
 	peer->counts_rma = greeting->counts_rma;
 	if (!session->said_goodbye)
 		session->credit_limit =

@@ -531,10 +531,10 @@ static void fail_receives(struct datfi_matcher *matcher, const struct datfi_peer
 	}
 }
 
-void datfi_fail_receives_from(struct datfi_ep *ep, const struct datfi_peer *peer)
+void datfi_fail_receives_from(struct datfi_ep *ep, const struct datfi_peer *peer, int error)
 {
-	fail_receives(&ep->tagged, peer, peer->error);
-	fail_receives(&ep->untagged, peer, peer->error);
+	fail_receives(&ep->tagged, peer, error);
+	fail_receives(&ep->untagged, peer, error);
 }
 
 static void empty_matcher(struct datfi_matcher *matcher)

@@ -54,8 +54,8 @@ void datfi_access_submit(struct datfi_op *op)
 
 	peer->pending_accesses++;
 	peer->pending_injects += is_injected(op);
-	if (peer->error) {
-		op->stage->done(peer, op, peer->error);
+	if (peer->error || peer->loss) {
+		op->stage->done(peer, op, datfi_peer_take_error(peer));
 	} else {
 		datfi_enqueue(peer, DATFI_ACCESSES, op);
 		datfi_pump(peer);

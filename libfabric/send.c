@@ -317,8 +317,8 @@ static DATFI_NOINLINE int submit_send(struct datfi_ep *ep, const struct fi_msg_t
 	op->data = message->data;
 	op->transferred = 0;
 	peer->pending_sends++;
-	if (peer->error) {
-		finish_send(peer, op, peer->error);
+	if (peer->error || peer->loss) {
+		finish_send(peer, op, datfi_peer_take_error(peer));
 	} else if (flags & FI_INJECT) {
 		return inject(peer, op);
 	} else {
@@ -336,7 +336,7 @@ DATFI_INLINE bool send_at_once(struct datfi_ep *ep, const struct fi_msg_tagged *
 	struct datfi_buffer *buffer;
 	size_t length;
 
-	if (unlikely(!peer || message->iov_count != 1 ||
+	if (unlikely(!peer || peer->loss || message->iov_count != 1 ||
 		     (flags & (~SEND_FLAGS | FI_MATCH_COMPLETE | ep->confirmed_levels))))
 		return false;
 	length = message->msg_iov->iov_len;

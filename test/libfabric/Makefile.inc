@@ -21,6 +21,7 @@ test_libfabric_suite_SOURCES = \
 	test/libfabric/progress.c \
 	test/libfabric/recovery.c \
 	test/libfabric/rma.c \
+	test/libfabric/sessions.c \
 	test/libfabric/station.c \
 	test/libfabric/station.h \
 	test/libfabric/waiting.c

@@ -46,7 +46,7 @@ check 'a real interface comes before both' takes east warning guess
 entry ofa-v2-ib0 libdaplofa.so.2 'ib0 0' >"$conf"
 check "auto opens there, with a site's own dat.conf" opens_at auto 192.0.2.1
 check 'and doctor tries it' finds 0 warning interface '^auto takes east' 'soft-<subnet>' "${named[@]}" dattool doctor
-DAT_OVERRIDE=/dev/null check 'and with an empty one' exits 0 dattool exec -P auto dtest -L -b 8 -B 1
+DAT_OVERRIDE=/dev/null check 'and with an empty one' opens_at auto 192.0.2.1
 
 add_netdev west 198.51.100.1/24 198.51.100.7/24
 echo '127.0.1.1 node' >"$work/hosts"

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The progress thread's side of a domain's lock, and the changes of its bias. */
+/* The mutex of a domain's lock, and the changes of its bias. */
 #include "libfabric/lock.h"
 
+#include <errno.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -29,38 +30,66 @@ void datfi_lock_destroy(struct datfi_lock *lock)
 	pthread_mutex_destroy(&lock->mutex);
 }
 
-/* Only a holder of the mutex can be sure that the thread is not just ending the bias. */
+/* Only a holder of the mutex can be sure that no other thread is just ending the bias. */
 void datfi_lock_favour_caller(struct datfi_lock *lock)
 {
-	if (!lock->has_caller)
-		lock->is_biased = lock->may_be_biased;
+	if (!lock->holder_has_mutex || !lock->may_be_biased)
+		return;
+	if (!lock->favoured)
+		lock->favoured = pthread_self();
+	if (pthread_equal(lock->favoured, pthread_self()))
+		lock->biased_to = lock->favoured;
 }
 
 void datfi_lock_expect_many_callers(struct datfi_lock *lock)
 {
 	lock->may_be_biased = false;
-	lock->is_biased = false;
+	lock->biased_to = 0;
 }
 
-void datfi_lock_as_thread(struct datfi_lock *lock)
+/* A raw call, as that of the C library is a cancellation point and the mutex is held. */
+static void pause_for(size_t duration_ns)
 {
-	struct timespec pause = { .tv_nsec = SHORTEST_PAUSE_NS };
+	struct timespec left = { .tv_nsec = (long)duration_ns };
+
+	while (syscall(SYS_nanosleep, &left, &left) && errno == EINTR)
+		;
+}
+
+static DATFI_NOINLINE void end_bias(struct datfi_lock *lock)
+{
+	/* A seccomp filter may have been installed since the registration. */
+	bool lacks_barrier = atomic_exchange(&lock->biased_to, 0) &&
+			     syscall(SYS_membarrier, PRIVATE_EXPEDITED, 0, 0);
+
+	/* No processor keeps a store to itself for this long. */
+	if (lacks_barrier)
+		pause_for(LONGEST_PAUSE_NS);
+	/* An unlock by bias wakes nobody, as looking for a sleeper would need the fence. */
+	for (size_t ns = SHORTEST_PAUSE_NS; lock->has_caller;
+	     ns = datfi_min(2 * ns, LONGEST_PAUSE_NS))
+		pause_for(ns);
+	if (lacks_barrier)
+		lock->may_be_biased = false;
+}
+
+void datfi_lock_by_mutex(struct datfi_lock *lock)
+{
+	pthread_t favoured;
 
 	pthread_mutex_lock(&lock->mutex);
-	if (atomic_exchange(&lock->is_biased, false))
-		syscall(SYS_membarrier, PRIVATE_EXPEDITED, 0, 0);
-	/* A caller's unlock wakes nobody, as looking for a sleeper would need the fence. */
-	while (lock->has_caller) {
-		nanosleep(&pause, NULL);
-		pause.tv_nsec = (long)datfi_min(2 * (size_t)pause.tv_nsec, LONGEST_PAUSE_NS);
-	}
+	favoured = lock->biased_to;
+	if (unlikely(favoured ? !pthread_equal(favoured, pthread_self()) : lock->has_caller))
+		end_bias(lock);
+	lock->holder_has_mutex = true;
 	datfi_lock_note_owner(lock, true);
 }
 
-void datfi_unlock_as_thread(struct datfi_lock *lock, bool favours_caller)
+void datfi_unlock_mutex(struct datfi_lock *lock, bool restores_bias)
 {
 	datfi_lock_note_owner(lock, false);
-	if (favours_caller)
-		datfi_lock_favour_caller(lock);
+	lock->holder_has_mutex = false;
+	if (restores_bias && lock->may_be_biased)
+		lock->biased_to = lock->favoured;
 	pthread_mutex_unlock(&lock->mutex);
 }

@@ -81,8 +81,11 @@ void datfi_thread_note_poll(struct datfi_domain *domain)
 	int64_t now;
 
 	run_deferred_if_due(domain);
-	if (!thread->is_watching)
+	if (!thread->is_watching) {
+		/* Another thread's call may have ended the bias. */
+		datfi_lock_favour_caller(&domain->lock);
 		return;
+	}
 	now = datfi_now_us();
 	if (!thread->streak || now - thread->streak_start_us > FIRST_CHECK_US) {
 		thread->streak = 0;
@@ -148,11 +151,11 @@ static void *run(void *argument)
 
 		if (has_expired ? keeps_resting(domain) : !thread->is_watching)
 			continue;
-		datfi_lock_as_thread(&domain->lock);
+		datfi_lock_by_mutex(&domain->lock);
 		/* The caller may have resumed polling while the thread waited for the lock. */
 		if (has_expired || thread->is_watching)
 			take_turn(domain, has_expired);
-		datfi_unlock_as_thread(&domain->lock, !thread->is_watching);
+		datfi_unlock_mutex(&domain->lock, !thread->is_watching);
 	}
 	return NULL;
 }

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The domain's thread: what moves while nobody calls, and that it costs nothing otherwise. */
+#include <errno.h>
 #include <glob.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 
 #include "test/libfabric/station.h"
 
@@ -73,6 +75,63 @@ STATION_TEST(a_caller_who_comes_and_goes_loses_nothing)
 	}
 	stations_close();
 	peer_finish(&peer);
+}
+
+struct controller {
+	struct station *station;
+	atomic_bool is_done;
+};
+
+static void *make_control_calls(void *argument)
+{
+	struct controller *controller = argument;
+	const struct station *station = controller->station;
+	uint64_t word;
+
+	for (int i = 0; i < 50; i++) {
+		struct fid_ep *ep = station_add_endpoint(station, &(struct name){ 0 });
+		fi_addr_t address = station_insert(station, &station->name);
+		struct fid_mr *mr;
+
+		expect_zero(fi_mr_reg(station->domain, &word, sizeof(word), FI_REMOTE_WRITE, 0, 0,
+				      0, &mr, NULL));
+		/* On a busy machine, the threads meet only when one that wakes displaces the other.
+		 */
+		sleep_us(200);
+		expect_zero(fi_close(&mr->fid));
+		expect_zero(fi_av_remove(station->av, &address, 1, 0));
+		expect_zero(fi_close(&ep->fid));
+	}
+	controller->is_done = true;
+	return NULL;
+}
+
+/* FI_THREAD_DOMAIN does not serialize those. The second variant loses membarrier(2) midway. */
+STATION_TEST_EACH(control_calls_may_come_from_another_thread, 2)
+{
+	struct controller controller = { 0 };
+	struct window window;
+	uint64_t sum = 0;
+	struct station *b;
+	pthread_t thread;
+
+	stations_pair_with((struct options){ .caps = ALL_CAPS | FI_ATOMIC }, &controller.station,
+			   &b);
+	window = window_open(controller.station, 0, sizeof(sum), FI_REMOTE_WRITE);
+	memset(window.data, 0, sizeof(sum));
+	flush_messages(b, controller.station);
+	poll_station_steadily(controller.station);
+	if (variant)
+		refuse_call(SYS_membarrier, EPERM);
+	expect_zero(pthread_create(&thread, NULL, make_control_calls, &controller));
+	for (; !controller.is_done; sum++) {
+		post(fi_atomic(b->ep, &(uint64_t){ 1 }, 1, NULL, 0, window.address, window.key,
+			       FI_UINT64, FI_SUM, NULL));
+		poll_station_steadily(controller.station);
+		expect_success(b, NULL);
+	}
+	expect_zero(pthread_join(thread, NULL));
+	expect_zero(memcmp(window.data, &sum, sizeof(sum)));
 }
 
 /* How often the domains' threads have left the processor, together. */

@@ -113,7 +113,7 @@ END_TEST
 
 START_TEST(hello_has_a_fixed_form)
 {
-	static const uint8_t expected[] = { 'D', 'T', 'L', 1, 0, 0, 0, 3,    0,	   0,	0,
+	static const uint8_t expected[] = { 'D', 'T', 'L', 2, 0, 0, 0, 3,    0,	   0,	0,
 					    3,	 0,   0,   0, 2, 0, 0, 0x75, 0x30, 0,	0,
 					    0,	 64,  0,   0, 0, 2, 0, 0,    3,	   0xe8 };
 	uint8_t bytes[PRIVATE_DATA_MAX];

@@ -79,6 +79,16 @@ struct probe {
 static pthread_mutex_t probes_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct probe *probes;
 
+static void reset_lock_in_child(void)
+{
+	pthread_mutex_init(&probes_lock, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, reset_lock_in_child);
+}
+
 static struct probe *add_probe(const char *name)
 {
 	size_t size = strlen(name) + 1;

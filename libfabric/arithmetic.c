@@ -57,6 +57,16 @@ void AnnotateIgnoreWritesEnd(const char *file, int line);
 
 static pthread_mutex_t wide_types_lock = PTHREAD_MUTEX_INITIALIZER;
 
+static void reset_lock_in_child(void)
+{
+	pthread_mutex_init(&wide_types_lock, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, reset_lock_in_child);
+}
+
 static struct datatype describe(enum fi_datatype datatype)
 {
 	return (size_t)datatype < sizeof(datatypes) / sizeof(datatypes[0]) ? datatypes[datatype]

@@ -164,8 +164,11 @@ static const char *av_straddr(struct fid_av *av UNUSED, const void *bytes, char 
 static int av_close(struct fid *fid)
 {
 	struct datfi_av *av = container_of(fid, struct datfi_av, fid.fid);
-	int result = datfi_domain_release(av->domain, &av->users);
+	int result;
 
+	if (datfi_is_inherited(av->domain))
+		return 0;
+	result = datfi_domain_release(av->domain, &av->users);
 	if (result)
 		return result;
 	for (size_t i = 0; i < av->capacity; i++)

@@ -112,8 +112,11 @@ static int counter_control(struct fid *fid, int command, void *argument)
 static int counter_close(struct fid *fid)
 {
 	struct datfi_counter *counter = container_of(fid, struct datfi_counter, fid.fid);
-	int result = datfi_waitable_close(&counter->wait);
+	int result;
 
+	if (datfi_is_inherited(counter->wait.domain))
+		return 0;
+	result = datfi_waitable_close(&counter->wait);
 	if (!result)
 		free(counter);
 	return result;

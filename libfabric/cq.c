@@ -216,8 +216,11 @@ static int cq_control(struct fid *fid, int command, void *argument)
 static int cq_close(struct fid *fid)
 {
 	struct datfi_cq *cq = container_of(fid, struct datfi_cq, fid.fid);
-	int result = datfi_waitable_close(&cq->wait);
+	int result;
 
+	if (datfi_is_inherited(cq->wait.domain))
+		return 0;
+	result = datfi_waitable_close(&cq->wait);
 	if (!result) {
 		free(cq->ring);
 		free(cq);

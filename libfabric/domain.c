@@ -9,6 +9,37 @@
 /* Pinning memory for one message costs about as much as copying this much. */
 #define PINNED_COPY_LIMIT (256 << 10)
 
+static pthread_mutex_t domains_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, datfi_domain) domains; /* those that this process opened; domains_lock */
+static unsigned int generation;		  /* it is one more in a child of fork than in the parent */
+
+static void forget_domains_in_child(void)
+{
+	pthread_mutex_init(&domains_lock, NULL);
+	LIST_INIT(&domains);
+	generation++;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_domains_in_child);
+}
+
+bool datfi_is_inherited(const struct datfi_domain *domain)
+{
+	return domain->generation != generation;
+}
+
+void datfi_settle_open_domains(void)
+{
+	struct datfi_domain *domain;
+
+	pthread_mutex_lock(&domains_lock);
+	LIST_FOREACH (domain, &domains, link)
+		datfi_settle_at_exit(domain);
+	pthread_mutex_unlock(&domains_lock);
+}
+
 /*
  * With an SRQ a credit reserves no buffer, since a send can wait for one. The window is a little
  * smaller than the SRQ, so that a single peer never waits. Pinned memory is kept well under the
@@ -121,8 +152,15 @@ static int domain_close(struct fid *fid)
 {
 	struct datfi_domain *domain = container_of(fid, struct datfi_domain, fid.fid);
 
+	if (datfi_is_inherited(domain)) {
+		domain->fabric->users--;
+		return 0;
+	}
 	if (domain->users)
 		return -FI_EBUSY;
+	pthread_mutex_lock(&domains_lock);
+	LIST_REMOVE(domain, link);
+	pthread_mutex_unlock(&domains_lock);
 	datfi_thread_stop(domain);
 	domain->fabric->users--;
 	destroy(domain);
@@ -210,6 +248,10 @@ int datfi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	domain->fid = (struct fid_domain){ { FI_CLASS_DOMAIN, context, &domain_fid_ops },
 					   &domain_ops,
 					   &datfi_mr_ops };
+	domain->generation = generation;
+	pthread_mutex_lock(&domains_lock);
+	LIST_INSERT_HEAD(&domains, domain, link);
+	pthread_mutex_unlock(&domains_lock);
 	*opened = &domain->fid;
 	return 0;
 }

@@ -168,6 +168,8 @@ static int ep_close(struct fid *fid)
 	struct datfi_ep *ep = ep_of(fid);
 	struct datfi_domain *domain = ep->domain;
 
+	if (datfi_is_inherited(domain))
+		return 0;
 	datfi_lock(domain);
 	ep->is_closing = true;
 	unbind_completions(ep);

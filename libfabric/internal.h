@@ -98,6 +98,11 @@ int datfi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
 void datfi_domain_hold(struct datfi_domain *domain);
 int datfi_domain_release(struct datfi_domain *domain, const size_t *users);
 
+/* In a child of fork, the close of an inherited object succeeds and does nothing. No lock. */
+bool datfi_is_inherited(const struct datfi_domain *domain);
+/* libfabric calls this when the process exits. No lock. */
+void datfi_settle_open_domains(void);
+
 const struct datfi_name *datfi_av_name(const struct datfi_av *av, fi_addr_t address);
 fi_addr_t datfi_av_address(struct datfi_av *av, const struct datfi_name *name);
 
@@ -228,6 +233,8 @@ struct datfi_peer *datfi_peer_of_handle(struct datfi_domain *domain, DAT_EP_HAND
 
 /* Waits, at times without the lock, until the peers have all that they were promised. */
 void datfi_leave_peers(struct datfi_ep *ep);
+/* Waits until the peers of all endpoints have what was sent. It takes the domain's lock. */
+void datfi_settle_at_exit(struct datfi_domain *domain);
 
 /* send.c, receive.c and fetch.c */
 

@@ -15,6 +15,8 @@
 
 #define SHORTEST_PAUSE_NS 10000
 #define LONGEST_PAUSE_NS 1000000
+/* A mutex does not tell who holds it, but no other thread keeps it for this long. */
+#define EXIT_PATIENCE_S 2
 
 void datfi_lock_init(struct datfi_lock *lock, bool calls_are_serialized)
 {
@@ -73,16 +75,34 @@ static DATFI_NOINLINE void end_bias(struct datfi_lock *lock)
 		lock->may_be_biased = false;
 }
 
-void datfi_lock_by_mutex(struct datfi_lock *lock)
+DATFI_INLINE void enter_with_mutex(struct datfi_lock *lock)
 {
-	pthread_t favoured;
+	pthread_t favoured = lock->biased_to;
 
-	pthread_mutex_lock(&lock->mutex);
-	favoured = lock->biased_to;
 	if (unlikely(favoured ? !pthread_equal(favoured, pthread_self()) : lock->has_caller))
 		end_bias(lock);
 	lock->holder_has_mutex = true;
 	datfi_lock_note_owner(lock, true);
+}
+
+void datfi_lock_by_mutex(struct datfi_lock *lock)
+{
+	pthread_mutex_lock(&lock->mutex);
+	enter_with_mutex(lock);
+}
+
+bool datfi_lock_at_exit(struct datfi_lock *lock)
+{
+	struct timespec deadline;
+
+	if (lock->has_caller && pthread_equal(lock->favoured, pthread_self()))
+		return false;
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += EXIT_PATIENCE_S;
+	if (pthread_mutex_timedlock(&lock->mutex, &deadline))
+		return false;
+	enter_with_mutex(lock);
+	return true;
 }
 
 void datfi_unlock_mutex(struct datfi_lock *lock, bool restores_bias)

@@ -30,6 +30,8 @@ struct datfi_lock {
 void datfi_lock_init(struct datfi_lock *lock, bool calls_are_serialized);
 void datfi_lock_destroy(struct datfi_lock *lock);
 void datfi_lock_by_mutex(struct datfi_lock *lock);
+/* False if this thread seems to hold the lock, as when a signal handler calls exit amid a call. */
+bool datfi_lock_at_exit(struct datfi_lock *lock);
 /* These three are for the holder. The first thread that asks for the bias is the one to get it. */
 void datfi_lock_favour_caller(struct datfi_lock *lock);
 void datfi_lock_expect_many_callers(struct datfi_lock *lock);

@@ -94,6 +94,8 @@ static int mr_close(struct fid *fid)
 	struct datfi_mr *mr = container_of(fid, struct datfi_mr, fid.fid);
 	struct datfi_domain *domain = mr->domain;
 
+	if (datfi_is_inherited(domain))
+		return 0;
 	if (mr->lmr && DAT_GET_TYPE(dat_lmr_free(mr->lmr)) == DAT_TIMEOUT_EXPIRED) {
 		datfi_warn(FI_LOG_MR, "a peer is stuck inside a copy, so a region stays open\n");
 		return -FI_EBUSY;

@@ -96,6 +96,8 @@ struct datfi_domain {
 	struct datfi_lock lock;
 	struct datfi_thread thread;
 	struct datfi_fabric *fabric;
+	LIST_ENTRY(datfi_domain) link; /* among the open ones: see domain.c */
+	unsigned int generation;
 	struct datfi_adapter adapter;
 	size_t settings[DATFI_SETTING_COUNT];
 	size_t users;
@@ -217,6 +219,7 @@ struct datfi_connection {
 /* The stream of packets between two endpoints: see post.h. Credits are counted from its start. */
 struct datfi_session {
 	uint64_t credits_spent, credits_returned;
+	uint64_t promised_credit; /* the last of a send that was injected or has completed */
 	uint64_t credits_taken;
 	uint32_t credits_owed; /* taken, and not yet returned */
 	uint32_t credit_limit; /* the peer's window; 0 once either side has said goodbye */

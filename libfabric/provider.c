@@ -138,6 +138,7 @@ struct fi_provider datfi_provider = {
 	.name = "dat",
 	.getinfo = datfi_getinfo,
 	.fabric = open_fabric,
+	.cleanup = datfi_settle_open_domains,
 };
 
 static const char *read_variable(const char *name)

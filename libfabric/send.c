@@ -68,6 +68,8 @@ static bool post_rest(struct datfi_peer *peer, struct datfi_op *op, struct datfi
 				datfi_min(op->length - op->transferred, peer->terms.payload)))
 			return false;
 	} while (op->transferred < op->length);
+	if (!needs_confirmation(op) || (op->flags & FI_INJECT))
+		peer->session.promised_credit = peer->session.credits_spent;
 	if (needs_confirmation(op)) {
 		op->last_credit = peer->session.credits_spent;
 		TAILQ_INSERT_TAIL(&peer->unconfirmed, op, link);
@@ -348,6 +350,7 @@ DATFI_INLINE bool send_at_once(struct datfi_ep *ep, const struct fi_msg_tagged *
 	datfi_gather(datfi_body(buffer), message->msg_iov, 1);
 	datfi_packet_post(peer, buffer, header_for(DATFI_EAGER, flags, message->tag, message->data),
 			  length);
+	peer->session.promised_credit = peer->session.credits_spent;
 	datfi_complete_transmit(ep, DATFI_COUNT_SEND, message->context, flags | FI_SEND, 0);
 	return true;
 }

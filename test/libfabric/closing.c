@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "test/libfabric/station.h"
@@ -73,6 +74,107 @@ STATION_TEST_EACH(a_close_waits_for_completed_sends_while_the_peer_lives, 2)
 		peer_signal(&peer);
 		station_dismiss(&peer);
 	}
+}
+
+/* In the second variant the credits run out, and a request to cancel waits for them. */
+STATION_TEST_EACH(a_close_drops_unfinished_work_for_a_stopped_peer, 2)
+{
+	const struct options options = { .caps = ALL_CAPS | FI_ATOMIC };
+	struct peer peer;
+	struct station *station = station_fork(&peer, options);
+	struct closer closer = { .station = station };
+	uint8_t *data = memory_create(LARGE);
+
+	if (!peer.pid)
+		station_idle(&peer);
+	post(fi_sendmsg(station->ep, &(struct fi_msg){ 0 }, FI_DELIVERY_COMPLETE));
+	expect_success(station, NULL);
+	peer_stop(&peer);
+	post(fi_sendmsg(station->ep, &(struct fi_msg){ 0 }, FI_DELIVERY_COMPLETE));
+	post(fi_fetch_atomic(station->ep, data, 1, NULL, data, NULL, 0, 0, 0, FI_UINT8, FI_SUM,
+			     NULL));
+	for (int i = 0; i < (variant ? 300 : 1); i++)
+		post(fi_send(station->ep, data, LARGE, NULL, 0, context_of(i)));
+	if (variant)
+		expect_zero(fi_cancel(&station->ep->fid, context_of(0)));
+	expect_zero(pthread_create(&closer.thread, NULL, close_endpoint, &closer));
+	expect_close_to_end(&closer);
+	peer_kill(&peer);
+}
+
+/* The receiver is a process that can be stopped, and both are children of the test. */
+STATION_TEST(an_exit_waits_for_completed_sends)
+{
+	const unsigned int count = 200;
+	struct peer receiver, sender;
+	struct station *station;
+	struct name name;
+	unsigned int value;
+
+	if (peer_fork(&receiver)) {
+		station = station_open();
+		peer_tell(&receiver, &station->name, sizeof(name));
+		peer_await(&receiver);
+		for (unsigned int i = 0; i < count; i++) {
+			post(fi_trecv(station->ep, &value, sizeof(value), NULL, FI_ADDR_UNSPEC, 1,
+				      0, NULL));
+			expect_success(station, NULL);
+			expect_equal(value, i);
+		}
+		station_idle(&receiver);
+	}
+	peer_hear(&receiver, &name, sizeof(name));
+	if (peer_fork(&sender)) {
+		station = station_open();
+		station_insert(station, &name);
+		post(fi_sendmsg(station->ep, &(struct fi_msg){ 0 }, FI_DELIVERY_COMPLETE));
+		expect_success(station, NULL);
+		peer_signal(&sender);
+		peer_await(&sender);
+		for (value = 0; value < count; value++)
+			post(fi_tinject(station->ep, &value, sizeof(value), 0, 1));
+		peer_signal(&sender);
+		exit(EXIT_SUCCESS);
+	}
+	peer_await(&sender);
+	peer_stop(&receiver);
+	peer_signal(&sender);
+	peer_await(&sender);
+	sleep_us(10 * QUIET_US);
+	expect_zero(waitpid(sender.pid, NULL, WNOHANG));
+	peer_continue(&receiver);
+	peer_finish(&sender);
+	peer_signal(&receiver);
+	station_dismiss(&receiver);
+}
+
+/* A send is unacknowledged at the fork, and no event for it can reach the child. */
+STATION_TEST(a_child_closes_what_it_inherited)
+{
+	struct peer peer;
+	struct station *station = station_fork(&peer, (struct options){ .counted = FI_SEND });
+	int status;
+	pid_t child;
+
+	if (!peer.pid)
+		station_idle(&peer);
+	window_open(station, 0, SMALL, FI_REMOTE_WRITE);
+	post(fi_sendmsg(station->ep, &(struct fi_msg){ 0 }, FI_DELIVERY_COMPLETE));
+	expect_success(station, NULL);
+	peer_stop(&peer);
+	post(fi_inject(station->ep, NULL, 0, 0));
+	child = fork();
+	expect(child >= 0);
+	if (!child) {
+		stations_close();
+		_exit(EXIT_SUCCESS);
+	}
+	await(waitpid(child, &status, WNOHANG) == child);
+	expect_zero(status);
+	peer_continue(&peer);
+	post(fi_sendmsg(station->ep, &(struct fi_msg){ 0 }, FI_DELIVERY_COMPLETE));
+	expect_success(station, NULL);
+	station_dismiss(&peer);
 }
 
 /* There is more than the peer keeps willingly, and a send that would need a receive. */

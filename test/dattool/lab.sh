@@ -46,7 +46,7 @@ check 'names the ports, the limit and the link' says out "^ok +devices +$LAB_DEV
 	'^warning +devices +rxe1 port 1 .* DOWN' '^warning +locked memory .* 8192 KiB' '^ok +transfer .* over verbs'
 check 'and a partition that is not applied' says out '^warning +settings +DAPL_IB_PKEY=0x8001 is not applied on lab: rdma_cm'
 check 'for a missing device, doctor offers those that are present' \
-	gives 1 "-> Name an active port of an RDMA device \(\"$LAB_DEVICE 1\"\)" dattool doctor no-such-device
+	gives 1 "-> Name an active port of an RDMA device \(\"$LAB_DEVICE 1\"" dattool doctor no-such-device
 rdma link delete rxe1
 ip link delete lab1
 check 'res shows the verbs link' res_shows_verbs

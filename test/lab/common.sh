@@ -60,6 +60,12 @@ set_up_guest() {
 	export DAT_OVERRIDE=$scratch/dat.conf
 }
 
+# A test of it opens every IA, which Debian's providers do not survive: they leave threads, or crash.
+libfabric_suite() {
+	grep -v '^debian' "$DAT_OVERRIDE" >"$scratch/ours.conf"
+	DAT_OVERRIDE=$scratch/ours.conf CK_EXCLUDE_TAGS=large "$top_srcdir/test/libfabric/run-suite" verbs
+}
+
 # quietly COMMAND...: shows all its output if it fails, and otherwise its skips and its count.
 quietly() {
 	local start=$SECONDS

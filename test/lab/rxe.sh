@@ -17,8 +17,7 @@ check 'the API suite' quietly "$top_builddir/test/api/suite"
 CK_EXCLUDE_TAGS='siw ucm' check "the providers' own tests" quietly "$top_builddir/test/lab/lab"
 check 'a program that replaces malloc' quietly "$top_builddir/test/api/replaced_malloc"
 check 'a DAT 1.2 program' quietly "$top_builddir/test/dat12/dat12"
-CK_EXCLUDE_TAGS=large check 'the libfabric provider' \
-	quietly "$top_srcdir/test/libfabric/run-suite" verbs
+check 'the libfabric provider' quietly libfabric_suite
 check 'an MPI job' quietly "$top_srcdir/test/mpi/lab.sh"
 check dattool quietly "$top_srcdir/test/dattool/lab.sh"
 check "Debian's programs" quietly "$stock" lab "$LAB_GUEST_ADDR" data api srq ud

@@ -6,9 +6,10 @@
 export DAPL_TEST_IA=scm
 
 set_up_guest
-check 'the API suite' quietly "$top_builddir/test/api/suite"
+# The providers share one data path, which the guests with rdma_cm test in full.
+CK_EXCLUDE_TAGS=data check 'the API suite' quietly "$top_builddir/test/api/suite"
 check 'a program that replaces malloc' quietly "$top_builddir/test/api/replaced_malloc"
-check "Debian's programs" quietly "$top_srcdir/test/stock/run" scm "$LAB_GUEST_ADDR" data api srq ud
+check "Debian's programs" quietly "$top_srcdir/test/stock/run" scm "$LAB_GUEST_ADDR" api srq ud
 check 'our programs' quietly "$top_srcdir/test/stock/run" --our-programs scm "$LAB_GUEST_ADDR" api srq ud
 check "Debian's provider serves ours, under our registry" across debian-scm scm 7100
 check "our provider serves Debian's, under Debian's registry" \

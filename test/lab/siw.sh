@@ -7,8 +7,7 @@
 set_up_guest
 check 'the API suite' quietly "$top_builddir/test/api/suite"
 CK_EXCLUDE_TAGS=rxe check "the provider's own tests" quietly "$top_builddir/test/lab/lab"
-CK_EXCLUDE_TAGS=large check 'the libfabric provider' \
-	quietly "$top_srcdir/test/libfabric/run-suite" verbs
+check 'the libfabric provider' quietly libfabric_suite
 
 check "Debian's provider listens" with_debian_libraries serve debian 7000
 lab-post guest-listens

@@ -24,7 +24,8 @@ dapltest_by_name() {
 
 set_up_guest
 # By default a killed peer takes most of a minute to notice.
-DAPL_UCM_KEEPALIVE_MS=500 DAPL_ACK_TIMER=16 check 'the API suite' quietly "$top_builddir/test/api/suite"
+DAPL_UCM_KEEPALIVE_MS=500 DAPL_ACK_TIMER=16 CK_EXCLUDE_TAGS=data \
+	check 'the API suite' quietly "$top_builddir/test/api/suite"
 CK_INCLUDE_TAGS=ucm check "the provider's own tests" quietly "$top_builddir/test/lab/lab"
 check "Debian's programs" quietly "$stock" --ud-cm ucm "$LAB_GUEST_ADDR" api srq ud mixed
 check 'our dtestsrq, by LID and QP number' quietly "$stock" --our-programs --ud-cm ucm "$LAB_GUEST_ADDR" srq

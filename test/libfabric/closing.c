@@ -105,7 +105,7 @@ STATION_TEST_EACH(a_close_drops_unfinished_work_for_a_stopped_peer, 2)
 /* The receiver is a process that can be stopped, and both are children of the test. */
 STATION_TEST(an_exit_waits_for_completed_sends)
 {
-	const unsigned int count = 200;
+	const unsigned int count = 2; /* within the least window of credits */
 	struct peer receiver, sender;
 	struct station *station;
 	struct name name;

@@ -114,6 +114,12 @@ bool shm_can_see_threads(void)
 	       activity_of(getpid(), (pid_t)syscall(SYS_gettid)) == MAY_BE_COPYING;
 }
 
+/* Unlike /proc, this hides no thread. */
+static bool thread_exists(pid_t pid, pid_t thread)
+{
+	return thread > 0 && !(syscall(SYS_tgkill, pid, thread, 0) && errno == ESRCH);
+}
+
 /* Whether the thread has ended, or its number now belongs to another program, as after an exec. */
 static bool has_left_program(const struct shm_grant *grant, pid_t thread)
 {
@@ -121,8 +127,6 @@ static bool has_left_program(const struct shm_grant *grant, pid_t thread)
 	const struct iovec local = { &nonce, sizeof(nonce) };
 	const struct iovec remote = { dapl_pointer(grant->nonce_address), sizeof(nonce) };
 
-	if (syscall(SYS_tgkill, grant->pid, thread, 0) && errno == ESRCH)
-		return true;
 	if (process_vm_readv(thread, &local, 1, &remote, 1, 0) < 0)
 		return errno == ESRCH || errno == EFAULT;
 	return nonce != grant->nonce;
@@ -136,6 +140,7 @@ static bool stop_copy(const struct shm_grant *grant)
 	__atomic_store_n(&grant->theirs->copy_range.iov_len, 0, __ATOMIC_SEQ_CST);
 	/* The thread of a killed process still finishes the copy that it is in. */
 	return activity_of(grant->pid, thread) != OUTSIDE_COPY &&
+	       thread_exists(grant->pid, thread) &&
 	       (shm_is_alive(grant->peer) || !has_left_program(grant, thread));
 }
 

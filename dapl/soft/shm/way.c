@@ -72,7 +72,7 @@ enum dapl_way shm_choose_way(struct shm_conn *shm, const struct dapl_work *work,
 	uint32_t left = work->length - done;
 	enum dapl_way ring = shm_choose_ring(shm, left), way;
 	bool is_send = work->op < DAPL_OP_WRITE, has_target = !is_send || shm->send_has_receive;
-	bool is_atomic = work->op > DAPL_OP_READ;
+	bool is_atomic = work->op > DAPL_OP_READ, kernel_may_copy = !is_atomic && shm->can_copy;
 
 	if (!left || (shm->forced_way <= DAPL_WAY_BULK && !asks_for_direct(work)))
 		return ring;
@@ -89,12 +89,10 @@ enum dapl_way shm_choose_way(struct shm_conn *shm, const struct dapl_work *work,
 	    is_mapped(shm, target, work->length) &&
 	    (!is_atomic || target->heap_offset % sizeof(uint64_t) == 0))
 		way = DAPL_WAY_MAPPED;
-	else if (is_atomic || !shm->can_copy)
-		return ring;
-	else if (left >= SHM_OFFER_SIZE && is_long(shm, work) && peer_would_help(shm, left) &&
-		 shm_can_offer(shm, work))
+	else if (kernel_may_copy && left >= SHM_OFFER_SIZE && is_long(shm, work) &&
+		 peer_would_help(shm, left) && shm_can_offer(shm, work))
 		way = DAPL_WAY_SHARED;
-	else if (kernel_beats_rings(shm, work, done))
+	else if (kernel_may_copy && kernel_beats_rings(shm, work, done))
 		way = DAPL_WAY_KERNEL;
 	else
 		return ring;

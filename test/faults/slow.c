@@ -174,8 +174,9 @@ TEST_EACH(sends_that_nobody_receives_are_flushed_by_a_disconnect, 2)
 		post_send(&pair.active, NO_DATA, i);
 		post_send(&pair.passive, NO_DATA, i);
 	}
-	for (int side = 0; side <= variant; side++)
-		disconnect(ends[side]);
+	disconnect(&pair.active);
+	if (variant)
+		disconnect(&pair.passive);
 	expect_received(&pair.passive, 0, 0);
 	for (int side = 0; side < 2; side++) {
 		expect_connection_event(ends[side], DAT_CONNECTION_EVENT_DISCONNECTED);

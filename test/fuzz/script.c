@@ -121,12 +121,11 @@ static struct segment segment_of(struct step step)
 {
 	uint64_t offset = step.a & NEGATIVE_OFFSET ? -(uint64_t)step.x : step.x;
 	DAT_RMR_TRIPLET remote = { offset, step.y, region_key(step.b) };
-	struct segment segment = { step.a & 0xf,
-				   remote.rmr_context,
-				   offset,
-				   filler,
-				   step.y < sizeof(filler) ? step.y : sizeof(filler),
-				   false };
+	struct segment segment = { .opcode = step.a & 0xf,
+				   .key = remote.rmr_context,
+				   .offset = offset,
+				   .payload = filler,
+				   .length = step.y < sizeof(filler) ? step.y : sizeof(filler) };
 
 	if (segment.opcode == READ_REQUEST)
 		segment = read_request(step.c, remote);

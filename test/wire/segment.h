@@ -31,8 +31,8 @@ struct segment {
 	const uint8_t *payload;
 	size_t length;
 	bool more; /* it is not its message's last */
-	unsigned int
-		reserved; /* bits of RDMAP's control byte, which only the provider's kind sets */
+	/* Bits of RDMAP's control byte, which only the provider's kind sets. */
+	unsigned int reserved;
 };
 
 /* Flips bits of one byte of what is encoded. With no bits it does nothing. */

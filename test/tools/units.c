@@ -24,7 +24,7 @@ static const struct message samples[] = {
 	{ .type = MESSAGE_BUFFERS,
 	  .buffers = { TRANSFER_MAX, true, true, { UINT64_MAX, 1 }, { 2, UINT32_MAX } } },
 	{ .type = MESSAGE_ROUND,
-	  .round = { { OP_WRITE, 4096, 2, 64, 32, true, true, true, false }, 1000, 7 } },
+	  .round = { { OP_WRITE, 4096, 2, 64, 32, true, true, true, false, false }, 1000, 7 } },
 	{ .type = MESSAGE_TRANSACTION,
 	  .transaction = { .iterations = 9,
 			   .threads = 2,

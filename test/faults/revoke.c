@@ -358,6 +358,9 @@ TEST_EACH(a_writer_that_cannot_be_seen_counts_as_copying, 2)
 		limit_descriptors(limit);
 	peer_kill(&session.peer);
 	expect_ok(dat_lmr_free(session.local.lmr));
+	/* LeakSanitizer reads /proc at exit. */
+	if (variant)
+		expect_equal(umount2("/proc", MNT_DETACH), 0);
 }
 
 /* A timer ends the connection, and cannot wait. */

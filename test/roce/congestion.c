@@ -4,6 +4,7 @@
 #include "wire_peer.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -135,14 +136,18 @@ static void expect_response(uint32_t psn)
 	expect_pattern(response.payload, WIRE_MTU, psn * WIRE_MTU);
 }
 
-/* The first fills the socket, the second the interface's queue, and the third never holds a batch.
- */
+/* The first fills the socket, the second the interface's queue, and the third holds no batch. */
 static const char *const queue_limits[] = { "64m", "200k", "20k" };
 
 TEST_EACH(a_long_read_loses_no_response_to_a_full_queue, COUNT_OF(queue_limits))
 {
 	const uint32_t packets = 2 * MIB / WIRE_MTU;
+	cpu_set_t one;
 
+	/* Loopback reorders packets that different processors take from the queue. */
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	expect_equal(sched_setaffinity(0, sizeof(one), &one), 0);
 	expect(enter_new_network());
 	run_command("tc qdisc add dev lo root tbf rate 200mbit burst 128k limit %s",
 		    queue_limits[variant]);

@@ -9,7 +9,6 @@
 #include <string.h>
 #include <wchar.h>
 
-#define COLUMNS_MAX 16
 #define COLUMN_GAP 2
 #define UTF8_LENGTH_MAX 4
 #define NUMBER_FORMAT JSON_REAL_PRECISION(9)
@@ -218,13 +217,16 @@ static void print_row(const struct column columns[], const struct layout layouts
 
 void print_table(const char *heading, const struct column columns[], const json_t *rows)
 {
-	struct layout layouts[COLUMNS_MAX] = { 0 };
+	struct layout *layouts;
 	int indent = heading ? COLUMN_GAP : 0;
 	const json_t *row;
-	size_t index;
+	size_t index, count = 1;
 
 	if (json_array_size(rows) == 0)
 		return;
+	while (columns[count - 1].key)
+		count++;
+	layouts = memset(allocate(count * sizeof(*layouts)), 0, count * sizeof(*layouts));
 	for (size_t i = 0; columns[i].key; i++) {
 		layouts[i].width = write_text(NULL, columns[i].title);
 		json_array_foreach (rows, index, row) {
@@ -240,6 +242,7 @@ void print_table(const char *heading, const struct column columns[], const json_
 	print_row(columns, layouts, NULL, indent);
 	json_array_foreach (rows, index, row)
 		print_row(columns, layouts, row, indent);
+	free(layouts);
 }
 
 void print_members(const char *heading, const json_t *object)

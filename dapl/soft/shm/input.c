@@ -3,7 +3,6 @@
 #include "dapl/soft/shm/ring.h"
 
 #define RECORDS_PER_POLL 16
-#define AMPLE_CREDITS 4
 #define ONE_WAY_STREAM_RECORDS 256
 #define REST_NS (2 * DAPL_NS_PER_US)
 
@@ -40,22 +39,14 @@ DAPL_INLINE void publish_status(struct shm_conn *shm)
 	shm_publish(&shm->mine->status, shm->status_told);
 }
 
-/*
- * While a hot connection's peer has credits left, more can wait until the next record is taken or
- * the connection cools.
- */
+/* At once, as the peer may wait for its sends before this side polls again. */
 void shm_give_credit(struct soft_conn *conn)
 {
-	struct shm_conn *shm = shm_of(conn->wire);
-
-	publish_status(shm);
-	shm->stream.ep->ignores_recvs = shm->hot && shm->stream.ep->recv_count >= AMPLE_CREDITS;
+	publish_status(shm_of(conn->wire));
 }
 
 DAPL_INLINE void publish_consumed(struct shm_conn *shm)
 {
-	if (unlikely(shm->stream.ep->recv_count < AMPLE_CREDITS))
-		shm->stream.ep->ignores_recvs = false;
 	publish_status(shm);
 	shm_publish(&shm->mine->consumed,
 		    shm_both_positions(shm->in_position, shm->in_bulk_position));

@@ -70,7 +70,6 @@ void shm_announce_lane(struct shm_conn *shm)
 static void serve_cold(struct shm_conn *shm)
 {
 	shm->hot = false;
-	shm->stream.ep->ignores_recvs = false;
 	dapl_list_remove(&shm->hot_link);
 	atomic_store(&shm->mine->poll_mode, SHM_COLD);
 	shm_barrier();

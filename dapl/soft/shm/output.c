@@ -120,6 +120,7 @@ DAPL_INLINE void publish_record(struct shm_conn *shm, struct rdmap_header header
 	shm_publish(&record->stamp, (uint32_t)position + 1);
 	shm->out_position = position + size;
 	claim_ahead(shm, position, size);
+	shm->has_just_answered = !shm->awaits_reply;
 	shm->awaits_reply = true;
 }
 

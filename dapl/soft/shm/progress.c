@@ -19,6 +19,7 @@
 
 #define IDLE_POLLS_TO_COOL 4096
 #define IDLE_POLLS_PER_CPU_CHECK 16
+#define PAUSES_BEFORE_REPLY 2
 #define TRIM_PERIOD_NS DAPL_NS_PER_S
 
 static struct shm_poller *poller_of(struct soft_poller *base)
@@ -121,9 +122,24 @@ static DAPL_NOINLINE bool is_resting(struct shm_conn *shm)
 	return shm->rest_end_ns;
 }
 
+/*
+ * In a conversation the peer claims the cell for its reply as soon as our message arrives. A look
+ * right after sending would only take that cell away from it, which costs one more cache miss.
+ */
+static void let_peer_reply(struct shm_conn *shm)
+{
+	bool is_only_hot_ring = shm->hot_link.next == shm->hot_link.prev;
+
+	shm->has_just_answered = false;
+	for (int i = 0; is_only_hot_ring && i < PAUSES_BEFORE_REPLY; i++)
+		dapl_cpu_relax();
+}
+
 /* False if there was nothing to do. */
 DAPL_INLINE bool serve_hot(struct shm_conn *shm)
 {
+	if (shm->has_just_answered)
+		let_peer_reply(shm);
 	if (unlikely(shm->rest_end_ns) && is_resting(shm))
 		return true;
 	if (shm_has_input(shm) && likely(!rdmap_is_stalled(&shm->stream))) {

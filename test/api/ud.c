@@ -237,12 +237,21 @@ static _Noreturn void accept_a_path_and_idle(const struct peer *hub)
 	peer_idle();
 }
 
+static DAT_IB_ADDR_HANDLE resolve_idle_peer(struct station *hub, const struct peer *peer)
+{
+	DAT_CONN_QUAL qualifier;
+
+	peer_hear(peer, &qualifier, sizeof(qualifier));
+	expect_ok(
+		try_connect(&hub->endpoint, node_address(hub->endpoint.node), qualifier, 0, NULL));
+	return expect_path(hub, DAT_IB_UD_REMOTE_AH, 2).remote_ah;
+}
+
 /* More than a ring or a pair of socket buffers holds. */
 #define FLOOD_DATAGRAMS 4000
 
 TEST(datagrams_to_a_stopped_peer_are_dropped_and_counted)
 {
-	DAT_CONN_QUAL qualifier;
 	DAT_UINT64 dropped;
 	struct peer peer;
 
@@ -254,10 +263,8 @@ TEST(datagrams_to_a_stopped_peer_are_dropped_and_counted)
 	struct path live = resolve(&hub, &running);
 
 	require_software_provider(hub.endpoint.node);
-	peer_hear(&peer, &qualifier, sizeof(qualifier));
-	expect_ok(try_connect(&hub.endpoint, node_address(hub.endpoint.node), qualifier, 0, NULL));
 
-	DAT_IB_ADDR_HANDLE stopped = expect_path(&hub, DAT_IB_UD_REMOTE_AH, 2).remote_ah;
+	DAT_IB_ADDR_HANDLE stopped = resolve_idle_peer(&hub, &peer);
 
 	peer_stop(&peer);
 	for (int i = 0; i < FLOOD_DATAGRAMS; i++)
@@ -275,7 +282,6 @@ TEST(datagrams_to_a_stopped_peer_are_dropped_and_counted)
 TEST(a_burst_of_datagrams_waits_for_a_stopped_peer)
 {
 	enum { BURST = 24, LEAD_IN = 11 };
-	DAT_CONN_QUAL qualifier;
 	DAT_UINT64 dropped;
 	struct peer peer;
 
@@ -285,10 +291,8 @@ TEST(a_burst_of_datagrams_waits_for_a_stopped_peer)
 	struct station hub = station_open();
 
 	require_software_provider(hub.endpoint.node);
-	peer_hear(&peer, &qualifier, sizeof(qualifier));
-	expect_ok(try_connect(&hub.endpoint, node_address(hub.endpoint.node), qualifier, 0, NULL));
 
-	DAT_IB_ADDR_HANDLE address = expect_path(&hub, DAT_IB_UD_REMOTE_AH, 2).remote_ah;
+	DAT_IB_ADDR_HANDLE address = resolve_idle_peer(&hub, &peer);
 
 	for (int i = 0; i < LEAD_IN; i++)
 		send_datagram(&hub, &address, hub.mtu, 0);

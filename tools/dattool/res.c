@@ -218,9 +218,7 @@ static void print_packets(const json_t *ias)
 		json_object_update(row, packets);
 		append(rows, row);
 	}
-	if (json_array_size(rows) > 0)
-		print_table("RoCE packets", columns, rows);
-	json_decref(rows);
+	print_rows("RoCE packets", columns, rows);
 }
 
 static void print_ways(const json_t *ias)
@@ -247,9 +245,7 @@ static void print_ways(const json_t *ias)
 		json_object_update(row, ways);
 		append(rows, row);
 	}
-	if (json_array_size(rows) > 0)
-		print_table("Bytes moved within this host, by way", columns, rows);
-	json_decref(rows);
+	print_rows("Bytes moved within this host, by way", columns, rows);
 }
 
 static void print_statistics(const json_t *document)

@@ -14,6 +14,7 @@
 #include "dapl/util/os.h"
 
 #define MOST_DRAWS 16
+#define ACCEPT_PAUSE_NS (10 * DAPL_NS_PER_MS)
 #define RDMA_DEVICES "/sys/class/infiniband/"
 
 int roce_host_add_qp(struct roce_host *host, struct roce_addressee *addressee)
@@ -80,9 +81,32 @@ static void on_queued_mads(struct dapl_timer *timer)
 	dapl_ia_lock(host->ia);
 }
 
-static void on_newcomer(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
+/*
+ * The reactor may drop an event and fetch it again, so the watch has to be level-triggered. A lack
+ * of descriptors would then make the thread spin, but for the pause.
+ */
+static void on_caller(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
-	roce_port_admit_newcomers(&container_of(watch, struct roce_host, newcomers)->port);
+	struct roce_service *service = container_of(watch, struct roce_service, watch);
+	struct roce_host *host = service->host;
+	int fd = DAPL_OWN_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+
+	if (fd < 0 && errno != EAGAIN) {
+		dapl_watch_remove(&host->ia->reactor, watch);
+		dapl_timer_start(&host->ia->reactor, &service->pause, ACCEPT_PAUSE_NS);
+	} else if (fd >= 0 && service == &host->newcomers) {
+		roce_port_admit(&host->port, fd);
+	}
+	dapl_close_fd(&fd);
+}
+
+static void on_pause_over(struct dapl_timer *pause)
+{
+	struct roce_service *service = container_of(pause, struct roce_service, pause);
+	struct dapl_reactor *reactor = &service->host->ia->reactor;
+
+	if (dapl_watch_set(reactor, &service->watch, EPOLLIN | EPOLLEXCLUSIVE))
+		dapl_timer_start(reactor, pause, ACCEPT_PAUSE_NS);
 }
 
 /* Another IA may have used the socket before, with other settings. */
@@ -198,16 +222,18 @@ static int check_interfaces(struct roce_host *host, char cause[DAPL_CAUSE_SIZE])
 static int start_serving(struct roce_host *host)
 {
 	struct dapl_ia *ia = host->ia;
-	uint16_t liveness_port = 0;
+	union dapl_address liveness = { 0 };
 	uint32_t random = 0;
 	int error = dapl_random_bytes(&random, sizeof(random)) ? 0 : EIO;
 
 	host->data_input.fd = host->port.data_fd;
 	host->mad_input.fd = host->port.mad_fd;
-	host->newcomers.fd = host->port.listener_fd;
+	host->newcomers.watch.fd = host->port.listener_fd;
 	if (!error)
-		error = roce_liveness_listen(host, &liveness_port);
-	host->guid = roce_make_guid(random, liveness_port);
+		error = roce_open_socket(host, SOCK_STREAM, &host->liveness.watch.fd, &liveness);
+	if (!error && listen(host->liveness.watch.fd, DAPL_BACKLOG))
+		error = errno;
+	host->guid = roce_make_guid(random, dapl_address_port(&liveness));
 	if (!error)
 		error = roce_open_sender(host, ia->settings[DAPL_SET_CM_TOS], &host->mad_output.fd,
 					 &host->mad_source);
@@ -215,10 +241,11 @@ static int start_serving(struct roce_host *host)
 		error = dapl_watch_set(&ia->reactor, &host->mad_output, 0);
 	if (!error)
 		error = dapl_watch_set(&ia->reactor, &host->mad_input, EPOLLIN | EPOLLEXCLUSIVE);
-	/* Edge-triggered, so that a lack of descriptors does not make the thread spin. */
 	if (!error)
-		error = dapl_watch_set(&ia->reactor, &host->newcomers,
-				       EPOLLIN | EPOLLEXCLUSIVE | EPOLLET);
+		error = dapl_watch_set(&ia->reactor, &host->newcomers.watch,
+				       EPOLLIN | EPOLLEXCLUSIVE);
+	if (!error)
+		error = dapl_watch_set(&ia->reactor, &host->liveness.watch, EPOLLIN);
 	return error ? error : dapl_watch_set(&ia->progress, &host->data_input, EPOLLIN);
 }
 
@@ -229,10 +256,12 @@ static void destroy(struct roce_host *host)
 
 	dapl_watch_remove(&ia->progress, &host->data_input);
 	dapl_watch_remove(&ia->reactor, &host->mad_input);
-	dapl_watch_remove(&ia->reactor, &host->newcomers);
+	dapl_watch_remove(&ia->reactor, &host->newcomers.watch);
+	dapl_timer_stop(&ia->reactor, &host->newcomers.pause);
 	dapl_watch_close(&ia->reactor, &host->mad_output);
 	dapl_timer_stop(&ia->reactor, &host->mad_timer);
-	dapl_watch_close(&ia->reactor, &host->liveness_listener);
+	dapl_watch_close(&ia->reactor, &host->liveness.watch);
+	dapl_timer_stop(&ia->reactor, &host->liveness.pause);
 	dapl_ia_lock(ia);
 	dapl_group_timer_stop(roce_group_of(host), &host->next_turn);
 	dapl_ia_unlock(ia);
@@ -249,10 +278,12 @@ static void initialise(struct roce_host *host, struct soft_engine *engine)
 	host->data_input.ready = on_data;
 	host->mad_input.ready = on_mads;
 	host->mad_output = (struct dapl_watch){ .ready = on_mad_bounces, .fd = -1 };
-	host->newcomers.ready = on_newcomer;
+	host->newcomers = host->liveness =
+		(struct roce_service){ .watch = { .ready = on_caller, .fd = -1 },
+				       .pause.expired = on_pause_over,
+				       .host = host };
 	host->next_turn.expired = on_next_turn;
 	host->mad_timer.expired = on_queued_mads;
-	host->liveness_listener.fd = -1;
 	dapl_list_init(&host->paths);
 	dapl_list_init(&host->listeners);
 	dapl_list_init(&host->datagram_qps);

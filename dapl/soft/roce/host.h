@@ -50,6 +50,13 @@ struct roce_mad_envelope {
 	uint8_t mad[ROCE_MAD_SIZE];
 };
 
+/* A listening socket whose connections are answered and closed at once. */
+struct roce_service {
+	struct dapl_watch watch;
+	struct dapl_timer pause; /* runs while descriptors are short */
+	struct roce_host *host;
+};
+
 /* It is mapped as zeros, so its large tables take memory only as they are used. */
 struct roce_host {
 	/* Fixed. */
@@ -61,7 +68,8 @@ struct roce_host {
 	union dapl_address mad_source;
 
 	/* Control lock. */
-	struct dapl_watch mad_input, newcomers, liveness_listener;
+	struct roce_service newcomers, liveness; /* see port.h and liveness.c */
+	struct dapl_watch mad_input;
 	struct dapl_watch mad_output; /* watched for ICMP errors; its descriptor is fixed */
 	struct dapl_list paths, listeners, datagram_qps;
 	struct dapl_list finished_ids; /* oldest first */

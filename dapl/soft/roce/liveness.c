@@ -13,37 +13,9 @@
 #include "dapl/soft/roce/cm.h"
 #include "dapl/util/os.h"
 
-#define ACCEPTS_PER_TURN 1024
 /* A host that dies while its process is stopped is noticed within half of the peer time-out. */
 #define KEEPALIVES_PER_PEER_TIMEOUT 8
 #define UNANSWERED_KEEPALIVES 3
-
-static void close_arrivals(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
-{
-	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-		int fd = DAPL_OWN_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC));
-
-		if (fd < 0)
-			return;
-		dapl_close_fd(&fd);
-	}
-}
-
-/* The watch is edge-triggered, so that a lack of descriptors does not make the thread spin. */
-int roce_liveness_listen(struct roce_host *host, uint16_t *port)
-{
-	struct dapl_watch *watch = &host->liveness_listener;
-	union dapl_address address;
-	int error = roce_open_socket(host, SOCK_STREAM, &watch->fd, &address);
-
-	if (error)
-		return error;
-	*port = dapl_address_port(&address);
-	watch->ready = close_arrivals;
-	if (listen(watch->fd, DAPL_BACKLOG))
-		return errno;
-	return dapl_watch_set(&host->ia->reactor, watch, EPOLLIN | EPOLLET);
-}
 
 static void on_event(struct dapl_watch *watch, uint32_t events)
 {

@@ -136,8 +136,6 @@ void roce_send_alone(int fd, const union dapl_address *source,
 
 /* liveness.c */
 
-/* Control lock. Makes the IA's listening socket. Returns 0 or an errno value. */
-int roce_liveness_listen(struct roce_host *host, uint16_t *port);
 /* Data lock. Finds out soon whether a silent peer is only stopped, and sets peer_is_stopped. */
 void roce_liveness_check(struct roce_path *path);
 

@@ -247,21 +247,12 @@ static int ask_for_store(struct roce_port *port)
 	return error;
 }
 
-/* After any failure the newcomer asks again. */
-void roce_port_admit_newcomers(const struct roce_port *port)
+void roce_port_admit(const struct roce_port *port, int newcomer_fd)
 {
 	const int fds[] = { port->store_fds[0], port->store_fds[1], port->listener_fd };
 
-	for (int i = 0; i < BACKLOG; i++) {
-		int fd = DAPL_OWN_FD(
-			accept4(port->listener_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
-
-		if (fd < 0)
-			return;
-		if (!dapl_check_same_user(fd, NULL))
-			dapl_send_with_fds(fd, &(uint8_t){ 0 }, 1, fds, ARRAY_SIZE(fds));
-		dapl_close_fd(&fd);
-	}
+	if (!dapl_check_same_user(newcomer_fd, NULL))
+		dapl_send_with_fds(newcomer_fd, &(uint8_t){ 0 }, 1, fds, ARRAY_SIZE(fds));
 }
 
 /* The IA that should answer may be in this process, and lack the descriptor to do so. */

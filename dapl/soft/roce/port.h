@@ -52,8 +52,8 @@ int roce_port_join(struct roce_port *port, const union dapl_address *address,
 
 void roce_port_leave(struct roce_port *port);
 
-/* Call when listener_fd has a new connection. */
-void roce_port_admit_newcomers(const struct roce_port *port);
+/* Answers a connection that was accepted from listener_fd. After a failure, it asks again. */
+void roce_port_admit(const struct roce_port *port, int newcomer_fd);
 
 /* Whether a process holds the slot, even one that is stopped. */
 bool roce_port_slot_is_held(const struct roce_port *port, unsigned int slot);

@@ -219,6 +219,33 @@ static void atomic_accumulates(void)
 	free(sums);
 }
 
+/* Every rank counts up two words on rank 0: one by compare-and-swap, and one by fetch-and-op. */
+static void contended_atomics(void)
+{
+	const int64_t rounds = 50, one = 1;
+	int64_t *words = array_of(2, 0), seen = 0, ticket;
+	MPI_Win window = create_window(words, 2 * sizeof(*words), NULL, NULL);
+
+	MPI_Win_lock_all(0, window);
+	MPI_Barrier(MPI_COMM_WORLD);
+	for (int64_t swaps = 0; swaps < rounds;) {
+		int64_t guess = seen, next = seen + 1;
+
+		MPI_Compare_and_swap(&next, &guess, &seen, MPI_INT64_T, 0, 0, window);
+		MPI_Win_flush(0, window);
+		if (seen != guess)
+			continue;
+		MPI_Fetch_and_op(&one, &ticket, MPI_INT64_T, 0, sizeof(*words), MPI_SUM, window);
+		MPI_Win_flush(0, window);
+		seen = next;
+		swaps++;
+	}
+	MPI_Win_unlock_all(window);
+	MPI_Win_free(&window);
+	expect(rank != 0 || (words[0] == ranks * rounds && words[1] == ranks * rounds));
+	free(words);
+}
+
 static void window_after_spawn(void)
 {
 	char *arguments[] = { "window_after_spawn", NULL };
@@ -318,6 +345,7 @@ static const struct {
 	{ "strided_accumulate", strided_accumulate },
 	{ "long_accumulate", long_accumulate },
 	{ "atomic_accumulates", atomic_accumulates },
+	{ "contended_atomics", contended_atomics },
 	{ "window_after_spawn", window_after_spawn },
 	{ "send_to_a_busy_rank", send_to_a_busy_rank },
 	{ "probe_the_finalized", probe_the_finalized },

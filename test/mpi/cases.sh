@@ -106,7 +106,7 @@ check 'the ranks of one host keep their own shared memory' one_host_keeps_its_me
 for name in {strided,synchronous}_matched_receive shared_window; do
 	check "$name" passes "$name" 4
 done
-for name in dynamic_window long_accumulate; do
+for name in dynamic_window long_accumulate contended_atomics; do
 	check "$name" runs "$name" 4
 done
 for name in atomic_accumulates send_to_a_busy_rank; do

@@ -49,6 +49,11 @@ static const struct setting {
 	{ MCA "pml", "ob1", { "ob1", "cm" } },
 	{ MCA "btl", "self,vader,ofi", { "ofi" } },
 	{ MCA "osc", "^ucx", { "rdma", "pt2pt" } },
+	/*
+	 * The handler of 4.1's osc pt2pt polls for the reply to a compare-and-swap while it holds the
+	 * window's lock. With a second receive it would be entered again, and wait for that lock.
+	 */
+	{ MCA "osc_pt2pt_receive_count", "1", { NULL } },
 	/* This one also overrides a choice in a file of parameters. */
 	{ MCA "opal_common_ofi_provider_include", FABRIC_PROVIDER_NAME, { NULL } },
 	/* If the user's pml leaves a choice, ob1 wins. If it is cm, that runs on DAT too. */

@@ -50,8 +50,9 @@ static const struct setting {
 	{ MCA "btl", "self,vader,ofi", { "ofi" } },
 	{ MCA "osc", "^ucx", { "rdma", "pt2pt" } },
 	/*
-	 * The handler of 4.1's osc pt2pt polls for the reply to a compare-and-swap while it holds the
-	 * window's lock. With a second receive it would be entered again, and wait for that lock.
+	 * The handler of 4.1's osc pt2pt polls for the reply to a compare-and-swap while it holds
+	 * the window's lock. With a second receive it would be entered again, and wait for that
+	 * lock.
 	 */
 	{ MCA "osc_pt2pt_receive_count", "1", { NULL } },
 	/* This one also overrides a choice in a file of parameters. */

@@ -14,6 +14,7 @@ dapl_common_libcommon_la_SOURCES = \
 	dapl/common/ep.c \
 	dapl/common/evd.c \
 	dapl/common/evd.h \
+	dapl/common/exit.c \
 	dapl/common/extension.c \
 	dapl/common/group.c \
 	dapl/common/group.h \

@@ -169,7 +169,7 @@ static void stop_ia(struct dapl_ia *ia, bool transport_is_open)
 	dapl_reactor_stop(&ia->progress);
 	dapl_reactor_stop(&ia->reactor);
 	if (transport_is_open)
-		dapl_ops.close(ia);
+		dapl_ia_close_transport(ia);
 	dapl_reactor_destroy(&ia->progress);
 	dapl_reactor_destroy(&ia->reactor);
 }

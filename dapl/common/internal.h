@@ -45,6 +45,9 @@ void dapl_evd_destroy(struct dapl_object *object);
 void dapl_cno_destroy(struct dapl_object *object);
 void dapl_pz_destroy(struct dapl_object *object);
 
+/* exit.c. No lock. Calls the transport's close, which an exit in another thread then waits for. */
+void dapl_ia_close_transport(struct dapl_ia *ia);
+
 /* ia_attr.c */
 void dapl_ia_preset_attributes(struct dapl_ia *ia);
 void dapl_ia_name_features(struct dapl_ia *ia);

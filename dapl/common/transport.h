@@ -153,6 +153,16 @@ DAT_RETURN dapl_return_of_errno(int error);
  */
 void dapl_ia_name_attribute(struct dapl_ia *ia, const char *name, const char *value);
 
+/* A signal handler may call exit in the very thread that holds a lock, so an exit waits only so
+ * long. */
+#define DAPL_EXIT_LOCK_PATIENCE_NS (500 * DAPL_NS_PER_MS)
+
+/*
+ * For an open that has succeeded. If the process exits before the IA is closed, step is called with
+ * the control lock, again and again while it returns true. It must not allocate.
+ */
+void dapl_ia_at_exit(struct dapl_ia *ia, bool (*step)(struct dapl_ia *ia, uint64_t waited_ns));
+
 /* Connections */
 
 struct dapl_conn_request {

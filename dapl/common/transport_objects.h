@@ -146,6 +146,15 @@ struct dapl_ia {
 	_Atomic(struct dapl_pool *) garbage; /* no lock */
 	unsigned int pins;		     /* LMR calls that are under way with no lock */
 	sem_t *unpinned;		     /* a close that waits for them */
+
+	/* The lock of exit.c's list. */
+	struct {
+		bool (*step)(struct dapl_ia *ia, uint64_t waited_ns); /* NULL unless it is listed */
+		struct dapl_list link;
+		bool has_begun; /* step has been called before */
+		bool is_closing;
+		pthread_t closer;
+	} exit;
 };
 
 struct dapl_pz {

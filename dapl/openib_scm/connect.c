@@ -26,16 +26,15 @@ static void fail(struct scm_conn *conn, const char *stage, int error)
 static void accepted(struct scm_conn *conn)
 {
 	union dapl_address local = { 0 };
-	socklen_t size = sizeof(local);
 	int error = verbs_path_connect(&conn->base, &conn->input);
 
 	if (error) {
 		fail(conn, "addressing the peer's QP", error);
 		return;
 	}
-	error = getsockname(conn->socket.fd, &local.any, &size)
-			? errno
-			: scm_send_preamble(conn, CM_VERSION, CM_READY);
+	error = dapl_socket_local(conn->socket.fd, &local);
+	if (!error)
+		error = scm_send_preamble(conn, CM_VERSION, CM_READY);
 	if (error) {
 		fail(conn, "confirming the reply", error);
 		return;
@@ -82,11 +81,8 @@ static void dialled(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
 	struct scm_conn *conn = container_of(watch, struct scm_conn, socket);
 	const struct dapl_conn *dat = conn->base.dat;
-	socklen_t size = sizeof(int);
-	int error = 0;
+	int error = dapl_socket_take_error(watch->fd);
 
-	if (getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &error, &size))
-		error = errno;
 	if (!error)
 		error = scm_send_qp(conn, CM_REQUEST, conn->base.via->path.mtu, dat->private_data,
 				    dat->private_data_size);
@@ -111,10 +107,9 @@ int scm_connect(struct verbs_conn *base)
 		return error;
 	if (listener.any.sa_family == AF_INET6 && !listener.v6.sin6_scope_id)
 		listener.v6.sin6_scope_id = base->via->ia->address.v6.sin6_scope_id;
-	if (connect(conn->socket.fd, &listener.any, dapl_address_size(&listener)) &&
-	    errno != EINPROGRESS) {
-		dial_failed(conn, errno);
-		return 0;
-	}
-	return scm_watch(conn, dialled, EPOLLOUT);
+	error = dapl_socket_connect(conn->socket.fd, &listener);
+	if (!error)
+		return scm_watch(conn, dialled, EPOLLOUT);
+	dial_failed(conn, error);
+	return 0;
 }

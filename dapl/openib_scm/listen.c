@@ -2,12 +2,8 @@
 /* A service point's socket, and the accepted sockets that have not sent their request yet. */
 #include "dapl/openib_scm/scm.h"
 
-#include <errno.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "dapl/util/os.h"
 
 /*
  * The kernel holds a socket back until it has data or this long has passed, so a peer's request is
@@ -16,16 +12,10 @@
 #define HANDSHAKE_S 10
 #define MAX_HANDSHAKES 64
 
-struct listening_socket {
-	struct dapl_watch watch; /* its descriptor is -1 if the socket is not open */
-	struct scm_listener *listener;
-};
-
-/* A service point's impl. Control lock. */
+/* A service point's impl. Its sockets are at the IA's address and the reference's. Control lock. */
 struct scm_listener {
 	struct dapl_listener base;
 	struct dapl_sp *sp;
-	struct listening_socket sockets[2]; /* at the IA's address, and at the reference's */
 };
 
 static struct dapl_sp *sp_of(struct dapl_listener *base)
@@ -76,11 +66,10 @@ static void request_ready(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 	struct scm_conn *conn = container_of(watch, struct scm_conn, socket);
 	int error = scm_receive_message(conn);
 	union dapl_address peer = { 0 };
-	socklen_t size = sizeof(peer);
 
 	if (error == EAGAIN)
 		return;
-	if (getpeername(watch->fd, &peer.any, &size) && !error)
+	if (dapl_socket_peer(watch->fd, &peer) && !error)
 		error = errno;
 	if (!error && cm_op_of(&conn->input) == CM_REQUEST) {
 		offer(conn, &peer);
@@ -106,7 +95,7 @@ static struct dapl_handshake *create_conn(struct dapl_listener *base)
 	return &scm_conn_of(conn)->handshake;
 }
 
-static void await_request(struct dapl_handshake *handshake, struct dapl_watch *socket DAPL_UNUSED)
+static void await_request(struct dapl_handshake *handshake, unsigned int socket DAPL_UNUSED)
 {
 	struct scm_conn *conn = container_of(handshake, struct scm_conn, handshake);
 	int error;
@@ -129,27 +118,18 @@ static void destroy_conn(struct dapl_handshake *handshake)
 
 static const struct dapl_listener_ops listener_ops = { create_conn, await_request, destroy_conn };
 
-static void listener_ready(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
-{
-	dapl_listener_accept(&container_of(watch, struct listening_socket, watch)->listener->base,
-			     watch);
-}
-
 /* Returns 0 or an errno value, and fills in a port of 0. */
-static int open_socket(struct listening_socket *socket, union dapl_address *address)
+static int open_socket(int *fd, union dapl_address *address)
 {
-	static const int defer_s = HANDSHAKE_S;
-	socklen_t size = dapl_address_size(address);
-	int *fd = &socket->watch.fd;
 	int error = scm_open_socket(address, fd);
 
-	if (!error && (setsockopt(*fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &defer_s, sizeof(defer_s)) ||
-		       bind(*fd, &address->any, size) || listen(*fd, DAPL_BACKLOG) ||
-		       getsockname(*fd, &address->any, &size)))
-		error = errno;
 	if (!error)
-		error = dapl_watch_set(&socket->listener->sp->object.ia->reactor, &socket->watch,
-				       EPOLLIN);
+		error = dapl_socket_set(*fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, HANDSHAKE_S);
+	if (!error)
+		error = dapl_socket_bind(*fd, address);
+	/* With SO_REUSEADDR, only this may show that the port is taken. */
+	if (!error && listen(*fd, DAPL_BACKLOG))
+		error = errno;
 	if (error)
 		dapl_close_fd(fd);
 	return error;
@@ -168,7 +148,7 @@ static void listen_at_reference_address(struct scm_listener *listener, uint16_t 
 	if (!address.any.sa_family || dapl_address_same_host(&address, &sp->address))
 		return;
 	dapl_address_set_port(&address, port);
-	error = open_socket(&listener->sockets[1], &address);
+	error = open_socket(&listener->base.sockets[1].watch.fd, &address);
 	if (error)
 		dapl_log(error == EADDRINUSE ? DAPL_LOG_CM : DAPL_LOG_WARN,
 			 "listener at %s: cannot also listen at %s: %s",
@@ -181,7 +161,6 @@ DAT_RETURN scm_listen(struct dapl_sp *sp)
 	struct scm_listener *listener = malloc(sizeof(*listener));
 	union dapl_address address =
 		dapl_address_port(&sp->address) ? scm_socket_address(&sp->address) : sp->address;
-	const struct listening_socket closed = { { .ready = listener_ready, .fd = -1 }, listener };
 	int error;
 
 	if (!listener)
@@ -190,23 +169,23 @@ DAT_RETURN scm_listen(struct dapl_sp *sp)
 		.base = { .ops = &listener_ops,
 			  .reactor = &sp->object.ia->reactor,
 			  .address = &sp->address,
-			  .sockets = { &listener->sockets[0].watch, &listener->sockets[1].watch },
 			  .max_handshakes = MAX_HANDSHAKES + 1,
 			  .timeout_ns = HANDSHAKE_S * DAPL_NS_PER_S },
 		.sp = sp,
-		.sockets = { closed, closed },
 	};
 	dapl_listener_init(&listener->base);
-	error = open_socket(&listener->sockets[0], &address);
+	sp->impl = listener;
+	error = open_socket(&listener->base.sockets[0].watch.fd, &address);
 	if (!error) {
 		if (!dapl_address_port(&sp->address))
 			dapl_address_set_port(&sp->address, (uint16_t)(dapl_address_port(&address) -
 								       SCM_PORT_OFFSET));
 		listen_at_reference_address(listener, dapl_address_port(&address));
-		sp->impl = listener;
-		return DAT_SUCCESS;
+		error = dapl_listener_start(&listener->base);
 	}
-	free(listener);
+	if (!error)
+		return DAT_SUCCESS;
+	scm_unlisten(sp);
 	if (error != EADDRINUSE)
 		dapl_log(DAPL_LOG_WARN, "cannot listen at %s: %s", DAPL_ADDRESS_TEXT(&address),
 			 dapl_errno_text(error));
@@ -217,8 +196,6 @@ void scm_unlisten(struct dapl_sp *sp)
 {
 	struct scm_listener *listener = sp->impl;
 
-	for (size_t i = 0; i < ARRAY_SIZE(listener->sockets); i++)
-		dapl_listener_close_socket(&listener->base, &listener->sockets[i].watch);
 	dapl_listener_stop(&listener->base);
 	free(listener);
 }

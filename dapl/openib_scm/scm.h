@@ -11,6 +11,7 @@
 #include "dapl/openib_common/path.h"
 #include "dapl/openib_scm/wire.h"
 #include "dapl/util/listener.h"
+#include "dapl/util/socket.h"
 
 /* via->cm */
 struct scm_ia {

@@ -2,11 +2,6 @@
 /* The socket CM's TCP sockets, and the messages on them. Nothing here blocks. */
 #include "dapl/openib_scm/scm.h"
 
-#include <errno.h>
-#include <netinet/tcp.h>
-
-#include "dapl/util/os.h"
-
 /*
  * The reference fails on a privileged port unless it runs as root, and any pid may be a qualifier.
  */
@@ -28,14 +23,11 @@ union dapl_address scm_socket_address(const union dapl_address *address)
 /* Accepted sockets inherit the options. */
 int scm_open_socket(const union dapl_address *address, int *fd)
 {
-	static const int on = 1;
+	int error;
 
-	*fd = DAPL_OWN_FD(
-		socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-	if (*fd < 0 || setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
-	    setsockopt(*fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)))
-		return errno;
-	return 0;
+	*fd = dapl_socket_open(address->any.sa_family, SOCK_STREAM, 0);
+	error = *fd < 0 ? errno : dapl_socket_set(*fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	return error ? error : dapl_socket_set(*fd, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
 int scm_watch(struct scm_conn *conn, void (*ready)(struct dapl_watch *, uint32_t), uint32_t events)
@@ -57,11 +49,10 @@ static int send_whole(struct scm_conn *conn, const void *bytes, size_t size)
 /* In one write, since the reference does not wait for the rest of a message. */
 int scm_send_message(struct scm_conn *conn, struct cm_message *message)
 {
-	socklen_t address_size = sizeof(message->target);
+	int error = dapl_socket_local(conn->socket.fd, &message->target);
 
-	if (getsockname(conn->socket.fd, &message->target.any, &address_size))
-		return errno;
-	return send_whole(conn, message, CM_HEADER_SIZE + cm_private_data_size(message));
+	return error ? error
+		     : send_whole(conn, message, CM_HEADER_SIZE + cm_private_data_size(message));
 }
 
 /* The LID and GID are read each time, since the subnet manager may change them. */

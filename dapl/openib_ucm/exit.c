@@ -5,19 +5,8 @@
  */
 #include "dapl/openib_ucm/ucm.h"
 
-#include <stdlib.h>
-#include <unistd.h>
-
 /* A close repeats its requests this many times faster than usual, as a dead peer holds it up. */
 #define LINGER_SPEED_UP 4
-/* An exit does not wait longer than this for a lock, which the exiting thread may hold itself. */
-#define LOCK_LIMIT_S 1
-
-static struct {
-	struct dapl_lock lock; /* guards the list; only an exit takes control locks under it */
-	struct dapl_list list;
-	_Atomic pid_t owner; /* a child process must not end its parent's connections */
-} open_ias = { .list = { &open_ias.list, &open_ias.list } };
 
 static bool has_unfinished_messages(const struct ucm_ia *ucm)
 {
@@ -46,31 +35,13 @@ void ucm_linger(struct ucm_ia *ucm)
 	}
 }
 
-void ucm_exit_add(struct ucm_ia *ucm)
-{
-	dapl_lock(&open_ias.lock);
-	open_ias.owner = getpid();
-	dapl_list_append(&open_ias.list, &ucm->exit_link);
-	dapl_unlock(&open_ias.lock);
-}
-
-void ucm_exit_remove(struct ucm_ia *ucm)
-{
-	dapl_lock(&open_ias.lock);
-	dapl_list_remove(&ucm->exit_link);
-	dapl_unlock(&open_ias.lock);
-}
-
 /* Only the sessions end: other threads may be using the endpoints until the process is gone. */
-static void disconnect_all(struct ucm_ia *ucm)
+bool ucm_exit(struct dapl_ia *ia, uint64_t waited_ns DAPL_UNUSED)
 {
-	pthread_mutex_t *control = &ucm->via->ia->locks->control;
-	struct timespec limit;
+	struct ucm_ia *ucm = ucm_ia_of(ia->impl);
 
-	clock_gettime(CLOCK_REALTIME, &limit);
-	limit.tv_sec += LOCK_LIMIT_S;
-	if (pthread_mutex_timedlock(control, &limit))
-		return;
+	if (ia->exit.has_begun)
+		return false;
 	dapl_list_for_each (link, &ucm->open_sessions) {
 		struct ucm_session *session = container_of(link, struct ucm_session, link);
 
@@ -81,34 +52,5 @@ static void disconnect_all(struct ucm_ia *ucm)
 		}
 	}
 	ucm_linger(ucm);
-	pthread_mutex_unlock(control);
-}
-
-static void disconnect_at_exit(int status DAPL_UNUSED, void *argument DAPL_UNUSED)
-{
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
-	if (!dapl_lock_within(&open_ias.lock, LOCK_LIMIT_S * DAPL_NS_PER_S))
-		return;
-	dapl_list_for_each (link, &open_ias.list)
-		disconnect_all(container_of(link, struct ucm_ia, exit_link));
-	dapl_unlock(&open_ias.lock);
-}
-
-static void forget_ias_in_child(void)
-{
-	open_ias.lock = (struct dapl_lock){ 0 };
-	dapl_list_init(&open_ias.list);
-}
-
-__attribute__((constructor)) static void watch_for_forks(void)
-{
-	pthread_atfork(NULL, NULL, forget_ias_in_child);
-}
-
-/* Other destructors may still use connections, and a function registered now runs after them all.
- */
-__attribute__((destructor)) static void disconnect_after_destructors(void)
-{
-	if (open_ias.owner == getpid() && on_exit(disconnect_at_exit, NULL))
-		disconnect_at_exit(0, NULL);
+	return false;
 }

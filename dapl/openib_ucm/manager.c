@@ -62,7 +62,6 @@ static DAT_RETURN open_manager(struct verbs_ia *via, char cause[DAPL_CAUSE_SIZE]
 				.keepalive.expired = ucm_keepalive_expired };
 	dapl_list_init(&ucm->open_sessions);
 	dapl_list_init(&ucm->time_wait_sessions);
-	dapl_list_init(&ucm->exit_link);
 	/* An earlier process may have had our QP number, and peers may remember its sessions. */
 	dapl_random_bytes(&ucm->last_id, sizeof(ucm->last_id));
 	dapl_random_bytes(&ucm->last_port, sizeof(ucm->last_port));
@@ -77,7 +76,7 @@ static DAT_RETURN open_manager(struct verbs_ia *via, char cause[DAPL_CAUSE_SIZE]
 					  errno == ENOMEM || errno == EPERM
 						  ? "cannot create the UD CM's QP (see ulimit -l)"
 						  : "cannot create the UD CM's QP");
-	ucm_exit_add(ucm);
+	dapl_ia_at_exit(via->ia, ucm_exit);
 	return DAT_SUCCESS;
 }
 
@@ -91,7 +90,6 @@ static void close_manager(struct verbs_ia *via)
 {
 	struct ucm_ia *ucm = ucm_ia_of(via);
 
-	ucm_exit_remove(ucm);
 	if (ucm->channel)
 		ucm_linger(ucm);
 	dapl_timer_stop(&via->ia->reactor, &ucm->keepalive);

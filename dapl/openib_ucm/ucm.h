@@ -36,8 +36,6 @@ struct ucm_ia {
 	uint32_t session_count;
 	/* Trees of tsearch(3). Only passive sessions are found by their request. */
 	void *sessions_by_id, *sessions_by_request;
-
-	struct dapl_list exit_link; /* the lock of exit.c */
 };
 
 enum ucm_state {
@@ -182,8 +180,7 @@ struct dapl_sp *ucm_find_listener(const struct ucm_ia *ucm, const struct cm_mess
 /* exit.c */
 /* Gives peers a little time to take the last messages. The IA's threads need not be running. */
 void ucm_linger(struct ucm_ia *ucm);
-/* From the one call to the other, an exit of the process disconnects the IA's peers. */
-void ucm_exit_add(struct ucm_ia *ucm);
-void ucm_exit_remove(struct ucm_ia *ucm);
+/* For dapl_ia_at_exit: disconnects the IA's peers. */
+bool ucm_exit(struct dapl_ia *ia, uint64_t waited_ns);
 
 #endif

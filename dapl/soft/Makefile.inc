@@ -11,8 +11,6 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/core/ending.c \
 	dapl/soft/core/ending.h \
 	dapl/soft/core/engine.h \
-	dapl/soft/core/exit.c \
-	dapl/soft/core/exit.h \
 	dapl/soft/core/listen.c \
 	dapl/soft/core/maps.c \
 	dapl/soft/core/maps.h \
@@ -110,5 +108,4 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/shm/sizes.h \
 	dapl/soft/shm/way.c \
 	dapl/soft/shm/way.h \
-	dapl/soft/shm/zone.c \
-	dapl/soft/shm/zone.h
+	dapl/soft/shm/zone.c

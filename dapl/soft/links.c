@@ -10,5 +10,3 @@ const struct soft_link *const soft_links[] = {
 	&roce_link,
 	NULL,
 };
-
-const struct soft_sharing *const soft_sharing = &shm_sharing;

@@ -99,6 +99,14 @@ bool dapl_address_is_loopback(const union dapl_address *address)
 		       : ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
+struct in6_addr dapl_address_as_v6(const union dapl_address *address)
+{
+	if (is_v6(address))
+		return address->v6.sin6_addr;
+	return (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff),
+						 address->v4.sin_addr.s_addr } };
+}
+
 int dapl_address_preference(const union dapl_address *address)
 {
 	if (!is_v6(address))

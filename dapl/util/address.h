@@ -51,6 +51,8 @@ uint16_t dapl_address_port(const union dapl_address *address);
 void dapl_address_set_port(union dapl_address *address, uint16_t port);
 bool dapl_address_same_host(const union dapl_address *a, const union dapl_address *b);
 bool dapl_address_is_loopback(const union dapl_address *address);
+/* An IPv4 address is mapped to ::ffff:0:0/96, as in a RoCE GID. */
+struct in6_addr dapl_address_as_v6(const union dapl_address *address);
 /* Whether a connection to it would stay within this host. True if that cannot be found out. */
 bool dapl_address_is_local(const union dapl_address *address);
 /* The interface whose address the kernel would send to this peer from. False if there is none. */

@@ -87,8 +87,9 @@ static int watch_sockets(struct dapl_listener *listener, uint32_t events)
 	int error = 0;
 
 	for (size_t i = 0; i < DAPL_LISTENER_SOCKETS && !error; i++)
-		if (listener->sockets[i] && listener->sockets[i]->fd >= 0)
-			error = dapl_watch_set(listener->reactor, listener->sockets[i], events);
+		if (listener->sockets[i].watch.fd >= 0)
+			error = dapl_watch_set(listener->reactor, &listener->sockets[i].watch,
+					       events);
 	return error;
 }
 
@@ -138,8 +139,9 @@ static bool cope_without_memory(struct dapl_listener *listener, const struct dap
 }
 
 /* False if there is no more to do for now. */
-static bool accept_one(struct dapl_listener *listener, struct dapl_watch *socket)
+static bool accept_one(struct dapl_listener *listener, unsigned int index)
 {
+	const struct dapl_watch *socket = &listener->sockets[index].watch;
 	struct dapl_handshake *handshake;
 	int fd, error;
 
@@ -158,13 +160,18 @@ static bool accept_one(struct dapl_listener *listener, struct dapl_watch *socket
 	}
 	listener->warned_of_waiting = false;
 	dapl_handshake_begin(listener, handshake, fd);
-	listener->ops->begin(handshake, socket);
+	listener->ops->begin(handshake, index);
 	return true;
 }
 
-void dapl_listener_accept(struct dapl_listener *listener, struct dapl_watch *socket)
+static void on_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
-	for (int i = 0; i < ACCEPTS_PER_TURN && accept_one(listener, socket); i++)
+	struct dapl_listening_socket *socket =
+		container_of(watch, struct dapl_listening_socket, watch);
+	struct dapl_listener *listener = socket->listener;
+	unsigned int index = (unsigned int)(socket - listener->sockets);
+
+	for (int i = 0; i < ACCEPTS_PER_TURN && accept_one(listener, index); i++)
 		;
 	start_deadline(listener);
 }
@@ -174,23 +181,34 @@ void dapl_listener_init(struct dapl_listener *listener)
 	listener->deadline.expired = on_deadline;
 	listener->pause.expired = on_pause_over;
 	dapl_list_init(&listener->handshakes);
+	for (size_t i = 0; i < DAPL_LISTENER_SOCKETS; i++)
+		listener->sockets[i] =
+			(struct dapl_listening_socket){ { .ready = on_socket, .fd = -1 },
+							listener };
 }
 
 int dapl_listener_start(struct dapl_listener *listener)
 {
-	return watch_sockets(listener, EPOLLIN);
-}
+	for (size_t i = 0; i < DAPL_LISTENER_SOCKETS; i++) {
+		int fd = listener->sockets[i].watch.fd;
 
-void dapl_listener_close_socket(struct dapl_listener *listener, struct dapl_watch *socket)
-{
-	/* A child between vfork and exec still holds the socket, and would keep the port. */
-	if (socket->fd >= 0)
-		shutdown(socket->fd, SHUT_RDWR);
-	dapl_watch_close(listener->reactor, socket);
+		if (fd >= 0 && listen(fd, DAPL_BACKLOG))
+			return errno;
+	}
+	return watch_sockets(listener, EPOLLIN);
 }
 
 void dapl_listener_stop(struct dapl_listener *listener)
 {
+	for (size_t i = 0; i < DAPL_LISTENER_SOCKETS; i++) {
+		struct dapl_watch *socket = &listener->sockets[i].watch;
+
+		/* A child between vfork and exec still holds the socket, and would keep the port.
+		 */
+		if (socket->fd >= 0)
+			shutdown(socket->fd, SHUT_RDWR);
+		dapl_watch_close(listener->reactor, socket);
+	}
 	dapl_timer_stop(listener->reactor, &listener->deadline);
 	dapl_timer_stop(listener->reactor, &listener->pause);
 	while (evict(listener, 0))

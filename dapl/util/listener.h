@@ -27,10 +27,15 @@ struct dapl_handshake {
 struct dapl_listener_ops {
 	/* Makes a connection for the next socket, or returns NULL if there is no memory. */
 	struct dapl_handshake *(*create)(struct dapl_listener *listener);
-	/* The connection takes over handshake->fd, which was accepted from this socket. */
-	void (*begin)(struct dapl_handshake *handshake, struct dapl_watch *socket);
+	/* The connection takes over handshake->fd, which was accepted from sockets[socket]. */
+	void (*begin)(struct dapl_handshake *handshake, unsigned int socket);
 	/* Frees a connection that is not, or no longer, in its handshake. */
 	void (*destroy)(struct dapl_handshake *handshake);
+};
+
+struct dapl_listening_socket {
+	struct dapl_watch watch;
+	struct dapl_listener *listener;
 };
 
 struct dapl_listener {
@@ -38,12 +43,12 @@ struct dapl_listener {
 	const struct dapl_listener_ops *ops;
 	struct dapl_reactor *reactor;
 	const union dapl_address *address; /* for the log */
-	/* NULL, or with a descriptor of -1, if unused. Each one's ready calls dapl_listener_accept.
-	 */
-	struct dapl_watch *sockets[DAPL_LISTENER_SOCKETS];
 	unsigned int max_handshakes;
 	uint64_t timeout_ns;
 	uint64_t eviction_age_ns; /* when there is no room, a handshake this old is dropped */
+
+	/* After dapl_listener_init the owner binds a socket in each watch.fd that it needs. */
+	struct dapl_listening_socket sockets[DAPL_LISTENER_SOCKETS];
 
 	struct dapl_list handshakes; /* oldest first */
 	unsigned int handshake_count;
@@ -53,12 +58,9 @@ struct dapl_listener {
 };
 
 void dapl_listener_init(struct dapl_listener *listener);
-/* Starts watching the sockets. Returns 0 or an errno value. */
+/* Listens on the sockets, in order. Returns 0 or an errno value. */
 int dapl_listener_start(struct dapl_listener *listener);
-void dapl_listener_accept(struct dapl_listener *listener, struct dapl_watch *socket);
-/* Closes one of the sockets, unless it is closed. */
-void dapl_listener_close_socket(struct dapl_listener *listener, struct dapl_watch *socket);
-/* Stops the timers and drops every handshake. The sockets are closed already. */
+/* Closes the sockets, and drops every handshake. */
 void dapl_listener_stop(struct dapl_listener *listener);
 
 /* Only a connection that did not come from one of the sockets needs this call, with an fd of -1. */

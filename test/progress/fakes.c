@@ -94,12 +94,13 @@ static void count_transmit(struct soft_conn *conn)
 void fakes_start(void)
 {
 	static struct soft_link operations[SOFT_MAX_LINKS];
-	static struct soft_engine engine = { .link_count = SOFT_MAX_LINKS };
+	static struct soft_engine engine;
 
 	for (int i = 0; i < SOFT_MAX_LINKS; i++) {
 		struct fake_link *link = &links[i];
 
-		operations[i] = (struct soft_link){ .add_conn = add_conn,
+		operations[i] = (struct soft_link){ .selector = i == SOFT_NETWORK ? "" : NULL,
+						    .add_conn = add_conn,
 						    .lease_changed = note_lease,
 						    .transmit = count_transmit };
 		engine.links[i] = &operations[i];

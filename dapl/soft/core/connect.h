@@ -43,19 +43,16 @@ void soft_dial_rejected(struct soft_conn *conn, const void *private_data, size_t
 
 /* listen.c */
 
-/* One link's part of a listener. */
+/* A service point's impl. What is accepted from a link's socket goes to its greet. */
 struct soft_acceptor {
-	/* If the link sets a listening socket here, what is accepted from it goes to its greet. */
-	struct dapl_watch watch;
-	struct soft_listener *listener;
+	struct dapl_listener base; /* its sockets are by enum soft_reach */
 	struct soft_engine *engine;
-	const struct soft_link *link;
-	void *impl; /* the link's */
+	struct dapl_sp *sp;
+	char fallback[SOFT_FALLBACK_SIZE]; /* for the connections that come over the network */
+	void *impl;			   /* the network link's */
 };
 
-/* The unbind operation of a link that has such a socket. */
-void soft_close_acceptor(struct soft_acceptor *acceptor);
-/* For any other link: conn is new, and soft_request_arrived or soft_request_failed follows. */
+/* For a link with no listening socket: conn is new, and soft_request_arrived follows. */
 void soft_conn_arrives(struct soft_acceptor *acceptor, struct soft_conn *conn);
 
 DAT_RETURN soft_listen(struct dapl_sp *sp);
@@ -63,9 +60,10 @@ void soft_unlisten(struct dapl_sp *sp);
 
 /* For a link: an incoming connection has sent its request. False if conn is gone. */
 bool soft_request_arrived(struct soft_conn *conn, struct dapl_conn_request *request);
-/* For a link, which must not touch conn afterwards: it broke off before the consumer's answer. */
+/* For a link, which must not touch its wire afterwards: it cannot accept the request. */
 void soft_request_failed(struct soft_conn *conn);
-/* The same with the cause, which is a warning if it is a shortage on this side. */
+/* For a link, which must not touch conn afterwards: the handshake has broken off, on either side.
+ */
 void soft_handshake_failed(struct soft_conn *conn, int error);
 
 #endif

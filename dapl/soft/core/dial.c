@@ -116,7 +116,7 @@ static int dial_link(struct soft_conn *conn, const struct soft_link *link)
 
 static const struct soft_link *network_link(const struct soft_conn *conn)
 {
-	return conn->engine->links[conn->engine->link_count - 1];
+	return conn->engine->links[SOFT_NETWORK];
 }
 
 static int dial_network(struct soft_conn *conn)
@@ -247,9 +247,9 @@ static int attempt(struct soft_conn *conn)
 
 	set_awaits_reply(conn, false);
 	memcpy(conn->fallback, conn->engine->fallback, sizeof(conn->fallback));
-	if (conn->engine->link_count == 1)
+	if (!conn->engine->links[SOFT_LOCAL])
 		return dial_network(conn);
-	error = dial_link(conn, conn->engine->links[0]);
+	error = dial_link(conn, conn->engine->links[SOFT_LOCAL]);
 	return error ? preferred_failed(conn, error) : 0;
 }
 

@@ -59,3 +59,35 @@ bool soft_must_linger(struct soft_peer_state peer, uint64_t waited_ns)
 {
 	return peer.lacks_successes || (peer.lacks_end && waited_ns < CLEAN_END_NS);
 }
+
+/* Only the exiting thread can hold a lock for good, and it holds no more than one group's. */
+static bool lock_for_exit(struct soft_engine *engine, struct dapl_group *group)
+{
+	if (group == engine->stuck_at_exit)
+		return false;
+	if (dapl_lock_within(&group->lock, DAPL_EXIT_LOCK_PATIENCE_NS))
+		return true;
+	engine->stuck_at_exit = group;
+	dapl_log(DAPL_LOG_WARN,
+		 "exit was called during a DAT call, so some completed sends may not arrive");
+	return false;
+}
+
+bool soft_exit(struct dapl_ia *ia, uint64_t waited_ns)
+{
+	struct soft_engine *engine = soft_engine_of(ia);
+	bool waits = false;
+
+	dapl_list_for_each (link, &engine->conns) {
+		struct soft_conn *conn = container_of(link, struct soft_conn, engine_link);
+
+		/* Taking the lock also lets another thread acknowledge what it has just placed. */
+		if (!conn->lane || !conn->wire || !lock_for_exit(engine, soft_group_of(conn)))
+			continue;
+		if (!ia->exit.has_begun && conn->link->exit_conn)
+			conn->link->exit_conn(conn);
+		waits |= soft_must_linger(conn->link->peer_state(conn), waited_ns);
+		soft_conn_unlock(conn);
+	}
+	return engine->links[SOFT_NETWORK]->exit(engine->hosts[SOFT_NETWORK], waited_ns) || waits;
+}

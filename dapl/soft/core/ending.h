@@ -15,6 +15,8 @@
 void soft_drain(struct dapl_conn *dat);
 void soft_shutdown(struct dapl_conn *dat);
 DAT_EVENT_NUMBER soft_shutdown_expired(struct dapl_conn *dat);
+/* For dapl_ia_at_exit: sees completed sends on their way. */
+bool soft_exit(struct dapl_ia *ia, uint64_t waited_ns);
 
 /* Whether a close or an exit that began waited_ns ago has to go on waiting for this peer. */
 bool soft_must_linger(struct soft_peer_state peer, uint64_t waited_ns);

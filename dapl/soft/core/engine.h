@@ -13,8 +13,9 @@
 #include "dapl/util/log.h"
 
 #define SOFT_FALLBACK_SIZE sizeof(((struct dapl_record *)0)->ep.fallback)
-/* An IA has a link for peers on its host, and one for the network. */
-#define SOFT_MAX_LINKS 2
+
+/* An IA has a link for peers on its host, which it prefers, and one for the network. */
+enum soft_reach { SOFT_LOCAL, SOFT_NETWORK, SOFT_MAX_LINKS };
 
 struct soft_acceptor;
 struct soft_conn;
@@ -23,21 +24,14 @@ struct soft_poller;
 /* An IA's impl. Fixed once the IA is open, unless a member says otherwise. */
 struct soft_engine {
 	struct dapl_ia *ia;
-	/* In order of preference. The last is the network's, and the only one that must open. */
+	/* By enum soft_reach. The local link and its state are NULL if it did not open. */
 	const struct soft_link *links[SOFT_MAX_LINKS];
-	void *hosts[SOFT_MAX_LINKS]; /* each link's state for this IA */
-	unsigned int link_count;
-	char fallback[SOFT_FALLBACK_SIZE]; /* why a preferred link is not among them, or "" */
+	void *hosts[SOFT_MAX_LINKS];	   /* each link's state for this IA */
+	char fallback[SOFT_FALLBACK_SIZE]; /* why it did not, or "" */
 
 	/* Control lock. */
 	struct dapl_list conns;
-	bool is_exiting;
 	const struct dapl_group *stuck_at_exit; /* one whose lock an exit has given up on */
-
-	/* The lock of exit.c's list. */
-	struct dapl_list exit_link;
-	bool is_closing;
-	pthread_t closer;
 
 	/* The IA's lock. */
 	uint32_t random_keys[64];
@@ -57,7 +51,7 @@ struct soft_peer_state {
 struct soft_link {
 	const char *name;  /* as dat_ep_query gives it */
 	const char *title; /* as a sentence names it */
-	/* The word of ia_params that selects it, "" for the default, or NULL if every IA has it. */
+	/* The word of ia_params that selects it, "" for the default, or NULL for the local link. */
 	const char *selector;
 	bool needs_one_lock; /* all connections of an IA share state on the data path */
 
@@ -68,25 +62,20 @@ struct soft_link {
 	void *(*open)(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE]);
 	/* No lock. The IA's threads have ended; control turns still work. */
 	void (*close)(void *host);
-	/* Control, optional. As the transport's ep_release. */
+	/* Control; optional, and only for the network's. As the transport's ep_release. */
 	void (*release_ep)(void *host, struct dapl_ep *ep);
-	/*
-	 * Control; may be NULL. The process is exiting. It is called again and again while it
-	 * returns true, which says that a released connection still lingers. It must not allocate,
-	 * and waits for a lock no longer than SOFT_EXIT_LOCK_PATIENCE_NS.
+	/* Only for the network's. As dapl_ia_at_exit's step, for released connections that linger.
 	 */
 	bool (*exit)(void *host, uint64_t waited_ns);
 
-	/*
-	 * Control. Every link binds, the last first, and then every link listens, the first first.
-	 * The last fills in a port of 0. Unbinding follows even a failed bind.
-	 */
+	/* Control. The network's link binds first, and fills in a port of 0. */
 	int (*bind)(struct soft_acceptor *acceptor, union dapl_address *address);
+	/* Control. Only for one with no listening socket. Unbinding follows even a failed bind. */
 	int (*listen)(struct soft_acceptor *acceptor);
 	void (*unbind)(struct soft_acceptor *acceptor);
 	/* Control. Only for a link with a listening socket: takes over one accepted from it. */
 	int (*greet)(struct soft_conn *conn, int fd);
-	/* Control. Only for a link that is not the last. */
+	/* Control. Only for the local link. */
 	bool (*has_listener)(const union dapl_address *address);
 	const char *(*explain)(int dial_error);
 
@@ -120,24 +109,12 @@ struct soft_link {
 	/* Both locks. As the transport's operations, except that abort does not report the end. */
 	void (*shutdown)(struct soft_conn *conn);
 	void (*abort)(struct soft_conn *conn);
-	/* Data; may be NULL. As the transport's operation. */
+	/* Data. As the transport's operation. */
 	void (*free_address)(struct soft_conn *conn);
 };
 
-/* Memory that peers reach without the help of a link's messages. The calls are the transport's. */
-struct soft_sharing {
-	DAT_RETURN (*zone_create)(struct dapl_pz *pz);
-	void (*zone_destroy)(struct dapl_pz *pz);
-	DAT_RETURN (*allocate)(struct dapl_lmr *lmr);
-	void (*free)(struct dapl_lmr *lmr);
-	void (*publish)(const struct dapl_region *region);
-	void (*revoke)(struct dapl_region *region);
-	bool (*stop_copies)(struct dapl_object *object);
-};
-
-/* The provider defines these once. The links are in order of preference, and end with NULL. */
+/* The provider defines this once. The local link comes first, and NULL last. */
 extern DAPL_HIDDEN const struct soft_link *const soft_links[];
-extern DAPL_HIDDEN const struct soft_sharing *const soft_sharing;
 
 /* A run of posts that follow one another closely. Data lock. */
 struct soft_burst {
@@ -177,23 +154,21 @@ static inline struct soft_engine *soft_engine_of(const struct dapl_ia *ia)
 	return ia->impl;
 }
 
-/* The link's place in the engine's links, or link_count if the IA does not have it. */
-static inline unsigned int soft_link_index(const struct soft_engine *engine,
-					   const struct soft_link *link)
+static inline enum soft_reach soft_reach_of(const struct soft_link *link)
 {
-	unsigned int index = 0;
-
-	while (index < engine->link_count && engine->links[index] != link)
-		index++;
-	return index;
+	return link->selector ? SOFT_NETWORK : SOFT_LOCAL;
 }
 
-/* What the link's open returned, or NULL if the IA does not have the link. */
+static inline unsigned int soft_link_index(const struct soft_engine *engine DAPL_UNUSED,
+					   const struct soft_link *link)
+{
+	return soft_reach_of(link);
+}
+
+/* What the link's open returned, or NULL for a local link that did not open. */
 static inline void *soft_host_of(const struct soft_engine *engine, const struct soft_link *link)
 {
-	unsigned int index = soft_link_index(engine, link);
-
-	return index < engine->link_count ? engine->hosts[index] : NULL;
+	return engine->hosts[soft_reach_of(link)];
 }
 
 /* The answer holds while the caller has the control lock, the turn lock or that group's lock. */

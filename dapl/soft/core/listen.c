@@ -10,26 +10,13 @@
 
 #define MAX_HANDSHAKES 1024
 
-/* A service point's impl. Control lock. */
-struct soft_listener {
-	struct dapl_listener base;
-	struct dapl_sp *sp;
-	struct soft_acceptor acceptors[SOFT_MAX_LINKS]; /* as the engine's links */
-	unsigned int acceptor_count;
-	char fallback[SOFT_FALLBACK_SIZE];
-};
-
-static struct soft_listener *listener_of(struct dapl_listener *base)
+static struct soft_acceptor *acceptor_of(struct dapl_listener *base)
 {
-	return container_of(base, struct soft_listener, base);
+	return container_of(base, struct soft_acceptor, base);
 }
 
 void soft_request_failed(struct soft_conn *conn)
 {
-	if (conn->handshake.listener) {
-		dapl_handshake_drop(&conn->handshake);
-		return;
-	}
 	soft_conn_release(conn);
 	soft_conn_lock(conn);
 	dapl_conn_ended(conn->dat, DAT_CONNECTION_EVENT_BROKEN);
@@ -40,17 +27,22 @@ void soft_handshake_failed(struct soft_conn *conn, int error)
 {
 	bool is_shortage = DAT_GET_TYPE(dapl_return_of_errno(error)) == DAT_INSUFFICIENT_RESOURCES;
 
-	if (conn->handshake.listener)
+	if (conn->dial) {
+		soft_dial_failed(conn, error);
+	} else if (conn->dat) {
+		soft_request_failed(conn);
+	} else {
 		dapl_log(is_shortage ? DAPL_LOG_WARN : DAPL_LOG_CM,
 			 "listener at %s: cannot use a connection over %s: %s",
 			 DAPL_ADDRESS_TEXT(conn->handshake.listener->address), conn->link->title,
 			 dapl_errno_text(error));
-	soft_request_failed(conn);
+		dapl_handshake_drop(&conn->handshake);
+	}
 }
 
 bool soft_request_arrived(struct soft_conn *conn, struct dapl_conn_request *request)
 {
-	struct dapl_sp *sp = listener_of(conn->handshake.listener)->sp;
+	struct dapl_sp *sp = acceptor_of(conn->handshake.listener)->sp;
 
 	dapl_handshake_end(&conn->handshake);
 	request->impl = conn;
@@ -62,34 +54,33 @@ bool soft_request_arrived(struct soft_conn *conn, struct dapl_conn_request *requ
 	return false;
 }
 
-static void set_link(struct soft_conn *conn, const struct soft_acceptor *acceptor)
+static void set_link(struct soft_conn *conn, enum soft_reach reach)
 {
-	const struct soft_listener *listener = acceptor->listener;
-
-	conn->link = acceptor->link;
-	if (acceptor == &listener->acceptors[listener->acceptor_count - 1])
-		memcpy(conn->fallback, listener->fallback, sizeof(conn->fallback));
+	conn->link = conn->engine->links[reach];
+	if (reach == SOFT_NETWORK)
+		memcpy(conn->fallback, acceptor_of(conn->handshake.listener)->fallback,
+		       sizeof(conn->fallback));
 }
 
 void soft_conn_arrives(struct soft_acceptor *acceptor, struct soft_conn *conn)
 {
-	set_link(conn, acceptor);
-	dapl_handshake_begin(&acceptor->listener->base, &conn->handshake, -1);
+	dapl_handshake_begin(&acceptor->base, &conn->handshake, -1);
+	set_link(conn, SOFT_NETWORK);
 }
 
 static struct dapl_handshake *create_conn(struct dapl_listener *base)
 {
-	struct soft_conn *conn = soft_conn_create(soft_engine_of(listener_of(base)->sp->object.ia));
+	struct soft_conn *conn = soft_conn_create(acceptor_of(base)->engine);
 
 	return conn ? &conn->handshake : NULL;
 }
 
-static void greet(struct dapl_handshake *handshake, struct dapl_watch *socket)
+static void greet(struct dapl_handshake *handshake, unsigned int socket)
 {
 	struct soft_conn *conn = container_of(handshake, struct soft_conn, handshake);
 	int error;
 
-	set_link(conn, container_of(socket, struct soft_acceptor, watch));
+	set_link(conn, socket);
 	error = conn->link->greet(conn, handshake->fd);
 	if (error)
 		soft_handshake_failed(conn, error);
@@ -102,45 +93,39 @@ static void destroy_conn(struct dapl_handshake *handshake)
 
 static const struct dapl_listener_ops listener_ops = { create_conn, greet, destroy_conn };
 
-static void on_listening_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
+/* The service point does without a local link that cannot be bound, and says why. */
+static void bind_local(struct soft_acceptor *acceptor)
 {
-	dapl_listener_accept(&container_of(watch, struct soft_acceptor, watch)->listener->base,
-			     watch);
-}
-
-/* The service point does without a preferred link that cannot be bound, and says why. */
-static void bind_preferred(struct soft_acceptor *acceptor, const struct soft_link *network)
-{
-	struct soft_listener *listener = acceptor->listener;
-	int error = acceptor->link->bind(acceptor, &listener->sp->address);
-	struct dapl_record *record = listener->sp->record;
+	const struct soft_link *const *links = acceptor->engine->links;
+	int error =
+		links[SOFT_LOCAL] ? links[SOFT_LOCAL]->bind(acceptor, &acceptor->sp->address) : 0;
+	struct dapl_record *record = acceptor->sp->record;
 	char reason[SOFT_FALLBACK_SIZE];
 
 	if (error)
 		(void)snprintf(reason, sizeof(reason), "cannot listen: %s", dapl_errno_text(error));
 	else
 		(void)snprintf(reason, sizeof(reason), "the peer connected over %s",
-			       network->title);
-	soft_explain_fallback(listener->fallback, acceptor->link, reason);
-	if (error && record)
-		memcpy(record->sp.fallback, listener->fallback, sizeof(record->sp.fallback));
+			       links[SOFT_NETWORK]->title);
+	if (links[SOFT_LOCAL])
+		soft_explain_fallback(acceptor->fallback, links[SOFT_LOCAL], reason);
+	else
+		memcpy(acceptor->fallback, acceptor->engine->fallback, sizeof(acceptor->fallback));
+	if (record && (error || !links[SOFT_LOCAL]))
+		memcpy(record->sp.fallback, acceptor->fallback, sizeof(record->sp.fallback));
 }
 
-/* In this order, a peer that can reach the network's link can reach the preferred one too. */
-static int start_listening(struct soft_listener *listener)
+/* In this order, a peer that can reach the network's link can reach the local one too. */
+static int start_listening(struct soft_acceptor *acceptor)
 {
-	struct soft_acceptor *network = &listener->acceptors[listener->acceptor_count - 1];
-	struct dapl_record *record = listener->sp->record;
-	int error = network->link->bind(network, &listener->sp->address);
+	const struct soft_link *network = acceptor->engine->links[SOFT_NETWORK];
+	int error = network->bind(acceptor, &acceptor->sp->address);
 
-	memcpy(listener->fallback, network->engine->fallback, sizeof(listener->fallback));
-	if (record)
-		memcpy(record->sp.fallback, listener->fallback, sizeof(record->sp.fallback));
-	if (!error && network != listener->acceptors)
-		bind_preferred(listener->acceptors, network->link);
-	for (unsigned int i = 0; i < listener->acceptor_count && !error; i++)
-		error = listener->acceptors[i].link->listen(&listener->acceptors[i]);
-	return error ? error : dapl_listener_start(&listener->base);
+	if (error)
+		return error;
+	bind_local(acceptor);
+	error = dapl_listener_start(&acceptor->base);
+	return error || !network->listen ? error : network->listen(acceptor);
 }
 
 /* Sockets that say nothing must not take all the descriptors of the process. */
@@ -156,34 +141,24 @@ static unsigned int max_handshakes(void)
 DAT_RETURN soft_listen(struct dapl_sp *sp)
 {
 	struct soft_engine *engine = soft_engine_of(sp->object.ia);
-	struct soft_listener *listener = malloc(sizeof(*listener));
+	struct soft_acceptor *acceptor = malloc(sizeof(*acceptor));
 	int error;
 
-	if (!listener)
+	if (!acceptor)
 		return DAPL_NO_MEMORY;
-	*listener = (struct soft_listener){
+	*acceptor = (struct soft_acceptor){
 		.base = { .ops = &listener_ops,
 			  .reactor = &engine->ia->reactor,
 			  .address = &sp->address,
-			  .sockets = { &listener->acceptors[0].watch,
-				       engine->link_count > 1 ? &listener->acceptors[1].watch
-							      : NULL },
 			  .max_handshakes = max_handshakes(),
 			  .timeout_ns = dapl_setting_ns(engine->ia, DAPL_SET_SOFT_HANDSHAKE_MS),
 			  .eviction_age_ns = SOFT_EVICTION_AGE_NS },
 		.sp = sp,
-		.acceptor_count = engine->link_count,
+		.engine = engine,
 	};
-	dapl_listener_init(&listener->base);
-	sp->impl = listener;
-	assert(listener->acceptor_count > 0);
-	for (unsigned int i = 0; i < listener->acceptor_count; i++)
-		listener->acceptors[i] =
-			(struct soft_acceptor){ .watch = { .ready = on_listening_socket, .fd = -1 },
-						.listener = listener,
-						.engine = engine,
-						.link = engine->links[i] };
-	error = start_listening(listener);
+	dapl_listener_init(&acceptor->base);
+	sp->impl = acceptor;
+	error = start_listening(acceptor);
 	if (!error)
 		return DAT_SUCCESS;
 	dapl_log(error == EADDRINUSE ? DAPL_LOG_CM : DAPL_LOG_ERROR, "cannot listen at %s: %s",
@@ -192,18 +167,13 @@ DAT_RETURN soft_listen(struct dapl_sp *sp)
 	return dapl_return_of_errno(error);
 }
 
-void soft_close_acceptor(struct soft_acceptor *acceptor)
-{
-	dapl_listener_close_socket(&acceptor->listener->base, &acceptor->watch);
-}
-
 void soft_unlisten(struct dapl_sp *sp)
 {
-	struct soft_listener *listener = sp->impl;
+	struct soft_acceptor *acceptor = sp->impl;
+	const struct soft_link *network = acceptor->engine->links[SOFT_NETWORK];
 
-	for (unsigned int i = 0; i < listener->acceptor_count; i++)
-		listener->acceptors[i].link->unbind(&listener->acceptors[i]);
-	dapl_listener_stop(&listener->base);
-	free(listener);
-	sp->impl = NULL;
+	dapl_listener_stop(&acceptor->base);
+	if (network->unbind)
+		network->unbind(acceptor);
+	free(acceptor);
 }

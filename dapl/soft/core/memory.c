@@ -44,17 +44,11 @@ DAT_RETURN soft_lmr_register(struct dapl_lmr *lmr)
 	DAT_RETURN result = DAT_SUCCESS;
 
 	if (lmr->owns_memory)
-		result = soft_sharing->allocate(lmr);
+		result = soft_zone_allocate(lmr);
 	else if (!lmr->vouched)
 		result = check_memory(lmr);
 	lmr->local_offset = (uintptr_t)lmr->region.memory - lmr->region.base;
 	return result;
-}
-
-void soft_lmr_deregister(struct dapl_lmr *lmr)
-{
-	if (lmr->owns_memory)
-		soft_sharing->free(lmr);
 }
 
 DAT_RETURN soft_region_grant(struct dapl_region *region)
@@ -70,6 +64,6 @@ DAT_RETURN soft_region_grant(struct dapl_region *region)
 		}
 		region->key = engine->random_keys[--engine->random_keys_left];
 	} while (!dapl_key_is_available(ia, region->key));
-	soft_sharing->publish(region);
+	soft_zone_publish(region);
 	return DAT_SUCCESS;
 }

@@ -7,7 +7,6 @@
 
 #include "dapl/soft/core/connect.h"
 #include "dapl/soft/core/ending.h"
-#include "dapl/soft/core/exit.h"
 #include "dapl/soft/core/memory.h"
 #include "dapl/soft/core/placement.h"
 #include "dapl/soft/core/progress.h"
@@ -28,10 +27,9 @@ static void close_ia(struct dapl_ia *ia)
 {
 	struct soft_engine *engine = soft_engine_of(ia);
 
-	soft_exit_await_close(engine);
-	for (unsigned int i = 0; i < engine->link_count; i++)
-		engine->links[i]->close(engine->hosts[i]);
-	soft_exit_remove(engine);
+	for (size_t i = 0; i < SOFT_MAX_LINKS; i++)
+		if (engine->links[i])
+			engine->links[i]->close(engine->hosts[i]);
 	free(engine);
 }
 
@@ -43,8 +41,8 @@ static bool open_link(struct soft_engine *engine, const struct soft_link *link,
 
 	if (!host)
 		return false;
-	engine->links[engine->link_count] = link;
-	engine->hosts[engine->link_count++] = host;
+	engine->links[soft_reach_of(link)] = link;
+	engine->hosts[soft_reach_of(link)] = host;
 	if (link->needs_one_lock)
 		engine->ia->features &= ~(unsigned int)DAPL_CAN_SPLIT_LOCKS;
 	return true;
@@ -53,26 +51,20 @@ static bool open_link(struct soft_engine *engine, const struct soft_link *link,
 /* The network's link opens first, so that nothing has to be undone if it fails. */
 static int open_links(struct soft_engine *engine, const char *selector, char cause[DAPL_CAUSE_SIZE])
 {
-	const struct soft_link *const *row = soft_links, *network;
+	const struct soft_link *local = soft_links[0], *const *network = soft_links + 1;
 	char reason[DAPL_CAUSE_SIZE];
-	void *network_host;
 
-	while (*row && !((*row)->selector && !strcmp((*row)->selector, selector)))
-		row++;
-	network = *row;
-	if (!network) {
+	while (*network && strcmp((*network)->selector, selector) != 0)
+		network++;
+	if (!*network) {
 		(void)snprintf(cause, DAPL_CAUSE_SIZE,
 			       "ia_params ends with \"%.200s\", which names no link", selector);
 		return EINVAL;
 	}
-	if (!open_link(engine, network, cause))
+	if (!open_link(engine, *network, cause))
 		return errno;
-	network_host = engine->hosts[--engine->link_count];
-	for (row = soft_links; *row; row++)
-		if (!(*row)->selector && !open_link(engine, *row, reason))
-			soft_explain_fallback(engine->fallback, *row, reason);
-	engine->links[engine->link_count] = network;
-	engine->hosts[engine->link_count++] = network_host;
+	if (!open_link(engine, local, reason))
+		soft_explain_fallback(engine->fallback, local, reason);
 	return 0;
 }
 
@@ -100,37 +92,16 @@ static DAT_RETURN open_ia(struct dapl_ia *ia, const char *device, unsigned int p
 		return dapl_return_of_errno(error);
 	}
 	ia->impl = engine;
-	soft_exit_add(engine);
+	dapl_ia_at_exit(ia, soft_exit);
 	return DAT_SUCCESS;
-}
-
-static DAT_RETURN create_zone(struct dapl_pz *pz)
-{
-	return soft_sharing->zone_create(pz);
-}
-
-static void destroy_zone(struct dapl_pz *pz)
-{
-	soft_sharing->zone_destroy(pz);
 }
 
 static void release_ep(struct dapl_ep *ep)
 {
 	struct soft_engine *engine = soft_engine_of(ep->object.ia);
 
-	for (unsigned int i = 0; i < engine->link_count; i++)
-		if (engine->links[i]->release_ep)
-			engine->links[i]->release_ep(engine->hosts[i], ep);
-}
-
-static void revoke_region(struct dapl_region *region)
-{
-	soft_sharing->revoke(region);
-}
-
-static bool stop_copies(struct dapl_object *object)
-{
-	return soft_sharing->stop_copies(object);
+	if (engine->links[SOFT_NETWORK]->release_ep)
+		engine->links[SOFT_NETWORK]->release_ep(engine->hosts[SOFT_NETWORK], ep);
 }
 
 /* The same port for root and for others, so that they find each other. */
@@ -164,8 +135,7 @@ static void free_address(struct dapl_conn *dat)
 {
 	struct soft_conn *conn = dat->impl;
 
-	if (conn->link->free_address)
-		conn->link->free_address(conn);
+	conn->link->free_address(conn);
 }
 
 static void abort_conn(struct dapl_conn *dat)
@@ -202,16 +172,16 @@ const struct dapl_transport dapl_transport = {
 	.has_named_links = true,
 	.open = open_ia,
 	.close = close_ia,
-	.pz_create = create_zone,
-	.pz_destroy = destroy_zone,
+	.pz_create = soft_zone_create,
+	.pz_destroy = soft_zone_destroy,
 	.srq_create = soft_srq_create,
 	.srq_destroy = soft_srq_destroy,
 	.ep_release = release_ep,
 	.lmr_register = soft_lmr_register,
-	.lmr_deregister = soft_lmr_deregister,
+	.lmr_deregister = soft_zone_free,
 	.region_grant = soft_region_grant,
-	.region_revoke = revoke_region,
-	.stop_copies = stop_copies,
+	.region_revoke = soft_zone_revoke,
+	.stop_copies = soft_stop_copies,
 	.port_of = port_of,
 	.listen = soft_listen,
 	.unlisten = soft_unlisten,

@@ -404,11 +404,7 @@ static void on_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 		error = on_reply(tcp);
 	else if (tcp->stage == TCP_AWAIT_REQUEST)
 		error = on_request(tcp);
-	if (!error || error == EAGAIN)
-		return;
-	if (conn->dial)
-		soft_dial_failed(conn, error);
-	else
+	if (error && error != EAGAIN)
 		soft_handshake_failed(conn, error);
 }
 
@@ -445,12 +441,8 @@ static int make_wire(struct soft_conn *conn, int fd, enum tcp_stage stage)
 
 static int bind_socket(struct soft_acceptor *acceptor, union dapl_address *address)
 {
-	return tcp_bind(acceptor->engine->ia, address, &acceptor->watch.fd);
-}
-
-static int start_listening(struct soft_acceptor *acceptor)
-{
-	return listen(acceptor->watch.fd, DAPL_BACKLOG) ? errno : 0;
+	return tcp_bind(acceptor->engine->ia, address,
+			&acceptor->base.sockets[SOFT_NETWORK].watch.fd);
 }
 
 static int dial(struct soft_conn *conn)
@@ -512,8 +504,6 @@ const struct soft_link tcp_link = {
 	.close = tcp_host_close,
 	.exit = tcp_exit,
 	.bind = bind_socket,
-	.listen = start_listening,
-	.unbind = soft_close_acceptor,
 	.greet = greet,
 	.add_conn = tcp_add_conn,
 	.destroy_poller = tcp_destroy_poller,

@@ -13,8 +13,7 @@
 
 #include "dapl/soft/core/connect.h"
 #include "dapl/soft/shm/ring.h"
-#include "dapl/soft/shm/zone.h"
-#include "dapl/util/os.h"
+#include "dapl/util/socket.h"
 
 #define PACKETS_PER_TURN 16
 
@@ -36,17 +35,17 @@ static socklen_t name_socket(const union dapl_address *address, struct sockaddr_
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
-/* With a backlog it listens, and with 0 it connects. */
-static int open_socket(const union dapl_address *address, int backlog, int *fd)
+/* Binds a new socket to the name, or connects it. */
+static int open_socket(const union dapl_address *address, bool binds, int *fd)
 {
 	struct sockaddr_un name;
 	socklen_t size = name_socket(address, &name);
 
-	*fd = DAPL_OWN_FD(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+	*fd = dapl_socket_open(AF_UNIX, SOCK_SEQPACKET, 0);
 	if (*fd < 0)
 		return errno;
-	if (backlog ? bind(*fd, (struct sockaddr *)&name, size) || listen(*fd, backlog)
-		    : connect(*fd, (struct sockaddr *)&name, size)) {
+	if (binds ? bind(*fd, (struct sockaddr *)&name, size)
+		  : connect(*fd, (struct sockaddr *)&name, size)) {
 		dapl_close_fd(fd);
 		return errno;
 	}
@@ -55,17 +54,11 @@ static int open_socket(const union dapl_address *address, int backlog, int *fd)
 
 static int bind_socket(struct soft_acceptor *acceptor, union dapl_address *address)
 {
-	int error = open_socket(address, DAPL_BACKLOG, &acceptor->watch.fd);
+	int error = open_socket(address, true, &acceptor->base.sockets[SOFT_LOCAL].watch.fd);
 
 	if (error)
 		shm_warn_of(SHM_NO_SHARED_MEMORY, dapl_errno_text(error));
 	return error;
-}
-
-/* The socket has listened since it was bound. */
-static int start_listening(struct soft_acceptor *acceptor DAPL_UNUSED)
-{
-	return 0;
 }
 
 static bool peer_has_left(int error)
@@ -100,7 +93,7 @@ static const char *explain(int dial_error)
 
 static bool has_listener(const union dapl_address *address)
 {
-	int fd, error = open_socket(address, 0, &fd);
+	int fd, error = open_socket(address, false, &fd);
 
 	dapl_close_fd(&fd);
 	return !error || error == EAGAIN;
@@ -299,10 +292,7 @@ static void break_off(struct shm_conn *shm, int error)
 	struct soft_conn *conn = shm->stream.conn;
 
 	if (shm->stage != SHM_RUNNING) {
-		if (conn->dial)
-			soft_dial_failed(conn, error);
-		else
-			soft_handshake_failed(conn, error);
+		soft_handshake_failed(conn, error);
 		return;
 	}
 	soft_conn_lock(conn);
@@ -487,7 +477,7 @@ static int make_wire(struct soft_conn *conn, int fd, enum shm_stage stage)
 
 static int dial(struct soft_conn *conn)
 {
-	int fd, error = open_socket(&conn->dat->peer, 0, &fd);
+	int fd, error = open_socket(&conn->dat->peer, false, &fd);
 
 	return error ? error : make_wire(conn, fd, SHM_AWAIT_GREETING);
 }
@@ -546,8 +536,6 @@ const struct soft_link shm_link = {
 	.open = shm_host_open,
 	.close = shm_host_close,
 	.bind = bind_socket,
-	.listen = start_listening,
-	.unbind = soft_close_acceptor,
 	.greet = greet,
 	.has_listener = has_listener,
 	.explain = explain,

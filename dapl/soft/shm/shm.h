@@ -117,7 +117,6 @@ struct shm_conn {
 };
 
 extern const struct soft_link shm_link;
-extern const struct soft_sharing shm_sharing;
 
 DAPL_INLINE struct shm_conn *shm_of(struct rdmap_stream *stream)
 {
@@ -188,6 +187,9 @@ DAPL_INLINE uint64_t shm_both_positions(uint64_t position, uint32_t bulk_positio
 
 /* output.c. Whether all that was put has taken effect at the peer. */
 bool shm_is_drained(struct shm_conn *shm);
+
+/* zone.c. Control. The descriptors for a peer, which stay the zone's. Returns how many. */
+size_t shm_zone_share(struct dapl_pz *pz, int fds[SHM_MAX_FDS]);
 
 /* zone.c and direct.c: the carrier's operations. */
 bool shm_seal_stream(struct rdmap_stream *stream);

@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A zone's table of keys and its mappable memory. Both are made when they are first needed. */
-#include "dapl/soft/shm/zone.h"
-
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "dapl/soft/core/memory.h"
 #include "dapl/soft/shm/shm.h"
 #include "dapl/util/os.h"
 
@@ -33,7 +32,7 @@ struct heap_block {
 	uint64_t offset;
 };
 
-DAT_RETURN shm_zone_create(struct dapl_pz *pz)
+DAT_RETURN soft_zone_create(struct dapl_pz *pz)
 {
 	struct shm_zone *zone = malloc(sizeof(*zone));
 
@@ -44,7 +43,7 @@ DAT_RETURN shm_zone_create(struct dapl_pz *pz)
 	return DAT_SUCCESS;
 }
 
-void shm_zone_destroy(struct dapl_pz *pz)
+void soft_zone_destroy(struct dapl_pz *pz)
 {
 	struct shm_zone *zone = pz->impl;
 	int heap_fd = zone->heap_fd;
@@ -66,7 +65,7 @@ static struct shm_key_table *table_for(const struct dapl_region *region)
 	return (region->rights & DIRECT_RIGHTS) && !region->rmr ? zone->table : NULL;
 }
 
-void shm_zone_publish(const struct dapl_region *region)
+void soft_zone_publish(const struct dapl_region *region)
 {
 	const struct dapl_lmr *lmr = region->lmr;
 	const struct heap_block *block = lmr->impl;
@@ -85,7 +84,7 @@ void shm_zone_publish(const struct dapl_region *region)
 	shm_publish(&slot->key, region->key);
 }
 
-void shm_zone_revoke(struct dapl_region *region)
+void soft_zone_revoke(struct dapl_region *region)
 {
 	struct shm_key_table *table = table_for(region);
 	struct shm_key *slot = table ? shm_key_find(table, region->key, region->key) : NULL;
@@ -100,7 +99,7 @@ static bool stop_lmr_copies(struct shm_host *host, struct dapl_lmr *lmr)
 	/* With an RMR bound to it, it is not going to be freed. */
 	if (!table_for(&lmr->region) || lmr->bound_rmrs)
 		return false;
-	shm_zone_revoke(&lmr->region);
+	soft_zone_revoke(&lmr->region);
 	return shm_stop_copies(&host->grants, lmr->region.key, DAT_HANDLE_NULL);
 }
 
@@ -126,7 +125,7 @@ bool shm_seal_stream(struct rdmap_stream *stream)
 	return shm->grant && stop_ep_copies(shm->host, stream->ep);
 }
 
-bool shm_zone_stop_copies(struct dapl_object *object)
+bool soft_stop_copies(struct dapl_object *object)
 {
 	struct shm_host *host = soft_host_of(soft_engine_of(object->ia), &shm_link);
 
@@ -160,7 +159,7 @@ static void make_table(const struct dapl_pz *pz)
 		const struct dapl_lmr *lmr = container_of(link, struct dapl_lmr, object.link);
 
 		if (lmr->pz == pz)
-			shm_zone_publish(&lmr->region);
+			soft_zone_publish(&lmr->region);
 	}
 	dapl_ia_unlock(ia);
 }
@@ -205,7 +204,7 @@ static bool could_be_backed(uint64_t size)
 	       size / system.mem_unit <= (uint64_t)system.totalram + system.totalswap;
 }
 
-DAT_RETURN shm_zone_allocate(struct dapl_lmr *lmr)
+DAT_RETURN soft_zone_allocate(struct dapl_lmr *lmr)
 {
 	struct shm_zone *zone = lmr->pz->impl;
 	struct dapl_ia *ia = lmr->object.ia;
@@ -234,20 +233,12 @@ DAT_RETURN shm_zone_allocate(struct dapl_lmr *lmr)
 	return lmr->region.memory ? DAT_SUCCESS : DAPL_NO_MEMORY;
 }
 
-void shm_zone_free(struct dapl_lmr *lmr)
+void soft_zone_free(struct dapl_lmr *lmr)
 {
+	if (!lmr->owns_memory)
+		return;
 	if (lmr->impl)
 		dapl_map_discard(lmr->region.memory, whole_pages(lmr), true);
 	dapl_unmap(lmr->region.memory, whole_pages(lmr));
 	free(lmr->impl);
 }
-
-const struct soft_sharing shm_sharing = {
-	.zone_create = shm_zone_create,
-	.zone_destroy = shm_zone_destroy,
-	.allocate = shm_zone_allocate,
-	.free = shm_zone_free,
-	.publish = shm_zone_publish,
-	.revoke = shm_zone_revoke,
-	.stop_copies = shm_zone_stop_copies,
-};

@@ -127,14 +127,8 @@ void roce_datagram_send(struct roce_id *id, struct dapl_ep *ep, struct dapl_work
 					    .source_qpn = id->local_qpn,
 					    .length = work->length };
 	struct soft_cursor source = soft_cursor_at(work->segments, 0);
-	uint8_t *payload = roce_output_begin(id->path, &packet);
 
-	if (payload) {
-		soft_cursor_gather(&source, work->length, payload);
-		roce_output_end(id->path);
-		roce_output_flush(id->host);
-	} else {
-		id->host->counters[DAPL_PACKETS_UNSENT]++;
-	}
+	id->host->counters[DAPL_PACKETS_UNSENT] += !roce_output(id->path, &packet, &source);
+	roce_output_flush(id->host);
 	dapl_request_done(ep, work, DAT_DTO_SUCCESS);
 }

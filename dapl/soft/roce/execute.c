@@ -52,7 +52,7 @@ static enum roce_verdict execute_send(struct roce_qp *qp, const struct roce_pack
 	uint8_t *payload = packet->payload;
 	enum soft_verdict verdict;
 
-	roce_shift_by_tail(&responder->tail, &payload, &part.length, &part.offset, part.last);
+	roce_shift_by_tail(responder->tail, &payload, &part.length, &part.offset, part.last);
 	part.payload = (const char *)payload;
 	verdict = soft_execute_send(&responder->core, qp->ep, &part);
 	return unlikely(verdict) ? decline(qp, verdict)
@@ -85,11 +85,11 @@ static enum roce_verdict execute_write(struct roce_qp *qp, const struct roce_pac
 		return decline(qp, verdict);
 	if ((traits & ROCE_HAS_IMMEDIATE) && !soft_claim_recv(&responder->core, qp->ep))
 		return ROCE_NEEDS_RECV;
-	roce_shift_by_tail(&responder->tail, &payload, &length, &offset, last);
+	roce_shift_by_tail(responder->tail, &payload, &length, &offset, last);
 	if (memory)
 		soft_place_write(memory + offset, (char *)payload, length, last);
 	if (traits & ROCE_HAS_IMMEDIATE)
-		soft_execute_immediate(&responder->core, qp->ep, packet->immediate,
+		soft_execute_immediate(&responder->core, qp->ep, htobe32(packet->immediate),
 				       responder->write_length, packet->solicited);
 	return advance(responder, traits, packet->length, 1);
 }

@@ -8,7 +8,6 @@
 #ifndef DAPL_SOFT_ROCE_HOST_H
 #define DAPL_SOFT_ROCE_HOST_H
 
-#include "dapl/soft/core/placement.h"
 #include "dapl/soft/core/progress.h"
 #include "dapl/soft/core/receive.h"
 #include "dapl/soft/roce/congestion.h"
@@ -96,14 +95,8 @@ struct roce_host {
 	struct roce_flow input_flow;
 	uint32_t first_queued_mad, queued_mad_count;
 
-	/* The packet between roce_output_begin and roce_output_end, and the batch before it. */
-	uint32_t open_size;
-	bool is_fragmenting;
-	struct roce_packet fragment;
 	struct roce_path *batch_path;
 	struct roce_batch batch;
-	uint8_t unfragmented[ROCE_MAX_PACKET];
-
 	_Alignas(DAPL_CACHE_LINE) uint8_t input[ROCE_INPUT_SIZE];
 	struct roce_addressee *addressees[1 << ROCE_MOST_INDEX_BITS]; /* changed under both locks */
 	struct roce_mad_envelope queued_mads[ROCE_QUEUED_MADS];

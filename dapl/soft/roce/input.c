@@ -194,7 +194,7 @@ static bool ack_may_wait(const struct roce_qp *qp)
 {
 	const struct roce_responder *responder = &qp->responder;
 
-	return qp->replies_at_once && responder->answer == ROCE_ANSWER_ACK &&
+	return qp->replies_at_once && responder->answer == ROCE_ACK_WITHOUT_CREDITS &&
 	       !responder->arriving && !responder->refusal &&
 	       responder->first_owed == responder->response_count && !qp->requester.queue.oldest;
 }

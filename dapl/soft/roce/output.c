@@ -165,10 +165,9 @@ DAPL_INLINE bool make_room(struct roce_path *path, uint32_t size, uint32_t count
 	return !path->is_blocked;
 }
 
-DAPL_INLINE void add_to_batch(struct roce_path *path, uint32_t size)
+/* Takes in the packet that has been written at the batch's end. */
+DAPL_INLINE void add_to_batch(struct roce_path *path, struct roce_batch *batch, uint32_t size)
 {
-	struct roce_batch *batch = &path->host->batch;
-
 	roce_icrc_seal(&path->flow, batch->bytes + batch->size, size,
 		       batch->segmented ? batch->count : 0);
 	batch->count++;
@@ -176,67 +175,45 @@ DAPL_INLINE void add_to_batch(struct roce_path *path, uint32_t size)
 }
 
 /* The fragments are equally long, so that they share a batch. The last is padded. */
-static DAPL_COLD uint8_t *begin_fragmented(struct roce_path *path, const struct roce_packet *packet)
+static DAPL_COLD bool output_fragments(struct roce_path *path, const struct roce_packet *packet,
+				       struct soft_cursor *source)
 {
-	struct roce_host *host = path->host;
-	uint32_t size = host->open_size, count = (size - MOST_HEADER_BYTES - 1) / path->mtu + 1;
+	uint32_t size = roce_packet_size(packet);
+	uint32_t count = (size - MOST_HEADER_BYTES - 1) / path->mtu + 1;
+	uint8_t whole[ROCE_MAX_PACKET + ROCE_MIN_MTU] = { 0 };
+	struct roce_batch *batch = &path->host->batch;
+	struct roce_packet fragment = { .opcode = ROCE_FRAGMENT,
+					.qpn = packet->qpn,
+					.psn = packet->psn,
+					.dma_length = size,
+					.length = (uint32_t)dapl_round_up((size - 1) / count + 1,
+									  4) };
 
-	host->fragment = (struct roce_packet){
-		.opcode = ROCE_FRAGMENT,
-		.qpn = packet->qpn,
-		.psn = packet->psn,
-		.dma_length = size,
-		.length = (uint32_t)dapl_round_up((size - 1) / count + 1, 4),
-	};
-	if (!make_room(path, roce_packet_size(&host->fragment), count))
-		return NULL;
-	host->is_fragmenting = true;
-	return roce_packet_encode(packet, host->unfragmented);
-}
-
-static DAPL_COLD void end_fragmented(struct roce_path *path)
-{
-	struct roce_host *host = path->host;
-	struct roce_packet *fragment = &host->fragment;
-
-	host->is_fragmenting = false;
-	roce_icrc_seal(&path->flow, host->unfragmented, host->open_size, 0);
-	for (; fragment->address < host->open_size; fragment->address += fragment->length) {
-		uint8_t *payload =
-			roce_packet_encode(fragment, host->batch.bytes + host->batch.size);
-
-		memset(payload, 0, fragment->length);
-		memcpy(payload, host->unfragmented + fragment->address,
-		       dapl_min(fragment->length, host->open_size - fragment->address));
-		add_to_batch(path, roce_packet_size(fragment));
-	}
-}
-
-uint8_t *roce_output_begin(struct roce_path *path, const struct roce_packet *packet)
-{
-	struct roce_host *host = path->host;
-
-	host->open_size = roce_packet_size(packet);
-	if (unlikely(host->open_size > path->mtu + MOST_HEADER_BYTES) && path->key.peer_is_ours)
-		return begin_fragmented(path, packet);
-	if (unlikely(!make_room(path, host->open_size, 1)))
-		return NULL;
-	return roce_packet_encode(packet, host->batch.bytes + host->batch.size);
-}
-
-void roce_output_end(struct roce_path *path)
-{
-	if (unlikely(path->host->is_fragmenting))
-		end_fragmented(path);
-	else
-		add_to_batch(path, path->host->open_size);
-}
-
-bool roce_output_headers(struct roce_path *path, const struct roce_packet *packet)
-{
-	if (!roce_output_begin(path, packet))
+	if (!make_room(path, roce_packet_size(&fragment), count))
 		return false;
-	roce_output_end(path);
+	soft_cursor_gather(source, packet->length, roce_packet_encode(packet, whole));
+	roce_icrc_seal(&path->flow, whole, size, 0);
+	for (; fragment.address < size; fragment.address += fragment.length) {
+		memcpy(roce_packet_encode(&fragment, batch->bytes + batch->size),
+		       whole + fragment.address, fragment.length);
+		add_to_batch(path, batch, roce_packet_size(&fragment));
+	}
+	return true;
+}
+
+bool roce_output(struct roce_path *path, const struct roce_packet *packet,
+		 struct soft_cursor *source)
+{
+	struct roce_batch *batch = &path->host->batch;
+	uint32_t size = roce_packet_size(packet);
+
+	if (unlikely(size > path->mtu + MOST_HEADER_BYTES) && path->key.peer_is_ours)
+		return output_fragments(path, packet, source);
+	if (unlikely(!make_room(path, size, 1)))
+		return false;
+	soft_cursor_gather(source, packet->length,
+			   roce_packet_encode(packet, batch->bytes + batch->size));
+	add_to_batch(path, batch, size);
 	return true;
 }
 

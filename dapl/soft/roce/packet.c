@@ -13,25 +13,36 @@
 #define DEFAULT_PKEY 0xffff
 #define PKEY_FULL_MEMBER 0x8000
 
-#define DETH_SIZE 8
-#define RETH_SIZE 16
-#define ATOMIC_ETH_SIZE 28
-#define AETH_SIZE 4
-#define ATOMIC_ACK_ETH_SIZE 8
-#define IMMEDIATE_SIZE 4
-#define IETH_SIZE 4
-#define CNP_PADDING_SIZE 16
-#define FRAGMENT_ETH_SIZE 4
+/*
+ * The fields of the headers after the BTH, in order: the traits that bring each, its member of
+ * struct roce_packet, and its size. A CNP's reserved bytes have no member of their own. Macros
+ * unroll the list, as a loop would slow the data path.
+ */
+#define EXTENSIONS(FIELD, traits)                                                    \
+	FIELD(traits, ROCE_HAS_DETH, key, 4)                                         \
+	FIELD(traits, ROCE_HAS_DETH, source_qpn, 4)                                  \
+	FIELD(traits, ROCE_HAS_RETH | ROCE_HAS_ATOMIC_ETH, address, 8)               \
+	FIELD(traits, ROCE_HAS_RETH | ROCE_HAS_ATOMIC_ETH | ROCE_HAS_IETH, key, 4)   \
+	FIELD(traits, ROCE_HAS_RETH, dma_length, 4)                                  \
+	FIELD(traits, ROCE_HAS_AETH, syndrome, 1)                                    \
+	FIELD(traits, ROCE_HAS_AETH, msn, 3)                                         \
+	FIELD(traits, ROCE_HAS_ATOMIC_ETH | ROCE_HAS_ATOMIC_ACK_ETH, swap_or_add, 8) \
+	FIELD(traits, ROCE_HAS_ATOMIC_ETH, compare, 8)                               \
+	FIELD(traits, ROCE_HAS_IMMEDIATE, immediate, 4)                              \
+	FIELD(traits, ROCE_HAS_CNP_PADDING, compare, 8)                              \
+	FIELD(traits, ROCE_HAS_CNP_PADDING, compare, 8)                              \
+	FIELD(traits, ROCE_HAS_FRAGMENT_ETH, address, 2)                             \
+	FIELD(traits, ROCE_HAS_FRAGMENT_ETH, dma_length, 2)
 
-#define SIZE_OF(header, traits) ((traits)&ROCE_HAS_##header ? header##_SIZE : 0)
-#define LAYOUT(traits)                                                                           \
-	{                                                                                        \
-		(traits), ROCE_BTH_SIZE + SIZE_OF(DETH, traits) + SIZE_OF(RETH, traits) +        \
-				  SIZE_OF(ATOMIC_ETH, traits) + SIZE_OF(AETH, traits) +          \
-				  SIZE_OF(ATOMIC_ACK_ETH, traits) + SIZE_OF(IMMEDIATE, traits) + \
-				  SIZE_OF(IETH, traits) + SIZE_OF(CNP_PADDING, traits) +         \
-				  SIZE_OF(FRAGMENT_ETH, traits)                                  \
-	}
+#define ENCODE(traits, has, member, size) \
+	if ((traits) & (has))             \
+		append(&at, size, packet->member);
+#define DECODE(traits, has, member, size) \
+	if ((traits) & (has))             \
+		packet->member = take(&at, size);
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a term of a sum */
+#define ADD_SIZE(traits, has, member, size) +((traits) & (has) ? (size) : 0)
+#define LAYOUT(has) .traits = (has), .header_size = ROCE_BTH_SIZE EXTENSIONS(ADD_SIZE, has)
 
 #define FIRST ROCE_STARTS_MESSAGE
 #define LAST ROCE_ENDS_MESSAGE
@@ -41,34 +52,34 @@
 #define READ_RESPONSE (ROCE_IS_RESPONSE | ROCE_HAS_PAYLOAD)
 
 const struct roce_layout roce_layouts[256] = {
-	[ROCE_SEND_FIRST] = LAYOUT(SEND | FIRST),
-	[ROCE_SEND_MIDDLE] = LAYOUT(SEND),
-	[ROCE_SEND_LAST] = LAYOUT(SEND | LAST),
-	[ROCE_SEND_LAST_IMMEDIATE] = LAYOUT(SEND | LAST | ROCE_HAS_IMMEDIATE),
-	[ROCE_SEND_ONLY] = LAYOUT(SEND | ONLY),
-	[ROCE_SEND_ONLY_IMMEDIATE] = LAYOUT(SEND | ONLY | ROCE_HAS_IMMEDIATE),
-	[ROCE_WRITE_FIRST] = LAYOUT(WRITE | FIRST | ROCE_HAS_RETH),
-	[ROCE_WRITE_MIDDLE] = LAYOUT(WRITE),
-	[ROCE_WRITE_LAST] = LAYOUT(WRITE | LAST),
-	[ROCE_WRITE_LAST_IMMEDIATE] = LAYOUT(WRITE | LAST | ROCE_HAS_IMMEDIATE),
-	[ROCE_WRITE_ONLY] = LAYOUT(WRITE | ONLY | ROCE_HAS_RETH),
-	[ROCE_WRITE_ONLY_IMMEDIATE] = LAYOUT(WRITE | ONLY | ROCE_HAS_RETH | ROCE_HAS_IMMEDIATE),
-	[ROCE_READ_REQUEST] = LAYOUT(ONLY | ROCE_HAS_RETH),
-	[ROCE_READ_RESPONSE_FIRST] = LAYOUT(READ_RESPONSE | FIRST | ROCE_HAS_AETH),
-	[ROCE_READ_RESPONSE_MIDDLE] = LAYOUT(READ_RESPONSE),
-	[ROCE_READ_RESPONSE_LAST] = LAYOUT(READ_RESPONSE | LAST | ROCE_HAS_AETH),
-	[ROCE_READ_RESPONSE_ONLY] = LAYOUT(READ_RESPONSE | ONLY | ROCE_HAS_AETH),
-	[ROCE_ACKNOWLEDGE] = LAYOUT(ROCE_IS_RESPONSE | ONLY | ROCE_HAS_AETH),
-	[ROCE_ATOMIC_ACKNOWLEDGE] =
-		LAYOUT(ROCE_IS_RESPONSE | ONLY | ROCE_HAS_AETH | ROCE_HAS_ATOMIC_ACK_ETH),
-	[ROCE_COMPARE_SWAP] = LAYOUT(ONLY | ROCE_HAS_ATOMIC_ETH),
-	[ROCE_FETCH_ADD] = LAYOUT(ONLY | ROCE_HAS_ATOMIC_ETH),
-	[ROCE_SEND_LAST_INVALIDATE] = LAYOUT(SEND | LAST | ROCE_HAS_IETH),
-	[ROCE_SEND_ONLY_INVALIDATE] = LAYOUT(SEND | ONLY | ROCE_HAS_IETH),
-	[ROCE_UD_SEND] = LAYOUT(SEND | ONLY | ROCE_HAS_DETH),
-	[ROCE_UD_SEND_IMMEDIATE] = LAYOUT(SEND | ONLY | ROCE_HAS_DETH | ROCE_HAS_IMMEDIATE),
-	[ROCE_CNP] = LAYOUT(ROCE_HAS_CNP_PADDING),
-	[ROCE_FRAGMENT] = LAYOUT(ROCE_HAS_FRAGMENT_ETH | ROCE_HAS_PAYLOAD),
+	[ROCE_SEND_FIRST] = { LAYOUT(SEND | FIRST) },
+	[ROCE_SEND_MIDDLE] = { LAYOUT(SEND) },
+	[ROCE_SEND_LAST] = { LAYOUT(SEND | LAST) },
+	[ROCE_SEND_LAST_IMMEDIATE] = { LAYOUT(SEND | LAST | ROCE_HAS_IMMEDIATE) },
+	[ROCE_SEND_ONLY] = { LAYOUT(SEND | ONLY) },
+	[ROCE_SEND_ONLY_IMMEDIATE] = { LAYOUT(SEND | ONLY | ROCE_HAS_IMMEDIATE) },
+	[ROCE_WRITE_FIRST] = { LAYOUT(WRITE | FIRST | ROCE_HAS_RETH) },
+	[ROCE_WRITE_MIDDLE] = { LAYOUT(WRITE) },
+	[ROCE_WRITE_LAST] = { LAYOUT(WRITE | LAST) },
+	[ROCE_WRITE_LAST_IMMEDIATE] = { LAYOUT(WRITE | LAST | ROCE_HAS_IMMEDIATE) },
+	[ROCE_WRITE_ONLY] = { LAYOUT(WRITE | ONLY | ROCE_HAS_RETH) },
+	[ROCE_WRITE_ONLY_IMMEDIATE] = { LAYOUT(WRITE | ONLY | ROCE_HAS_RETH | ROCE_HAS_IMMEDIATE) },
+	[ROCE_READ_REQUEST] = { LAYOUT(ONLY | ROCE_HAS_RETH) },
+	[ROCE_READ_RESPONSE_FIRST] = { LAYOUT(READ_RESPONSE | FIRST | ROCE_HAS_AETH) },
+	[ROCE_READ_RESPONSE_MIDDLE] = { LAYOUT(READ_RESPONSE) },
+	[ROCE_READ_RESPONSE_LAST] = { LAYOUT(READ_RESPONSE | LAST | ROCE_HAS_AETH) },
+	[ROCE_READ_RESPONSE_ONLY] = { LAYOUT(READ_RESPONSE | ONLY | ROCE_HAS_AETH) },
+	[ROCE_ACKNOWLEDGE] = { LAYOUT(ROCE_IS_RESPONSE | ONLY | ROCE_HAS_AETH) },
+	[ROCE_ATOMIC_ACKNOWLEDGE] = { LAYOUT(ROCE_IS_RESPONSE | ONLY | ROCE_HAS_AETH |
+					     ROCE_HAS_ATOMIC_ACK_ETH) },
+	[ROCE_COMPARE_SWAP] = { LAYOUT(ONLY | ROCE_HAS_ATOMIC_ETH) },
+	[ROCE_FETCH_ADD] = { LAYOUT(ONLY | ROCE_HAS_ATOMIC_ETH) },
+	[ROCE_SEND_LAST_INVALIDATE] = { LAYOUT(SEND | LAST | ROCE_HAS_IETH) },
+	[ROCE_SEND_ONLY_INVALIDATE] = { LAYOUT(SEND | ONLY | ROCE_HAS_IETH) },
+	[ROCE_UD_SEND] = { LAYOUT(SEND | ONLY | ROCE_HAS_DETH) },
+	[ROCE_UD_SEND_IMMEDIATE] = { LAYOUT(SEND | ONLY | ROCE_HAS_DETH | ROCE_HAS_IMMEDIATE) },
+	[ROCE_CNP] = { LAYOUT(ROCE_HAS_CNP_PADDING) },
+	[ROCE_FRAGMENT] = { LAYOUT(ROCE_HAS_FRAGMENT_ETH | ROCE_HAS_PAYLOAD) },
 };
 
 DAPL_INLINE void append(uint8_t **at, size_t size, uint64_t value)
@@ -83,53 +94,9 @@ DAPL_INLINE uint64_t take(uint8_t **at, size_t size)
 	return roce_get(*at - size, size);
 }
 
-static uint8_t *encode_extensions(const struct roce_packet *packet, unsigned int traits,
-				  uint8_t *bth)
-{
-	uint8_t *at = bth + ROCE_BTH_SIZE;
-
-	if (traits & ROCE_HAS_DETH) {
-		append(&at, 4, packet->key);
-		append(&at, 4, packet->source_qpn);
-	}
-	if (traits & (ROCE_HAS_RETH | ROCE_HAS_ATOMIC_ETH)) {
-		append(&at, 8, packet->address);
-		append(&at, 4, packet->key);
-	}
-	if (traits & ROCE_HAS_RETH)
-		append(&at, 4, packet->dma_length);
-	if (traits & ROCE_HAS_ATOMIC_ETH) {
-		append(&at, 8, packet->swap_or_add);
-		append(&at, 8, packet->compare);
-	}
-	if (traits & ROCE_HAS_AETH) {
-		append(&at, 1, packet->syndrome);
-		append(&at, 3, packet->msn);
-	}
-	if (traits & ROCE_HAS_ATOMIC_ACK_ETH)
-		append(&at, 8, packet->swap_or_add);
-	if (traits & ROCE_HAS_IMMEDIATE) {
-		memcpy(at, &packet->immediate, IMMEDIATE_SIZE);
-		at += IMMEDIATE_SIZE;
-	}
-	if (traits & ROCE_HAS_IETH)
-		append(&at, 4, packet->key);
-	if (traits & ROCE_HAS_CNP_PADDING) {
-		bth[1] = 0;
-		bth[4] = BTH_BECN;
-		append(&at, 8, 0);
-		append(&at, 8, 0);
-	}
-	if (traits & ROCE_HAS_FRAGMENT_ETH) {
-		append(&at, 2, packet->address);
-		append(&at, 2, packet->dma_length);
-	}
-	return at;
-}
-
 uint8_t *roce_packet_encode(const struct roce_packet *packet, uint8_t *bytes)
 {
-	unsigned int pad = -packet->length % 4;
+	unsigned int pad = -packet->length % 4, traits = roce_traits(packet);
 	uint8_t *at = bytes;
 
 	append(&at, 1, packet->opcode);
@@ -139,44 +106,17 @@ uint8_t *roce_packet_encode(const struct roce_packet *packet, uint8_t *bytes)
 	append(&at, 4, packet->qpn);
 	append(&at, 1, packet->wants_ack ? BTH_ACK_REQUEST : 0);
 	append(&at, 3, packet->psn);
-	if (roce_layouts[packet->opcode].header_size > ROCE_BTH_SIZE)
-		at = encode_extensions(packet, roce_traits(packet), bytes);
+	if (roce_layouts[packet->opcode].header_size > ROCE_BTH_SIZE) {
+		EXTENSIONS(ENCODE, traits)
+	}
+	if (unlikely(packet->opcode == ROCE_CNP)) {
+		bytes[1] = 0;
+		bytes[4] = BTH_BECN;
+	}
 	/* Clear the whole last word: the caller copies the payload over its first bytes. */
 	if (pad)
 		memset(at + packet->length + pad - 4, 0, 4);
 	return at;
-}
-
-static void decode_extensions(struct roce_packet *packet, unsigned int traits, uint8_t *at)
-{
-	if (traits & ROCE_HAS_DETH) {
-		packet->key = (uint32_t)take(&at, 4);
-		packet->source_qpn = take(&at, 4) & ROCE_24_BITS;
-	}
-	if (traits & (ROCE_HAS_RETH | ROCE_HAS_ATOMIC_ETH)) {
-		packet->address = take(&at, 8);
-		packet->key = (uint32_t)take(&at, 4);
-	}
-	if (traits & ROCE_HAS_RETH)
-		packet->dma_length = (uint32_t)take(&at, 4);
-	if (traits & ROCE_HAS_ATOMIC_ETH) {
-		packet->swap_or_add = take(&at, 8);
-		packet->compare = take(&at, 8);
-	}
-	if (traits & ROCE_HAS_AETH) {
-		packet->syndrome = (uint8_t)take(&at, 1);
-		packet->msn = (uint32_t)take(&at, 3);
-	}
-	if (traits & ROCE_HAS_ATOMIC_ACK_ETH)
-		packet->swap_or_add = take(&at, 8);
-	if (traits & ROCE_HAS_IMMEDIATE)
-		memcpy(&packet->immediate, at, IMMEDIATE_SIZE);
-	if (traits & ROCE_HAS_IETH)
-		packet->key = (uint32_t)take(&at, 4);
-	if (traits & ROCE_HAS_FRAGMENT_ETH) {
-		packet->address = take(&at, 2);
-		packet->dma_length = (uint32_t)take(&at, 2);
-	}
 }
 
 bool roce_packet_decode(struct roce_packet *packet, uint8_t *bytes, size_t size)
@@ -200,8 +140,11 @@ bool roce_packet_decode(struct roce_packet *packet, uint8_t *bytes, size_t size)
 	packet->psn = (uint32_t)roce_get(bytes + 9, 3);
 	packet->payload = bytes + layout.header_size;
 	packet->length = (uint32_t)(size - overhead);
-	if (layout.header_size > ROCE_BTH_SIZE)
-		decode_extensions(packet, layout.traits, bytes + ROCE_BTH_SIZE);
+	if (layout.header_size > ROCE_BTH_SIZE) {
+		uint8_t *at = bytes + ROCE_BTH_SIZE;
+
+		EXTENSIONS(DECODE, layout.traits)
+	}
 	return true;
 }
 

@@ -53,7 +53,7 @@ enum roce_opcode {
 	ROCE_FRAGMENT = 0xc0,
 };
 
-/* What an opcode implies. The headers follow the BTH in the order of their bits. */
+/* What an opcode implies. */
 enum roce_trait {
 	ROCE_HAS_DETH = 1 << 0,
 	ROCE_HAS_RETH = 1 << 1,
@@ -95,8 +95,7 @@ struct roce_packet {
 	uint32_t length;     /* of the payload, without its padding */
 	uint32_t key;	     /* R_Key, the key to invalidate, or Q_Key */
 	uint32_t dma_length; /* or the size of the packet that a fragment is part of */
-	uint32_t immediate;  /* in the wire's byte order, as verbs has it */
-	uint32_t msn, source_qpn;
+	uint32_t immediate, msn, source_qpn;
 	uint64_t address;	       /* or a fragment's offset in that packet */
 	uint64_t swap_or_add, compare; /* swap_or_add is also an atomic's original value */
 	uint8_t *payload;

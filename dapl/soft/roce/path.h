@@ -3,10 +3,9 @@
 #ifndef DAPL_SOFT_ROCE_PATH_H
 #define DAPL_SOFT_ROCE_PATH_H
 
+#include "dapl/soft/core/placement.h"
 #include "dapl/soft/roce/icrc.h"
 #include "dapl/soft/roce/packet.h"
-#include "dapl/util/list.h"
-#include "dapl/util/reactor.h"
 
 /* What one IPv4 datagram holds. */
 #define ROCE_BATCH_SIZE 65507
@@ -119,13 +118,11 @@ void roce_path_try_widening(struct roce_path *path);
 /* output.c */
 
 /*
- * Data lock, which is not released until the flush. The caller fills in the payload at the address
- * that begin returns. That is NULL, and no end follows, while the path is blocked.
+ * Data lock, which is not released until the flush. Adds a packet to the batch, with its payload
+ * from source, which may be NULL if there is none. False while the path is blocked.
  */
-uint8_t *roce_output_begin(struct roce_path *path, const struct roce_packet *packet);
-void roce_output_end(struct roce_path *path);
-/* The same for a packet with no payload. False while the path is blocked. */
-bool roce_output_headers(struct roce_path *path, const struct roce_packet *packet);
+bool roce_output(struct roce_path *path, const struct roce_packet *packet,
+		 struct soft_cursor *source);
 void roce_output_flush(struct roce_host *host);
 /* The expired function of path->retry. */
 void roce_output_retry(struct dapl_timer *retry);

@@ -270,11 +270,13 @@ bool roce_qp_may_have_sent(const struct roce_qp *qp, uint32_t wire_psn)
 
 void roce_qp_report_congestion(struct roce_qp *qp)
 {
+	const struct roce_packet cnp = { .opcode = ROCE_CNP, .qpn = qp->peer_qpn };
+
 	if (qp->host->now_ns - qp->cnp_ns < CNP_INTERVAL_NS)
 		return;
 	qp->cnp_ns = qp->host->now_ns;
-	qp->owes_cnp = true;
-	roce_qp_schedule(qp);
+	qp->host->counters[DAPL_PACKETS_CNPS_SENT] += roce_output(qp->path, &cnp, NULL);
+	roce_output_flush(qp->host);
 }
 
 void roce_qp_receive(struct roce_qp *qp, struct roce_packet *packet, bool congested)
@@ -308,14 +310,6 @@ void roce_qp_receive(struct roce_qp *qp, struct roce_packet *packet, bool conges
 	}
 }
 
-static DAPL_COLD void send_cnp(struct roce_qp *qp)
-{
-	const struct roce_packet cnp = { .opcode = ROCE_CNP, .qpn = qp->peer_qpn };
-
-	qp->owes_cnp = false;
-	qp->host->counters[DAPL_PACKETS_CNPS_SENT] += roce_output_headers(qp->path, &cnp);
-}
-
 /* The ACK goes last, where it can be the short final packet of a batch. */
 void roce_qp_transmit(struct roce_qp *qp)
 {
@@ -328,8 +322,6 @@ void roce_qp_transmit(struct roce_qp *qp)
 		return;
 	if (unlikely(qp->path->narrowed_ns))
 		roce_path_try_widening(qp->path);
-	if (unlikely(qp->owes_cnp))
-		send_cnp(qp);
 	if (likely(qp->peer_is_ready && !qp->responder.refusal))
 		roce_requester_transmit(qp);
 	if (likely(qp->state == ROCE_QP_OPEN))

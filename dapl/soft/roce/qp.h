@@ -21,11 +21,6 @@ struct roce_psn_range {
 	uint32_t first, end;
 };
 
-/* The last bytes of a message so far, which are not placed until its length is known. */
-struct roce_tail {
-	uint8_t bytes[SOFT_TAIL_SIZE];
-};
-
 struct roce_requester {
 	struct soft_requests queue;
 	uint32_t oldest_psn, unsent_psn; /* the first PSNs of those two requests */
@@ -57,8 +52,8 @@ struct roce_requester {
 	bool awaits_receive; /* after an RNR NAK, until the deadline */
 	unsigned int rnr_naks, rnr_retries;
 
-	struct roce_tail tail; /* of the oldest work, if it is a read */
-	uint32_t first_read;   /* a ring of queue.reads_out requests starts here */
+	uint8_t tail[SOFT_TAIL_SIZE]; /* of the oldest work, if it is a read */
+	uint32_t first_read;	      /* a ring of queue.reads_out requests starts here */
 	struct roce_psn_range reads[DAPL_MAX_READS];
 };
 
@@ -71,12 +66,10 @@ struct roce_response {
 	bool atomic, repeated;
 };
 
-enum roce_answer { ROCE_NO_ANSWER, ROCE_ANSWER_ACK, ROCE_ANSWER_GAP, ROCE_ANSWER_NOT_READY };
-
 struct roce_responder {
 	uint32_t expected_psn, msn;
-	enum roce_answer answer; /* what the peer is owed after the responses */
-	uint8_t refusal;	 /* a NAK's syndrome; once it is sent, the connection breaks */
+	uint8_t answer;	 /* the syndrome that the peer is owed after the responses, or 0 */
+	uint8_t refusal; /* a NAK's syndrome; once it is sent, the connection breaks */
 	const char *refusal_cause;
 	uint32_t gap_end;	 /* of the gap that was last reported */
 	uint32_t last_early_psn; /* of the last packet that came after that gap */
@@ -88,7 +81,7 @@ struct roce_responder {
 	struct soft_responder core;
 	uint64_t write_address;
 	uint32_t write_key, write_length;
-	struct roce_tail tail;
+	uint8_t tail[SOFT_TAIL_SIZE]; /* see roce_shift_by_tail */
 
 	/* Packets that cannot take effect yet, in the order of their PSNs. */
 	struct roce_held *first_held, *last_held;
@@ -133,9 +126,7 @@ struct roce_qp {
 	uint64_t silent_ns;    /* the sum of such silences since a packet came */
 	enum roce_peer_standing peer_standing;
 	uint64_t peer_probe_ns; /* when a suspect peer is to be probed */
-
-	bool owes_cnp;
-	uint64_t cnp_ns; /* when the last one went */
+	uint64_t cnp_ns;	/* when the last CNP went */
 
 	struct roce_requester requester;
 	struct roce_responder responder;
@@ -178,7 +169,7 @@ bool roce_qp_may_have_sent(const struct roce_qp *qp, uint32_t wire_psn);
 
 /* congested says that a switch has marked the packet with ECN. */
 void roce_qp_receive(struct roce_qp *qp, struct roce_packet *packet, bool congested);
-/* Has a CNP sent to the peer, unless one went a moment ago. */
+/* Sends a CNP to the peer, unless one went a moment ago. */
 void roce_qp_report_congestion(struct roce_qp *qp);
 /* False if the pacer holds the next burst back. The QP then transmits again when that may go. */
 bool roce_qp_pacer_allows(struct roce_qp *qp, const struct roce_pacer *pacer);
@@ -200,18 +191,18 @@ DAPL_INLINE uint32_t roce_packet_count(const struct roce_qp *qp, uint32_t length
  * A message's last packet may be shorter than its tail, which is to be placed last and whole. So
  * every other packet leaves its own end in tail, and the next is extended by it, over its headers.
  */
-DAPL_INLINE void roce_shift_by_tail(struct roce_tail *tail, uint8_t **payload, uint32_t *length,
+DAPL_INLINE void roce_shift_by_tail(uint8_t *tail, uint8_t **payload, uint32_t *length,
 				    uint32_t *offset, bool last)
 {
 	if (*offset) {
 		*payload -= SOFT_TAIL_SIZE;
 		*offset -= SOFT_TAIL_SIZE;
 		*length += SOFT_TAIL_SIZE;
-		memcpy(*payload, tail->bytes, SOFT_TAIL_SIZE);
+		memcpy(*payload, tail, SOFT_TAIL_SIZE);
 	}
 	if (!last) {
 		*length -= SOFT_TAIL_SIZE;
-		memcpy(tail->bytes, *payload + *length, SOFT_TAIL_SIZE);
+		memcpy(tail, *payload + *length, SOFT_TAIL_SIZE);
 	}
 }
 

@@ -124,11 +124,10 @@ static uint32_t send_data(struct roce_qp *qp, const struct dapl_work *work, uint
 				      .key = work->remote_key,
 				      .address = work->remote_address,
 				      .dma_length = work->length,
-				      .immediate = work->immediate };
+				      .immediate = be32toh(work->immediate) };
 
 	for (; count--; packet.psn++, offset += packet.length) {
 		bool last = work->length - offset <= qp->mtu;
-		uint8_t *payload;
 
 		packet.opcode = data_opcode(work, !offset, last);
 		packet.length = last ? work->length - offset : qp->mtu;
@@ -136,13 +135,10 @@ static uint32_t send_data(struct roce_qp *qp, const struct dapl_work *work, uint
 				   (work->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG);
 		packet.wants_ack = (!count && !ack_can_wait(qp, work, packet.psn)) ||
 				   ++requester->since_ack_request >= ack_interval;
-		payload = roce_output_begin(qp->path, &packet);
-		if (unlikely(!payload))
+		if (unlikely(!roce_output(qp->path, &packet, &source)))
 			break;
 		if (packet.wants_ack)
 			requester->since_ack_request = 0;
-		soft_cursor_gather(&source, packet.length, payload);
-		roce_output_end(qp->path);
 	}
 	return packet.psn - (first_psn + index);
 }
@@ -170,7 +166,7 @@ static bool send_read_or_atomic(struct roce_qp *qp, const struct dapl_work *work
 		packet.swap_or_add = work->atomic.swap;
 		packet.compare = work->atomic.compare_or_add;
 	}
-	return roce_output_headers(qp->path, &packet);
+	return roce_output(qp->path, &packet, NULL);
 }
 
 /* How many PSNs from this one the window allows. A read's responses count as its packets. */
@@ -322,7 +318,7 @@ void roce_requester_send_keepalive(struct roce_qp *qp)
 		packet.address = ROCE_MTU_NOTICE;
 		packet.key = qp->path->mtu;
 	}
-	roce_output_headers(qp->path, &packet);
+	roce_output(qp->path, &packet, NULL);
 }
 
 /* Time-outs */
@@ -610,7 +606,7 @@ static void place_response(struct roce_qp *qp, struct roce_packet *packet)
 	}
 	if (unlikely(!may_go(qp, work)))
 		return;
-	roce_shift_by_tail(&requester->tail, &payload, &length, &offset, last);
+	roce_shift_by_tail(requester->tail, &payload, &length, &offset, last);
 	soft_cursor_scatter(soft_cursor_at(work->segments, offset), (char *)payload, length, last);
 	if (++read->first == read->end) {
 		requester->first_read++;

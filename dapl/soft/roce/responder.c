@@ -19,18 +19,6 @@
 
 /* Holding packets */
 
-static struct roce_held *take_held(struct roce_hold_pool *pool)
-{
-	struct roce_held *held = pool->free;
-
-	if (held)
-		pool->free = held->next;
-	else if (pool->used < ROCE_HELD_PACKETS)
-		held = &pool->packets[pool->used];
-	pool->used += held != NULL;
-	return held;
-}
-
 static void release_first_held(struct roce_qp *qp)
 {
 	struct roce_hold_pool *pool = &qp->host->hold_pool;
@@ -60,30 +48,32 @@ void roce_trim_hold_pool(struct roce_host *host)
 
 static bool may_hold(const struct roce_qp *qp, uint32_t psn)
 {
-	uint32_t distance = psn - qp->responder.expected_psn;
+	uint32_t distance = psn - qp->responder.expected_psn, used = qp->host->hold_pool.used;
 
 	if (qp->responder.needs_recv)
-		return qp->peer_is_ours && distance < FARTHEST_HELD_WHEN_NOT_READY &&
-		       qp->host->hold_pool.used < MOST_HELD_WHEN_NOT_READY;
-	return qp->peer_is_ours && distance < ROCE_MAX_WINDOW;
+		return distance < FARTHEST_HELD_WHEN_NOT_READY && used < MOST_HELD_WHEN_NOT_READY;
+	return distance < ROCE_MAX_WINDOW && used < ROCE_HELD_PACKETS;
 }
 
 /* A packet that is not held is sent again, so failing to hold it costs only time. */
 static void hold(struct roce_qp *qp, const struct roce_packet *packet)
 {
 	struct roce_responder *responder = &qp->responder;
+	struct roce_hold_pool *pool = &qp->host->hold_pool;
 	struct roce_held **place = &responder->first_held, *held;
 
+	if (!qp->peer_is_ours || !may_hold(qp, packet->psn))
+		return;
 	if (*place && roce_psn_before(responder->last_held->packet.psn, packet->psn))
 		place = &responder->last_held->next;
 	while (*place && roce_psn_before((*place)->packet.psn, packet->psn))
 		place = &(*place)->next;
-	if ((*place && (*place)->packet.psn == packet->psn) || !may_hold(qp, packet->psn))
+	if (*place && (*place)->packet.psn == packet->psn)
 		return;
-	held = take_held(&qp->host->hold_pool);
-	if (!held)
-		return;
-	qp->host->hold_pool.last_use_ns = qp->host->now_ns;
+	held = pool->free ? pool->free : &pool->packets[pool->used];
+	pool->free = pool->free ? held->next : NULL;
+	pool->used++;
+	pool->last_use_ns = qp->host->now_ns;
 	held->packet = *packet;
 	held->packet.payload = held->bytes + SOFT_TAIL_SIZE;
 	memcpy(held->packet.payload, packet->payload, packet->length);
@@ -97,14 +87,14 @@ static void hold(struct roce_qp *qp, const struct roce_packet *packet)
 
 static void owe_ack(struct roce_responder *responder)
 {
-	if (responder->answer == ROCE_NO_ANSWER)
-		responder->answer = ROCE_ANSWER_ACK;
+	if (!responder->answer)
+		responder->answer = ROCE_ACK_WITHOUT_CREDITS;
 }
 
 static void report_gap(struct roce_responder *responder, uint32_t end)
 {
 	responder->gap_end = end;
-	responder->answer = ROCE_ANSWER_GAP;
+	responder->answer = ROCE_NAK_SEQUENCE;
 }
 
 static bool gap_is_reported(const struct roce_responder *responder)
@@ -137,13 +127,13 @@ static enum roce_verdict execute(struct roce_qp *qp, struct roce_packet *packet)
 
 	responder->needs_recv = verdict == ROCE_NEEDS_RECV;
 	if (unlikely(verdict == ROCE_NEEDS_RECV)) {
-		responder->answer = ROCE_ANSWER_NOT_READY;
+		responder->answer = ROCE_KIND_RNR_NAK;
 		soft_await_recv(qp->id->conn);
 	} else if (likely(verdict == ROCE_EXECUTED)) {
 		/* A NAK that has not gone yet is out of date, so an ACK takes its place. */
-		if (responder->answer != ROCE_NO_ANSWER ||
+		if (responder->answer ||
 		    (packet->wants_ack && (roce_traits(packet) & ROCE_HAS_PAYLOAD)))
-			responder->answer = ROCE_ANSWER_ACK;
+			responder->answer = ROCE_ACK_WITHOUT_CREDITS;
 		else if (qp->peer_is_ours && !packet->wants_ack && !responder->arriving)
 			owe_ack_soon(qp);
 		if (!gap_is_reported(responder))
@@ -205,7 +195,7 @@ static void receive_early(struct roce_qp *qp, const struct roce_packet *packet)
 	hold(qp, packet);
 	if (responder->needs_recv) {
 		if (repeats)
-			responder->answer = ROCE_ANSWER_NOT_READY;
+			responder->answer = ROCE_KIND_RNR_NAK;
 	} else if (!qp->peer_is_ours) {
 		receive_early_from_foreign(qp, packet->psn);
 	} else if (repeats || !gap_is_reported(responder)) {
@@ -273,7 +263,7 @@ void roce_responder_receive(struct roce_qp *qp, struct roce_packet *packet)
 	} else {
 		repeat_response(responder, packet);
 	}
-	if (responder->answer != ROCE_NO_ANSWER || responder->refusal ||
+	if (responder->answer || responder->refusal ||
 	    responder->first_owed != responder->response_count)
 		roce_qp_schedule(qp);
 }
@@ -289,90 +279,94 @@ static struct roce_packet answer_packet(const struct roce_qp *qp, uint8_t opcode
 				     .msn = qp->responder.msn };
 }
 
-/* False if the path is blocked. */
-static bool send_nak(struct roce_qp *qp, uint32_t psn, unsigned int syndrome)
+/* An ACK or a NAK, which acknowledges all before psn. False if the path is blocked. */
+static bool send_answer(struct roce_qp *qp, uint32_t psn, uint8_t syndrome)
 {
-	struct roce_packet packet = answer_packet(qp, ROCE_ACKNOWLEDGE, psn);
-	bool not_ready = (syndrome & ROCE_SYNDROME_KIND) == ROCE_KIND_RNR_NAK;
+	bool is_ack = syndrome == ROCE_ACK_WITHOUT_CREDITS,
+	     not_ready = syndrome == ROCE_KIND_RNR_NAK;
+	struct roce_packet packet = answer_packet(qp, ROCE_ACKNOWLEDGE, psn - is_ack);
 
-	packet.syndrome = (uint8_t)syndrome;
+	packet.syndrome = syndrome | (not_ready ? qp->host->ia->settings[DAPL_SET_RNR_TIMER] : 0);
 	if (syndrome == ROCE_NAK_SEQUENCE && qp->peer_is_ours)
 		packet.msn = qp->responder.gap_end - psn;
-	if (!roce_output_headers(qp->path, &packet))
+	if (!roce_output(qp->path, &packet, NULL))
 		return false;
-	qp->host->counters[not_ready ? DAPL_PACKETS_RNR_NAKS_SENT : DAPL_PACKETS_NAKS_SENT]++;
+	if (is_ack)
+		dapl_list_remove(&qp->unasked_link);
+	else
+		qp->host->counters[not_ready ? DAPL_PACKETS_RNR_NAKS_SENT
+					     : DAPL_PACKETS_NAKS_SENT]++;
 	return true;
 }
 
 /* A repeated request may be a late duplicate of a finished read, so it breaks nothing here. */
-static DAPL_COLD void abandon_read(struct roce_qp *qp, struct roce_response *response)
+static DAPL_COLD bool abandon_read(struct roce_qp *qp, struct roce_response *response)
 {
-	if (!send_nak(qp, response->next_psn, ROCE_NAK_ACCESS))
-		return;
+	if (!send_answer(qp, response->next_psn, ROCE_NAK_ACCESS))
+		return false;
 	response->next_psn = response->psns.end;
 	if (!response->repeated)
 		roce_qp_break(qp, "memory that it was reading has been freed");
+	return response->repeated;
 }
 
-/* The region is looked up at each turn, as it may have been freed since the last. */
-static void send_read_response(struct roce_qp *qp, struct roce_response *response, uint32_t *budget)
+static uint8_t response_opcode(const struct roce_response *response)
+{
+	bool first = response->next_psn == response->start_psn;
+
+	if (response->atomic)
+		return ROCE_ATOMIC_ACKNOWLEDGE;
+	if (response->next_psn + 1 == response->psns.end)
+		return first ? ROCE_READ_RESPONSE_ONLY : ROCE_READ_RESPONSE_LAST;
+	return first ? ROCE_READ_RESPONSE_FIRST : ROCE_READ_RESPONSE_MIDDLE;
+}
+
+/* False if some is left. The region is looked up at each turn, as it may have been freed. */
+static bool send_response(struct roce_qp *qp, struct roce_response *response, uint32_t *budget)
 {
 	uint32_t offset = (response->next_psn - response->psns.first) * qp->mtu;
-	uint32_t left = response->length - offset;
-	char *memory = NULL;
+	struct dapl_segment rest = { .length = response->length -
+					       dapl_min(offset, response->length) };
+	struct soft_cursor source = { &rest, 0 };
+	bool sent = true;
+	char *memory;
 
-	if (left && dapl_check_access(qp->ep, response->key, DAT_MEM_PRIV_REMOTE_READ_FLAG,
-				      response->address + offset, left, &memory)) {
-		abandon_read(qp, response);
-		return;
-	}
-	for (; response->next_psn != response->psns.end && *budget;
-	     response->next_psn++, --*budget) {
-		bool first = response->next_psn == response->start_psn;
-		struct roce_packet packet = answer_packet(
-			qp, first ? ROCE_READ_RESPONSE_FIRST : ROCE_READ_RESPONSE_MIDDLE,
-			response->next_psn);
-		uint8_t *payload;
+	if (soft_check_access(qp->ep, response->key, DAT_MEM_PRIV_REMOTE_READ_FLAG,
+			      response->address + offset, rest.length, &memory))
+		return abandon_read(qp, response);
+	rest.address = (uintptr_t)memory;
+	while (sent && *budget && response->next_psn != response->psns.end) {
+		struct roce_packet packet =
+			answer_packet(qp, response_opcode(response), response->next_psn);
 
-		if (left <= qp->mtu)
-			packet.opcode = first ? ROCE_READ_RESPONSE_ONLY : ROCE_READ_RESPONSE_LAST;
-		packet.length = (uint32_t)dapl_min(left, qp->mtu);
-		payload = roce_output_begin(qp->path, &packet);
-		if (unlikely(!payload))
-			return;
-		if (memory) {
-			DAPL_ONE_SIDED(soft_copy((char *)payload, memory, packet.length));
-			memory += packet.length;
-		}
-		roce_output_end(qp->path);
-		left -= packet.length;
+		packet.swap_or_add = response->address;
+		packet.length = (uint32_t)dapl_min(rest.length - source.offset, qp->mtu);
+		DAPL_ONE_SIDED(sent = roce_output(qp->path, &packet, &source));
+		response->next_psn += sent;
+		*budget -= sent;
 	}
+	return response->next_psn == response->psns.end;
 }
 
-/* False if some are left. */
-static bool send_responses(struct roce_qp *qp, uint32_t *budget)
+/* Sends one turn's worth, or the pacer's burst. False if some are left. */
+static bool send_responses(struct roce_qp *qp)
 {
 	struct roce_responder *responder = &qp->responder;
+	struct roce_pacer *pacer = &responder->pacer;
+	uint32_t burst =
+		(pacer->packet_ns ? PACED_RESPONSE_BYTES : RESPONSE_BYTES_PER_TURN) / qp->mtu;
+	uint32_t budget = burst;
 
-	for (; responder->first_owed != responder->response_count; responder->first_owed++) {
-		struct roce_response *response =
-			&responder->responses[responder->first_owed % DAPL_MAX_READS];
-
-		if (response->next_psn == response->psns.end)
-			continue;
-		if (response->atomic) {
-			struct roce_packet packet =
-				answer_packet(qp, ROCE_ATOMIC_ACKNOWLEDGE, response->next_psn);
-
-			packet.swap_or_add = response->address;
-			response->next_psn += roce_output_headers(qp->path, &packet);
-		} else {
-			send_read_response(qp, response, budget);
-		}
-		if (response->next_psn != response->psns.end || qp->state != ROCE_QP_OPEN)
-			return false;
-	}
-	return true;
+	while (responder->first_owed != responder->response_count &&
+	       send_response(qp, &responder->responses[responder->first_owed % DAPL_MAX_READS],
+			     &budget))
+		responder->first_owed++;
+	responder->responded_ns = qp->host->now_ns;
+	roce_pacer_charge(pacer, burst - budget);
+	pacer->packet_ns -= pacer->packet_ns / RESPONSE_PAUSE_DECAY;
+	if (2 * pacer->packet_ns * burst < SHORTEST_RESPONSE_PAUSE_NS)
+		pacer->packet_ns = 0;
+	return responder->first_owed == responder->response_count;
 }
 
 /* A requester's window limits only its own packets, so a long read is slowed down here. */
@@ -389,55 +383,23 @@ void roce_responder_slow_down(struct roce_qp *qp)
 			 LONGEST_RESPONSE_PAUSE_NS / burst);
 }
 
-static bool send_paced_responses(struct roce_qp *qp)
-{
-	struct roce_pacer *pacer = &qp->responder.pacer;
-	uint32_t burst = PACED_RESPONSE_BYTES / qp->mtu, budget = burst;
-	bool finished = send_responses(qp, &budget);
-
-	roce_pacer_charge(pacer, burst - budget);
-	pacer->packet_ns -= pacer->packet_ns / RESPONSE_PAUSE_DECAY;
-	if (2 * pacer->packet_ns * burst < SHORTEST_RESPONSE_PAUSE_NS)
-		pacer->packet_ns = 0;
-	return finished;
-}
-
-/* False if the path is blocked. */
-static bool send_answer(struct roce_qp *qp)
-{
-	uint32_t psn = qp->responder.expected_psn;
-	struct roce_packet ack;
-
-	if (qp->responder.answer == ROCE_ANSWER_GAP)
-		return send_nak(qp, psn, ROCE_NAK_SEQUENCE);
-	if (qp->responder.answer == ROCE_ANSWER_NOT_READY)
-		return send_nak(qp, psn,
-				ROCE_KIND_RNR_NAK | qp->host->ia->settings[DAPL_SET_RNR_TIMER]);
-	ack = answer_packet(qp, ROCE_ACKNOWLEDGE, psn - 1);
-	dapl_list_remove(&qp->unasked_link);
-	return roce_output_headers(qp->path, &ack);
-}
-
 /* An ACK or NAK that overtook a response would tell the requester that the response was lost. */
 bool roce_responder_transmit(struct roce_qp *qp)
 {
 	struct roce_responder *responder = &qp->responder;
 
 	if (responder->first_owed != responder->response_count) {
-		uint32_t budget = RESPONSE_BYTES_PER_TURN / qp->mtu;
-
 		if (!roce_qp_pacer_allows(qp, &responder->pacer))
 			return true;
-		responder->responded_ns = qp->host->now_ns;
-		if (!(responder->pacer.packet_ns ? send_paced_responses(qp)
-						 : send_responses(qp, &budget)))
+		if (!send_responses(qp))
 			return false;
 	}
 	if (unlikely(responder->refusal)) {
-		if (send_nak(qp, responder->expected_psn, responder->refusal))
+		if (send_answer(qp, responder->expected_psn, responder->refusal))
 			roce_qp_break(qp, "%s", responder->refusal_cause);
-	} else if (responder->answer != ROCE_NO_ANSWER && send_answer(qp)) {
-		responder->answer = ROCE_NO_ANSWER;
+	} else if (responder->answer &&
+		   send_answer(qp, responder->expected_psn, responder->answer)) {
+		responder->answer = 0;
 	}
 	return true;
 }

@@ -89,7 +89,6 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/shm/connect.c \
 	dapl/soft/shm/direct.c \
 	dapl/soft/shm/grant.c \
-	dapl/soft/shm/grant.h \
 	dapl/soft/shm/host.c \
 	dapl/soft/shm/input.c \
 	dapl/soft/shm/kernel.c \
@@ -102,7 +101,6 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/shm/output.c \
 	dapl/soft/shm/progress.c \
 	dapl/soft/shm/resend.c \
-	dapl/soft/shm/resend.h \
 	dapl/soft/shm/ring.h \
 	dapl/soft/shm/shm.h \
 	dapl/soft/shm/sizes.h \

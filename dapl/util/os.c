@@ -173,6 +173,17 @@ int dapl_memfd_create(const char *name, uint64_t size)
 	return fd;
 }
 
+void *dapl_map_new_memfd(const char *name, size_t size, int *fd)
+{
+	void *memory;
+
+	*fd = dapl_memfd_create(name, size);
+	memory = *fd < 0 ? NULL : dapl_map_shared(*fd, 0, size, true);
+	if (!memory)
+		dapl_close_fd(fd);
+	return memory;
+}
+
 bool dapl_memfd_is_sound(int fd, uint64_t size)
 {
 	int seals = fcntl(fd, F_GET_SEALS);

@@ -67,6 +67,9 @@ void dapl_unmap(void *memory, size_t size);
 /* A memory file whose size is sealed, so that a peer cannot make a mapping of it fault; or -1. */
 int dapl_memfd_create(const char *name, uint64_t size);
 
+/* A mapping of all of a new such file. On failure it returns NULL, and *fd is -1. */
+void *dapl_map_new_memfd(const char *name, size_t size, int *fd);
+
 /* Whether a descriptor from a peer is such a file, of at least this size. */
 bool dapl_memfd_is_sound(int fd, uint64_t size);
 

@@ -160,10 +160,8 @@ static int meet_peer(struct shm_conn *shm, const struct received *received)
 	return error;
 }
 
-/* Sends the packet with descriptors that the stage calls for. */
-static int send_descriptors(struct shm_resend *resend)
+int shm_send_descriptors(const struct shm_conn *shm)
 {
-	const struct shm_conn *shm = container_of(resend, struct shm_conn, resend);
 	const struct dapl_conn *dat = shm->stream.conn->dat;
 	const int fds[] = { shm->host->page_fd, shm->channel_fd };
 
@@ -175,7 +173,7 @@ static int send_descriptors(struct shm_resend *resend)
 	return send_packet(shm, SHM_KEYS, shm->key_fds, shm->key_fd_count, NULL, 0);
 }
 
-/* Takes the result of send_descriptors, and returns the error that ends the handshake, or 0. */
+/* Takes the result of shm_send_descriptors, and returns the error that ends the handshake, or 0. */
 static int judge_sending(struct shm_conn *shm, int error)
 {
 	if (error == EINPROGRESS)
@@ -196,45 +194,20 @@ static int judge_sending(struct shm_conn *shm, int error)
 
 static int offer_descriptors(struct shm_conn *shm)
 {
-	return judge_sending(shm, shm_send_patiently(&shm->host->resends, &shm->resend));
+	return judge_sending(shm, shm_send_patiently(shm));
 }
 
 static int send_request(struct shm_conn *shm)
 {
-	struct shm_channel *channel;
+	struct shm_channel *channel =
+		dapl_map_new_memfd("dapl-rings", sizeof(*channel), &shm->channel_fd);
 
 	shm->stage = SHM_AWAIT_ANSWER;
-	shm->channel_fd = dapl_memfd_create("dapl-rings", sizeof(*channel));
-	channel = shm->channel_fd < 0 ? NULL
-				      : dapl_map_shared(shm->channel_fd, 0, sizeof(*channel), true);
 	if (!channel)
 		return errno;
 	use_channel(shm, channel, true);
 	shm_announce_lane(shm);
 	return offer_descriptors(shm);
-}
-
-static bool make_grant(struct shm_conn *shm)
-{
-	struct dapl_ia *ia = shm->host->engine->ia;
-
-	shm->grant = malloc(sizeof(*shm->grant));
-	if (!shm->grant)
-		return false;
-	*shm->grant = (struct shm_grant){
-		.channel = shm->channel,
-		.theirs = shm->theirs,
-		.peer = shm->peer,
-		.pid = shm->peer_pid,
-		.nonce = shm->peer_nonce,
-		.nonce_address = shm->peer_nonce_address,
-		.doorbell = shm->doorbell,
-		.ep = shm->stream.conn->dat->ep->object.handle,
-	};
-	dapl_ia_lock(ia);
-	shm_grant_add(&shm->host->grants, shm->grant);
-	dapl_ia_unlock(ia);
-	return true;
 }
 
 /* Keys are shared only where a copy under them could be revoked again. */
@@ -251,17 +224,15 @@ static void prepare_keys(struct shm_conn *shm)
 		shm_warn_of(SHM_NO_DIRECT_COPY, "/proc is missing, or is another pid namespace's");
 		return;
 	}
-	if (make_grant(shm))
-		shm->key_fd_count = shm_zone_share(dat->ep->pz, shm->key_fds);
+	shm_grant(shm);
+	shm->key_fd_count = shm_zone_share(dat->ep->pz, shm->key_fds);
 	if (!shm->key_fd_count)
 		shm_warn_of(SHM_NO_DIRECT_COPY, dapl_errno_text(errno));
 }
 
 static struct dapl_reactor *reactor_of(const struct shm_conn *shm)
 {
-	struct dapl_ia *ia = shm->host->engine->ia;
-
-	return shm->stage == SHM_RUNNING ? &ia->progress : &ia->reactor;
+	return shm->stage == SHM_RUNNING ? &shm_ia_of(shm)->progress : &shm_ia_of(shm)->reactor;
 }
 
 /* From here on the control thread must not read the socket. */
@@ -305,10 +276,8 @@ static void break_off(struct shm_conn *shm, int error)
 	soft_conn_unlock(conn);
 }
 
-static void finish_resend(struct shm_resend *resend, int error)
+void shm_finish_resend(struct shm_conn *shm, int error)
 {
-	struct shm_conn *shm = container_of(resend, struct shm_conn, resend);
-
 	error = judge_sending(shm, error);
 	if (error)
 		break_off(shm, error);
@@ -355,7 +324,7 @@ static void offer_keys(struct shm_conn *shm)
 /* Whether the greeting or the request has yet to be sent. */
 static bool is_unheard(const struct shm_conn *shm)
 {
-	return shm->stage != SHM_RUNNING && !dapl_list_empty(&shm->resend.link);
+	return shm->stage != SHM_RUNNING && !dapl_list_empty(&shm->resend_link);
 }
 
 static bool on_packet(struct shm_conn *shm, const struct received *received)
@@ -395,13 +364,6 @@ static bool on_packet(struct shm_conn *shm, const struct received *received)
 	return go_on_unless(shm, EPROTO);
 }
 
-static void answer_doorbell(struct shm_conn *shm)
-{
-	soft_conn_lock(shm->stream.conn);
-	shm_answer_doorbell(shm);
-	soft_conn_unlock(shm->stream.conn);
-}
-
 /* False if there is no more to read, or the wire is gone. */
 static bool read_socket(struct shm_conn *shm)
 {
@@ -416,14 +378,15 @@ static bool read_socket(struct shm_conn *shm)
 	 */
 	if (size < 0)
 		return errno == ECONNRESET || (errno != EAGAIN && go_on_unless(shm, errno));
-	if (size == 1 && shm->stage == SHM_RUNNING)
-		answer_doorbell(shm);
-	else if (size == sizeof(received.packet))
+	if (size == 1 && shm->stage == SHM_RUNNING) {
+		soft_conn_lock(shm->stream.conn);
+		shm_answer_doorbell(shm);
+		soft_conn_unlock(shm->stream.conn);
+	} else if (size == sizeof(received.packet)) {
 		more = on_packet(shm, &received);
-	else if (size)
-		break_off(shm, EPROTO);
-	else
-		break_off(shm, is_unheard(shm) ? SOFT_DROPPED : ECONNRESET);
+	} else {
+		break_off(shm, size ? EPROTO : is_unheard(shm) ? SOFT_DROPPED : ECONNRESET);
+	}
 	for (size_t i = 0; i < SHM_MAX_FDS; i++)
 		dapl_close_fd(&received.fds[i]);
 	return more;
@@ -463,10 +426,9 @@ static int make_wire(struct soft_conn *conn, int fd, enum shm_stage stage)
 	*shm = (struct shm_conn){ .host = host,
 				  .stage = stage,
 				  .doorbell = host->next_doorbell++ % SHM_DOORBELLS,
-				  .resend = { .send = send_descriptors, .finish = finish_resend },
 				  .channel_fd = -1,
 				  .socket = { .ready = on_socket, .fd = fd } };
-	dapl_list_init(&shm->resend.link);
+	dapl_list_init(&shm->resend_link);
 	dapl_list_init(&shm->hot_link);
 	dapl_list_init(&shm->bulky_link);
 	error = rdmap_init(&shm->stream, conn, &carrier)
@@ -516,18 +478,12 @@ static void release(struct soft_conn *conn)
 	struct shm_conn *shm = conn->wire;
 
 	dapl_watch_close(reactor_of(shm), &shm->socket);
-	dapl_list_remove(&shm->resend.link);
+	dapl_list_remove(&shm->resend_link);
 	dapl_close_fd(&shm->channel_fd);
 	rdmap_release(&shm->stream);
-	if (shm->grant) {
-		shm_grant_end(&shm->host->grants, shm->grant);
-	} else {
-		dapl_unmap(shm->channel, sizeof(*shm->channel));
-		dapl_unmap(shm->peer, sizeof(*shm->peer));
-	}
 	dapl_unmap(shm->keys, sizeof(*shm->keys));
 	dapl_unmap(shm->heap, shm->heap_size);
-	free(shm);
+	shm_free_when_safe(shm);
 }
 
 const struct soft_link shm_link = {

@@ -6,8 +6,6 @@
  * call begins. So emptying the range stops a call that is not yet made. A call that has begun ends
  * by itself, and only /proc can tell the two cases apart.
  */
-#include "dapl/soft/shm/grant.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -16,10 +14,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "dapl/soft/shm/shm.h"
 #include "dapl/util/os.h"
 #include "dapl/util/tsan.h"
 
-#define SWEEP_PERIOD_NS (20 * DAPL_NS_PER_MS)
+#define COPY_CHECK_NS (20 * DAPL_NS_PER_MS)
 
 enum thread_activity { OUTSIDE_COPY, MAY_BE_COPYING, NOT_KNOWN };
 
@@ -120,146 +119,131 @@ static bool thread_exists(pid_t pid, pid_t thread)
 	return thread > 0 && !(syscall(SYS_tgkill, pid, thread, 0) && errno == ESRCH);
 }
 
-/* Whether the thread has ended, or its number now belongs to another program, as after an exec. */
-static bool has_left_program(const struct shm_grant *grant, pid_t thread)
+int shm_check_nonce(const struct shm_conn *shm, pid_t pid)
 {
 	uint64_t nonce = 0;
 	const struct iovec local = { &nonce, sizeof(nonce) };
-	const struct iovec remote = { dapl_pointer(grant->nonce_address), sizeof(nonce) };
+	const struct iovec remote = { dapl_pointer(shm->peer_nonce_address), sizeof(nonce) };
 
-	if (process_vm_readv(thread, &local, 1, &remote, 1, 0) < 0)
-		return errno == ESRCH || errno == EFAULT;
-	return nonce != grant->nonce;
+	if (process_vm_readv(pid, &local, 1, &remote, 1, 0) < 0)
+		return errno;
+	return nonce == shm->peer_nonce ? 0 : EILSEQ;
+}
+
+/* Whether the thread has ended, or its number now belongs to another program, as after an exec. */
+static bool has_left_program(const struct shm_conn *shm, pid_t thread)
+{
+	int error = shm_check_nonce(shm, thread);
+
+	return error == ESRCH || error == EFAULT || error == EILSEQ;
 }
 
 /* The peer has announced a copy. True if it may be in the kernel. */
-static bool stop_copy(const struct shm_grant *grant)
+static bool stop_copy(const struct shm_conn *shm)
 {
-	pid_t thread = grant->theirs->copying_thread;
+	pid_t thread = shm->theirs->copying_thread;
 
-	__atomic_store_n(&grant->theirs->copy_range.iov_len, 0, __ATOMIC_SEQ_CST);
+	__atomic_store_n(&shm->theirs->copy_range.iov_len, 0, __ATOMIC_SEQ_CST);
 	/* The thread of a killed process still finishes the copy that it is in. */
-	return activity_of(grant->pid, thread) != OUTSIDE_COPY &&
-	       thread_exists(grant->pid, thread) &&
-	       (shm_is_alive(grant->peer) || !has_left_program(grant, thread));
+	return activity_of(shm->peer_pid, thread) != OUTSIDE_COPY &&
+	       thread_exists(shm->peer_pid, thread) &&
+	       (shm_is_alive(shm->peer) || !has_left_program(shm, thread));
 }
 
-struct search {
-	uint32_t key;
-	DAT_EP_HANDLE ep;
-	bool found;
-};
-
-/* True if any of the peers has announced a copy, whether or not the search is for that one. */
-static bool search_chain(const struct shm_grant *grant, struct search *search)
+/* The same for the peers on one doorbell. Sets the bit again if any has announced a copy. */
+static bool stop_copies_of(struct shm_host *host, unsigned int doorbell, uint32_t key,
+			   DAT_EP_HANDLE ep)
 {
-	bool any = false;
+	bool may_copy = false;
 
-	for (; grant; grant = grant->next) {
-		uint32_t key = atomic_load(&grant->theirs->copying_key);
+	for (const struct shm_conn *shm = host->granted[doorbell]; shm; shm = shm->next_granted) {
+		uint32_t copying_key = atomic_load(&shm->theirs->copying_key);
 
-		any |= key != 0;
-		if (key && (!search->key || key == search->key) &&
-		    (!search->ep || grant->ep == search->ep))
-			search->found |= stop_copy(grant);
+		if (!copying_key)
+			continue;
+		atomic_fetch_or(&host->page->copiers[doorbell / 64], UINT64_C(1) << doorbell % 64);
+		if ((!key || copying_key == key) && (!ep || shm->granted_ep == ep))
+			may_copy |= stop_copy(shm);
 	}
-	return any;
+	return may_copy;
 }
 
 /*
  * A peer announces its copy and then sees to it that its bit is set. Here the bit is cleared before
- * the look at the announcement, so one of the two sides sets it again.
+ * the announcement is read, so one of the two sides sets it again.
  */
-bool shm_stop_copies(struct shm_grants *grants, uint32_t key, DAT_EP_HANDLE ep)
+bool shm_stop_copies(struct shm_host *host, uint32_t key, DAT_EP_HANDLE ep)
 {
-	struct search search = { key, ep, false };
-	_Atomic uint64_t *copiers = grants->page->copiers;
+	_Atomic uint64_t *copiers = host->page->copiers;
+	bool may_copy = false;
 
-	for (unsigned int word = 0; word < grants->copier_words; word++) {
+	for (unsigned int word = 0; word < host->copier_words; word++) {
 		if (likely(!atomic_load(&copiers[word])))
 			continue;
-		for (uint64_t bits = atomic_exchange(&copiers[word], 0); bits; bits &= bits - 1) {
-			unsigned int bit = (unsigned int)__builtin_ctzll(bits);
+		for (uint64_t bits = atomic_exchange(&copiers[word], 0); bits; bits &= bits - 1)
+			may_copy |= stop_copies_of(
+				host, word * 64 + (unsigned int)__builtin_ctzll(bits), key, ep);
+	}
+	return may_copy;
+}
 
-			if (search_chain(grants->by_doorbell[word * 64 + bit], &search))
-				atomic_fetch_or(&copiers[word], UINT64_C(1) << bit);
+void shm_grant(struct shm_conn *shm)
+{
+	struct shm_host *host = shm->host;
+
+	dapl_ia_lock(host->engine->ia);
+	shm->granted_ep = shm->stream.conn->dat->ep->object.handle;
+	host->copier_words = (unsigned int)dapl_max(host->copier_words, shm->doorbell / 64 + 1);
+	shm->next_granted = host->granted[shm->doorbell];
+	host->granted[shm->doorbell] = shm;
+	dapl_ia_unlock(host->engine->ia);
+}
+
+/* The IA's lock, which is released meanwhile. */
+static void free_wire(struct shm_conn *shm)
+{
+	struct shm_conn **place = &shm->host->granted[shm->doorbell];
+	struct dapl_ia *ia = shm_ia_of(shm);
+
+	while (*place && *place != shm)
+		place = &(*place)->next_granted;
+	if (*place)
+		*place = shm->next_granted;
+	dapl_timer_stop(&ia->reactor, &shm->copy_check);
+	dapl_ia_unlock(ia);
+	dapl_unmap(shm->channel, sizeof(*shm->channel));
+	dapl_unmap(shm->peer, sizeof(*shm->peer));
+	free(shm);
+	dapl_ia_lock(ia);
+}
+
+static void free_unless_copying(struct dapl_timer *copy_check)
+{
+	struct shm_conn *shm = container_of(copy_check, struct shm_conn, copy_check);
+
+	if (shm->granted_ep && atomic_load(&shm->theirs->copying_key) && stop_copy(shm))
+		dapl_timer_start(&shm_ia_of(shm)->reactor, copy_check, COPY_CHECK_NS);
+	else
+		free_wire(shm);
+}
+
+void shm_free_when_safe(struct shm_conn *shm)
+{
+	struct dapl_ia *ia = shm_ia_of(shm);
+
+	dapl_ia_lock(ia);
+	shm->copy_check.expired = free_unless_copying;
+	free_unless_copying(&shm->copy_check);
+	dapl_ia_unlock(ia);
+}
+
+void shm_free_granted(struct shm_host *host)
+{
+	dapl_ia_lock(host->engine->ia);
+	for (unsigned int doorbell = 0; doorbell < host->copier_words * 64; doorbell++)
+		for (struct shm_conn *shm = host->granted[doorbell], *next; shm; shm = next) {
+			next = shm->next_granted;
+			free_wire(shm);
 		}
-	}
-	return search.found;
-}
-
-void shm_grant_add(struct shm_grants *grants, struct shm_grant *grant)
-{
-	struct shm_grant **chain = &grants->by_doorbell[grant->doorbell];
-
-	dapl_list_init(&grant->orphan_link);
-	grants->copier_words =
-		(unsigned int)dapl_max(grants->copier_words, grant->doorbell / 64 + 1);
-	grant->next = *chain;
-	*chain = grant;
-}
-
-/* The data lock is released meanwhile. */
-static void discard(struct shm_grants *grants, struct shm_grant *grant)
-{
-	struct shm_grant **place = &grants->by_doorbell[grant->doorbell];
-
-	while (*place != grant)
-		place = &(*place)->next;
-	*place = grant->next;
-	dapl_list_remove(&grant->orphan_link);
-	dapl_ia_unlock(grants->ia);
-	dapl_unmap(grant->channel, sizeof(*grant->channel));
-	dapl_unmap(grant->peer, sizeof(*grant->peer));
-	free(grant);
-	dapl_ia_lock(grants->ia);
-}
-
-static bool orphan_may_copy(const struct shm_grant *grant)
-{
-	return atomic_load(&grant->theirs->copying_key) && stop_copy(grant);
-}
-
-/* The list of orphans changes only under the control lock as well, which a timer holds. */
-static void sweep_orphans(struct dapl_timer *sweep)
-{
-	struct shm_grants *grants = container_of(sweep, struct shm_grants, sweep);
-
-	dapl_list_for_each (link, &grants->orphans) {
-		struct shm_grant *grant = container_of(link, struct shm_grant, orphan_link);
-
-		if (!orphan_may_copy(grant))
-			discard(grants, grant);
-	}
-	if (!dapl_list_empty(&grants->orphans))
-		dapl_timer_start(&grants->ia->reactor, sweep, SWEEP_PERIOD_NS);
-}
-
-void shm_grant_end(struct shm_grants *grants, struct shm_grant *grant)
-{
-	dapl_ia_lock(grants->ia);
-	if (orphan_may_copy(grant)) {
-		dapl_list_append(&grants->orphans, &grant->orphan_link);
-		dapl_timer_start(&grants->ia->reactor, &grants->sweep, SWEEP_PERIOD_NS);
-	} else {
-		discard(grants, grant);
-	}
-	dapl_ia_unlock(grants->ia);
-}
-
-void shm_grants_init(struct shm_grants *grants, struct dapl_ia *ia, struct shm_ia_page *page)
-{
-	grants->ia = ia;
-	grants->page = page;
-	grants->sweep.expired = sweep_orphans;
-	dapl_list_init(&grants->orphans);
-}
-
-void shm_grants_destroy(struct shm_grants *grants)
-{
-	dapl_ia_lock(grants->ia);
-	dapl_timer_stop(&grants->ia->reactor, &grants->sweep);
-	dapl_list_for_each (link, &grants->orphans)
-		discard(grants, container_of(link, struct shm_grant, orphan_link));
-	dapl_ia_unlock(grants->ia);
+	dapl_ia_unlock(host->engine->ia);
 }

@@ -36,9 +36,7 @@ static void free_host(struct shm_host *host)
 
 static bool make_page(struct shm_host *host)
 {
-	host->page_fd = dapl_memfd_create("dapl-ia", sizeof(*host->page));
-	if (host->page_fd >= 0)
-		host->page = dapl_map_shared(host->page_fd, 0, sizeof(*host->page), true);
+	host->page = dapl_map_new_memfd("dapl-ia", sizeof(*host->page), &host->page_fd);
 	return host->page && dapl_random_bytes(&host->nonce, sizeof(host->nonce));
 }
 
@@ -63,8 +61,7 @@ void *shm_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 	host->lane_is_taken[SHM_NO_LANE] = true;
 	host->is_under_memcheck = preloaded && strstr(preloaded, "/vgpreload_memcheck");
 	host->can_revoke = shm_can_see_threads();
-	shm_grants_init(&host->grants, engine->ia, host->page);
-	shm_resends_init(&host->resends, engine->ia);
+	dapl_list_init(&host->resends);
 	host->thread_start.expired = on_thread_start;
 	dapl_timer_start(&engine->ia->reactor, &host->thread_start, 0);
 	return host;
@@ -75,7 +72,7 @@ void shm_host_close(void *opened)
 	struct shm_host *host = opened;
 
 	dapl_timer_stop(&host->engine->ia->reactor, &host->thread_start);
-	shm_resends_destroy(&host->resends);
-	shm_grants_destroy(&host->grants);
+	dapl_timer_stop(&host->engine->ia->reactor, &host->resend_timer);
+	shm_free_granted(host);
 	free_host(host);
 }

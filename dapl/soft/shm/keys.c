@@ -32,6 +32,8 @@ static const char *warn(const char *reason)
 /* A peer that has died is reported by its connection. */
 static const char *warn_of_errno(int error)
 {
+	if (error == EILSEQ)
+		return warn("the peer's process is not the one that connected");
 	return error == ESRCH ? dapl_errno_text(error) : warn(dapl_errno_text(error));
 }
 
@@ -40,25 +42,11 @@ void shm_stop_using_kernel(struct shm_conn *shm, int error)
 	set_copying(shm, warn_of_errno(error));
 }
 
-/* Returns NULL, or why not. The nonce proves the pid, and that the kernel allows the call. */
-static const char *prove_peer(const struct shm_conn *shm)
-{
-	uint64_t nonce = 0;
-	const struct iovec local = { &nonce, sizeof(nonce) };
-	const struct iovec remote = { dapl_pointer(shm->peer_nonce_address), sizeof(nonce) };
-
-	if (process_vm_readv(shm->peer_pid, &local, 1, &remote, 1, 0) < 0)
-		return warn_of_errno(errno);
-	if (nonce != shm->peer_nonce)
-		return warn("the peer's process is not the one that connected");
-	return NULL;
-}
-
 /* Returns NULL, or why there are no keys. A peer that shares none has given its own warning. */
 static const char *map_keys(const struct shm_conn *shm, int table_fd, bool truncated,
 			    struct shm_key_table **keys)
 {
-	if (!shm->host->engine->ia->settings[DAPL_SET_SOFT_DIRECT])
+	if (!shm_ia_of(shm)->settings[DAPL_SET_SOFT_DIRECT])
 		return "DAPL_SOFT_DIRECT is 0";
 	if (!shm->peer_pid)
 		return warn("the peer is in another pid namespace");
@@ -76,12 +64,14 @@ void shm_take_keys(struct shm_conn *shm, int table_fd, int heap_fd, bool truncat
 	struct shm_key_table *keys = NULL;
 	const char *obstacle;
 	char *heap = NULL;
+	int error;
 
 	if (shm->keys)
 		return;
 	obstacle = map_keys(shm, table_fd, truncated, &keys);
-	if (!obstacle)
-		obstacle = prove_peer(shm);
+	/* The nonce proves the pid, and that the kernel allows the call. */
+	if (!obstacle && (error = shm_check_nonce(shm, shm->peer_pid)))
+		obstacle = warn_of_errno(error);
 	/* One page for now. The mapping can grow later without the descriptor. */
 	if (keys && dapl_memfd_is_sound(heap_fd, SHM_HEAP_SIZE))
 		heap = dapl_map_shared(heap_fd, 0, page, true);

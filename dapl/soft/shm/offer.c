@@ -20,7 +20,7 @@ static bool describe_for_peer(const struct shm_conn *shm, const struct dapl_work
 				     ? DAT_MEM_PRIV_REMOTE_WRITE_FLAG
 				     : DAT_MEM_PRIV_REMOTE_READ_FLAG;
 
-	if (!shm->grant || !lmr || !(lmr->region.rights & right))
+	if (!shm->granted_ep || !lmr || !(lmr->region.rights & right))
 		return false;
 	*place = (struct shm_place){ segment->address - lmr->local_offset, lmr->region.key };
 	return true;

@@ -1,71 +1,65 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "dapl/soft/shm/resend.h"
-
+/*
+ * Packets whose descriptors the kernel has refused for now, with ETOOMANYREFS.
+ *
+ * All processes of a user share one allowance of descriptors in flight, which the ranks of a job
+ * use up when they connect at once. It returns as the receivers read. One timer serves all the
+ * packets of an IA, so that retries stay few.
+ */
 #include <errno.h>
 
+#include "dapl/soft/shm/shm.h"
+
 /* Half of what a listener allows a handshake, so that the cause is known when one fails. */
-static bool is_hopeless(const struct shm_resends *resends)
+static bool is_hopeless(const struct shm_host *host)
 {
-	return dapl_now_ns() - resends->last_success_ns >
-	       dapl_setting_ns(resends->ia, DAPL_SET_SOFT_HANDSHAKE_MS) / 2;
+	return dapl_now_ns() - host->last_resend_ns >
+	       dapl_setting_ns(host->engine->ia, DAPL_SET_SOFT_HANDSHAKE_MS) / 2;
 }
 
-static void note_success(struct shm_resends *resends)
+static void note_success(struct shm_host *host)
 {
-	resends->last_success_ns = dapl_now_ns();
-	resends->backoff = (struct dapl_retry){ 0 };
+	host->last_resend_ns = dapl_now_ns();
+	host->resend_backoff = (struct dapl_retry){ 0 };
 }
 
-static void send_waiting(struct shm_resends *resends)
+static void on_timer(struct dapl_timer *timer)
 {
-	while (!dapl_list_empty(&resends->waiting)) {
-		struct shm_resend *oldest =
-			container_of(resends->waiting.next, struct shm_resend, link);
-		int error = oldest->send(oldest);
+	struct shm_host *host = container_of(timer, struct shm_host, resend_timer);
+	struct dapl_ia *ia = host->engine->ia;
 
-		if (error == ETOOMANYREFS && !is_hopeless(resends))
-			return;
+	dapl_ia_unlock(ia);
+	while (!dapl_list_empty(&host->resends)) {
+		struct shm_conn *oldest =
+			container_of(host->resends.next, struct shm_conn, resend_link);
+		int error = shm_send_descriptors(oldest);
+
+		if (error == ETOOMANYREFS && !is_hopeless(host)) {
+			dapl_timer_start(&ia->reactor, timer,
+					 dapl_retry_pause_ns(&host->resend_backoff));
+			break;
+		}
 		if (!error)
-			note_success(resends);
-		dapl_list_remove(&oldest->link);
-		oldest->finish(oldest, error);
+			note_success(host);
+		dapl_list_remove(&oldest->resend_link);
+		shm_finish_resend(oldest, error);
 	}
+	dapl_ia_lock(ia);
 }
 
-static void on_retry(struct dapl_timer *retry)
+int shm_send_patiently(struct shm_conn *shm)
 {
-	struct shm_resends *resends = container_of(retry, struct shm_resends, retry);
-
-	dapl_ia_unlock(resends->ia);
-	send_waiting(resends);
-	dapl_ia_lock(resends->ia);
-	if (!dapl_list_empty(&resends->waiting))
-		dapl_timer_start(&resends->ia->reactor, retry,
-				 dapl_retry_pause_ns(&resends->backoff));
-}
-
-int shm_send_patiently(struct shm_resends *resends, struct shm_resend *resend)
-{
-	int error = resend->send(resend);
+	struct shm_host *host = shm->host;
+	int error = shm_send_descriptors(shm);
 
 	if (error != ETOOMANYREFS)
 		return error;
-	if (dapl_list_empty(&resends->waiting)) {
-		note_success(resends);
-		dapl_timer_start(&resends->ia->reactor, &resends->retry,
-				 dapl_retry_pause_ns(&resends->backoff));
+	if (dapl_list_empty(&host->resends)) {
+		note_success(host);
+		host->resend_timer.expired = on_timer;
+		dapl_timer_start(&host->engine->ia->reactor, &host->resend_timer,
+				 dapl_retry_pause_ns(&host->resend_backoff));
 	}
-	dapl_list_append(&resends->waiting, &resend->link);
+	dapl_list_append(&host->resends, &shm->resend_link);
 	return EINPROGRESS;
-}
-
-void shm_resends_init(struct shm_resends *resends, struct dapl_ia *ia)
-{
-	*resends = (struct shm_resends){ .ia = ia, .retry.expired = on_retry };
-	dapl_list_init(&resends->waiting);
-}
-
-void shm_resends_destroy(struct shm_resends *resends)
-{
-	dapl_timer_stop(&resends->ia->reactor, &resends->retry);
 }

@@ -5,9 +5,8 @@
 
 #include "dapl/soft/rdmap/completion.h"
 #include "dapl/soft/shm/bulk.h"
-#include "dapl/soft/shm/grant.h"
 #include "dapl/soft/shm/layout.h"
-#include "dapl/soft/shm/resend.h"
+#include "dapl/util/retry.h"
 
 /* An IA's part. Fixed, unless a member says otherwise. */
 struct shm_host {
@@ -22,9 +21,14 @@ struct shm_host {
 	uint32_t next_doorbell;
 	bool lane_is_taken[SHM_LANES];
 	struct dapl_timer thread_start;
-	struct shm_resends resends;
+	struct dapl_list resends; /* whose descriptors the kernel has refused, oldest first */
+	struct dapl_timer resend_timer;
+	struct dapl_retry resend_backoff;
+	uint64_t last_resend_ns; /* the last that succeeded */
 
-	struct shm_grants grants; /* the IA's lock */
+	/* The IA's lock. The connections whose peers have our keys, by doorbell number. */
+	struct shm_conn *granted[SHM_DOORBELLS];
+	unsigned int copier_words; /* none of them has had a bit in a later word of copiers */
 
 	/* Read by the kernel when the control thread ends. */
 	struct robust_list_head robust_futexes;
@@ -52,7 +56,7 @@ enum shm_stage {
 	SHM_RUNNING
 };
 
-/* A connection's wire. */
+/* A connection's wire. It outlives the connection while the peer may be in a copy. */
 struct shm_conn {
 	struct rdmap_stream stream;
 	struct shm_host *host;
@@ -108,12 +112,16 @@ struct shm_conn {
 	enum shm_stage stage;
 	struct dapl_watch socket;
 	struct shm_channel *channel;
-	struct shm_grant *grant; /* NULL unless the peer has our keys */
-	struct shm_resend resend;
+	DAT_EP_HANDLE granted_ep; /* NULL unless the peer has our keys */
+	struct dapl_list resend_link;
 	int channel_fd;		  /* until the request has gone */
 	int key_fds[SHM_MAX_FDS]; /* the zone's, which outlives the wire */
 	size_t key_fd_count;
-	uint64_t peer_nonce, peer_nonce_address;
+	uint64_t peer_nonce, peer_nonce_address; /* a word that only the peer's program has there */
+
+	/* The IA's lock. */
+	struct shm_conn *next_granted;
+	struct dapl_timer copy_check;
 };
 
 extern const struct soft_link shm_link;
@@ -127,6 +135,37 @@ DAPL_INLINE struct shm_poller *shm_poller_of(const struct shm_conn *shm)
 {
 	return container_of(shm->stream.conn->poller, struct shm_poller, base);
 }
+
+static inline struct dapl_ia *shm_ia_of(const struct shm_conn *shm)
+{
+	return shm->host->engine->ia;
+}
+
+/* connect.c. Control. Sends the stage's packet with descriptors. Returns 0 or an errno value. */
+int shm_send_descriptors(const struct shm_conn *shm);
+/* Takes its final result, and may free the wire. */
+void shm_finish_resend(struct shm_conn *shm, int error);
+
+/* resend.c. Control. Returns the result, or EINPROGRESS and calls shm_finish_resend later. */
+int shm_send_patiently(struct shm_conn *shm);
+
+/* grant.c */
+
+/* No lock. Whether /proc shows what a peer's thread is doing. Without that no keys are shared. */
+bool shm_can_see_threads(void);
+/* No lock. 0 if the process or thread has the peer's nonce, else EILSEQ or another errno value. */
+int shm_check_nonce(const struct shm_conn *shm, pid_t pid);
+/* Control. Before the peer gets our keys. */
+void shm_grant(struct shm_conn *shm);
+/* Control. Frees a wire that has been released, now or when the peer's last copy has ended. */
+void shm_free_when_safe(struct shm_conn *shm);
+/* No lock. Frees those that are left when the IA closes. */
+void shm_free_granted(struct shm_host *host);
+/*
+ * The IA's lock. Stops the copies under a key that is no longer published, or through an endpoint
+ * that is sealed; with neither, all copies. True unless it is certain that none is running.
+ */
+bool shm_stop_copies(struct shm_host *host, uint32_t key, DAT_EP_HANDLE ep);
 
 /* host.c: the link's operations. */
 void *shm_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE]);

@@ -100,7 +100,7 @@ static bool stop_lmr_copies(struct shm_host *host, struct dapl_lmr *lmr)
 	if (!table_for(&lmr->region) || lmr->bound_rmrs)
 		return false;
 	soft_zone_revoke(&lmr->region);
-	return shm_stop_copies(&host->grants, lmr->region.key, DAT_HANDLE_NULL);
+	return shm_stop_copies(host, lmr->region.key, DAT_HANDLE_NULL);
 }
 
 static bool stop_ep_copies(struct shm_host *host, struct dapl_ep *ep)
@@ -112,7 +112,7 @@ static bool stop_ep_copies(struct shm_host *host, struct dapl_ep *ep)
 	if (conn && conn->link == &shm_link)
 		shm_seal(shm_of(conn->wire));
 	dapl_ia_lock_within(ep->object.group);
-	may_copy = shm_stop_copies(&host->grants, 0, ep->object.handle);
+	may_copy = shm_stop_copies(host, 0, ep->object.handle);
 	dapl_ia_unlock_within(ep->object.group);
 	return may_copy;
 }
@@ -122,7 +122,7 @@ bool shm_seal_stream(struct rdmap_stream *stream)
 	struct shm_conn *shm = shm_of(stream);
 
 	shm_seal(shm);
-	return shm->grant && stop_ep_copies(shm->host, stream->ep);
+	return shm->granted_ep && stop_ep_copies(shm->host, stream->ep);
 }
 
 bool soft_stop_copies(struct dapl_object *object)
@@ -135,22 +135,18 @@ bool soft_stop_copies(struct dapl_object *object)
 		return stop_lmr_copies(host, (struct dapl_lmr *)object);
 	if (object->kind == DAPL_EP)
 		return stop_ep_copies(host, (struct dapl_ep *)object);
-	return shm_stop_copies(&host->grants, 0, DAT_HANDLE_NULL);
+	return shm_stop_copies(host, 0, DAT_HANDLE_NULL);
 }
 
 static void make_table(const struct dapl_pz *pz)
 {
 	struct shm_zone *zone = pz->impl;
 	struct dapl_ia *ia = pz->object.ia;
-	struct shm_key_table *table = NULL;
+	struct shm_key_table *table =
+		dapl_map_new_memfd("dapl-keys", sizeof(*table), &zone->table_fd);
 
-	zone->table_fd = dapl_memfd_create("dapl-keys", sizeof(*table));
-	if (zone->table_fd >= 0)
-		table = dapl_map_shared(zone->table_fd, 0, sizeof(*table), true);
-	if (!table) {
-		dapl_close_fd(&zone->table_fd);
+	if (!table)
 		return;
-	}
 	/* Peers map it read-only. Since Linux 5.1 this holds them to that. */
 	fcntl(zone->table_fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
 	dapl_ia_lock(ia);
@@ -164,7 +160,7 @@ static void make_table(const struct dapl_pz *pz)
 	dapl_ia_unlock(ia);
 }
 
-static bool has_heap(struct shm_zone *zone)
+static int heap_fd_of(struct shm_zone *zone)
 {
 	if (zone->heap_fd < 0) {
 		int none = -1, fd = dapl_memfd_create("dapl-memory", SHM_HEAP_SIZE);
@@ -172,7 +168,7 @@ static bool has_heap(struct shm_zone *zone)
 		if (!atomic_compare_exchange_strong(&zone->heap_fd, &none, fd))
 			dapl_close_fd(&fd);
 	}
-	return zone->heap_fd >= 0;
+	return zone->heap_fd;
 }
 
 size_t shm_zone_share(struct dapl_pz *pz, int fds[SHM_MAX_FDS])
@@ -184,10 +180,8 @@ size_t shm_zone_share(struct dapl_pz *pz, int fds[SHM_MAX_FDS])
 	if (!zone->table)
 		return 0;
 	fds[0] = zone->table_fd;
-	if (!has_heap(zone))
-		return 1;
-	fds[1] = zone->heap_fd;
-	return 2;
+	fds[1] = heap_fd_of(zone);
+	return fds[1] < 0 ? 1 : 2;
 }
 
 static uint64_t whole_pages(const struct dapl_lmr *lmr)
@@ -210,17 +204,16 @@ DAT_RETURN soft_zone_allocate(struct dapl_lmr *lmr)
 	struct dapl_ia *ia = lmr->object.ia;
 	uint64_t size = whole_pages(lmr);
 	struct heap_block *block = could_be_backed(size) ? malloc(sizeof(*block)) : NULL;
-	bool shareable = block && soft_host_of(soft_engine_of(ia), &shm_link) && has_heap(zone);
-	int fd = -1;
+	int fd = block && soft_host_of(soft_engine_of(ia), &shm_link) ? heap_fd_of(zone) : -1;
 
 	if (!block)
 		return DAPL_NO_MEMORY;
 	dapl_ia_lock(ia);
-	if (shareable && size <= SHM_HEAP_SIZE - zone->heap_used) {
-		fd = zone->heap_fd;
-		block->offset = zone->heap_used;
+	block->offset = zone->heap_used;
+	if (fd >= 0 && size <= SHM_HEAP_SIZE - zone->heap_used)
 		zone->heap_used += size;
-	}
+	else
+		fd = -1;
 	dapl_ia_unlock(ia);
 	lmr->region.memory =
 		fd < 0 ? dapl_map_private(size) : dapl_map_shared(fd, block->offset, size, true);

@@ -124,7 +124,7 @@
 	  "Software RoCE: how many more such waits there are. For verbs the kernel fixes it.") \
 	X(ROCE_SLOTS, 1023, 1, 1023, \
 	  "Software RoCE: how many IAs can share an address. The first to open decides. Each can " \
-	  "have 16,381 connections; with 511 slots twice that, and with 255 four times.") \
+	  "have 16,383 connections; with 511 slots twice that, and with 255 four times.") \
 	X(ROCE_BUFFER, 4194304, 65536, 1073741823, \
 	  "Software RoCE: the receive buffer to ask for, in bytes. net.core.rmem_max limits it.") \
 	X(ROCE_OFFLOAD, 1, 0, 1, \

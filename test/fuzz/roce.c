@@ -68,8 +68,9 @@ static void send_mad(const struct step *step)
 	mad.remote_id = step->flags & 2 ? 0 : peer.library_id;
 	mad.qpn = peer.library_qpn;
 	mad.reason = step->total;
-	mad.private_data = mad.kind == ROCE_DREQ ? "DAPU\xff\xff\xfe\x62" : "UD\0\4\0\0\0\7";
-	mad.private_data_size = 8;
+	mad.refusal = step->length;
+	mad.private_data = "data";
+	mad.private_data_size = 4;
 	roce_mad_encode(&mad, bytes);
 	bytes[step->place] ^= step->extra;
 	wire_send_mad_bytes(&peer, bytes);

@@ -43,7 +43,7 @@ static void try_mad(const uint8_t *data, size_t size)
 	memcpy(bytes, data, dapl_min(size, sizeof(bytes)));
 	if (!roce_mad_decode(&mad, bytes, sizeof(bytes)))
 		return;
-	must((const uint8_t *)mad.private_data + mad.private_data_size == bytes + sizeof(bytes));
+	must((const uint8_t *)mad.private_data + mad.private_data_size <= bytes + sizeof(bytes));
 	refusal = roce_mad_refusal(&mad, ROCE_REJ_STALE);
 	roce_mad_encode(&refusal, first);
 	if (mad.flaw)

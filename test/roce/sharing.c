@@ -164,6 +164,39 @@ TEST(another_user_cannot_join_but_can_use_another_address)
 	peer_finish(&other);
 }
 
+enum forwarder { OTHER_ADDRESS, OTHER_PORT, MEMBER, FORWARDERS };
+
+/* The request names no listener, so one that is taken draws a refusal with its transaction. */
+TEST(only_a_member_can_pass_on_a_mad)
+{
+	const struct listener nobody = { .qualifier = 7000 };
+	struct roce_forwarded_mad forwarded;
+	struct wire_peer peer;
+
+	node_open();
+	wire_open(&peer, WIRE_PEER_ADDRESS);
+	forwarded.sender = peer.address;
+	wire_send_mad(&peer, wire_request(&peer, &nobody));
+	wire_expect_mad(&peer, ROCE_REJ);
+	for (int forwarder = 0; forwarder < FORWARDERS; forwarder++) {
+		struct roce_mad request = wire_request(&peer, &nobody);
+		union dapl_address from = peer.library;
+		int fd = socket(AF_INET, SOCK_DGRAM, 0);
+
+		request.transaction = forwarder;
+		roce_mad_encode(&request, forwarded.bytes);
+		dapl_address_set_port(&from, forwarder == MEMBER ? ROCE_UDP_PORT : 0);
+		expect_equal(setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){ 1 }, sizeof(int)), 0);
+		expect_equal(bind(fd, &from.any, sizeof(from.v4)), 0);
+		expect_equal(sendto(forwarder == OTHER_ADDRESS ? peer.fd : fd, &forwarded,
+				    sizeof(forwarded), 0, &peer.source.any, sizeof(from.v4)),
+			     sizeof(forwarded));
+		close(fd);
+	}
+	expect_equal(wire_expect_mad(&peer, ROCE_REJ).transaction, MEMBER);
+	wire_close(&peer);
+}
+
 static _Noreturn void write_to_hub(const struct peer *hub, size_t size, unsigned int seed,
 				   int rounds)
 {

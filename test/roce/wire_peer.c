@@ -121,6 +121,7 @@ static struct roce_packet next_packet(struct wire_peer *peer, uint64_t start)
 	    TEMP_FAILURE_RETRY(poll(&input, 1, (int)(patience() / 1000))) != 1)
 		fail_test("the packet did not come");
 	size = recvmsg(peer->fd, &message, 0);
+	peer->source = source;
 	peer->traffic_class = *CMSG_DATA(&control.header);
 	expect(size > 0 && roce_packet_decode(&packet, peer->input, (size_t)size));
 	roce_flow_init(&flow, &source, &peer->address);

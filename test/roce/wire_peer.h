@@ -20,8 +20,9 @@ struct wire_peer {
 	uint64_t guid;
 	uint64_t transaction;
 	uint32_t library_id, library_qpn;
-	uint32_t library_psn;  /* the first that the library expects */
-	uint8_t traffic_class; /* of the packet in input */
+	uint32_t library_psn;	   /* the first that the library expects */
+	union dapl_address source; /* of the packet in input */
+	uint8_t traffic_class;	   /* likewise */
 	uint8_t input[ROCE_MAX_PACKET];
 };
 

@@ -5,17 +5,6 @@
 /* An MRA asks the requester to wait this long for the reply: about a minute. */
 #define SERVICE_TIMEOUT 24
 
-static struct soft_acceptor *find_listener(struct roce_host *host, uint16_t port)
-{
-	dapl_list_for_each (link, &host->listeners) {
-		struct roce_listener *listener = container_of(link, struct roce_listener, link);
-
-		if (listener->port == port)
-			return listener->acceptor;
-	}
-	return NULL;
-}
-
 /* If the route cannot be looked up, the peer is believed. */
 static bool fits_route(const struct roce_host *host, const union dapl_address *peer, uint32_t mtu)
 {
@@ -32,9 +21,6 @@ static bool fits_route(const struct roce_host *host, const union dapl_address *p
 static enum roce_reject_reason flaw_of(struct roce_host *host, const union dapl_address *peer,
 				       const struct roce_mad *request)
 {
-	struct roce_mad unwrapped = *request;
-	uint32_t qpn;
-
 	if (request->flaw)
 		return request->flaw;
 	if (!dapl_address_same_host(&request->source, peer) ||
@@ -42,28 +28,22 @@ static enum roce_reject_reason flaw_of(struct roce_host *host, const union dapl_
 		return ROCE_REJ_BAD_GID;
 	if (request->kind == ROCE_REQ && !fits_route(host, peer, request->mtu))
 		return ROCE_REJ_BAD_MTU;
-	if (request->kind == ROCE_SIDR_REQ && !roce_cm_unwrap(&unwrapped, &qpn))
-		return ROCE_REJ_CONSUMER;
 	return 0;
 }
 
 /* False if memory runs out. */
-static bool offer(struct roce_host *host, struct soft_acceptor *acceptor,
-		  const union dapl_address *peer, struct roce_mad *request)
+static bool offer(struct soft_acceptor *acceptor, const union dapl_address *peer,
+		  struct roce_mad *request)
 {
-	struct soft_conn *conn = soft_conn_create(host->engine);
-	struct roce_id *id = conn ? roce_id_create(host, peer, request) : NULL;
+	struct soft_conn *conn = soft_conn_create(acceptor->engine);
+	struct roce_id *id = conn ? roce_id_create(conn, peer, request) : NULL;
 
 	if (!id) {
 		if (conn)
 			soft_conn_destroy(conn);
 		return false;
 	}
-	id->request =
-		(struct roce_mad){ .kind = request->kind, .destination = request->destination };
-	roce_cm_read_terms(id, request);
 	soft_conn_arrives(acceptor, conn);
-	roce_link_attach(id, conn);
 	soft_request_arrived(conn, &(struct dapl_conn_request){
 					   .peer = id->peer,
 					   .datagram = id->datagram,
@@ -76,12 +56,12 @@ static void receive_request(struct roce_host *host, const union dapl_address *pe
 			    struct roce_mad *request)
 {
 	struct soft_acceptor *acceptor =
-		find_listener(host, dapl_address_port(&request->destination));
+		host->listeners[dapl_address_port(&request->destination)].acceptor;
 	enum roce_reject_reason flaw =
 		acceptor ? flaw_of(host, peer, request) : ROCE_REJ_NO_LISTENER;
 	struct roce_mad refusal;
 
-	if (!flaw && offer(host, acceptor, peer, request))
+	if (!flaw && offer(acceptor, peer, request))
 		return;
 	flaw = flaw ? flaw : ROCE_REJ_NO_RESOURCES;
 	dapl_log(acceptor ? DAPL_LOG_WARN : DAPL_LOG_CM, "refused a RoCE request from %s: %s",
@@ -108,23 +88,11 @@ static void receive_repeated_request(const struct roce_id *id, const struct roce
 		roce_send_mad(id->host, &id->peer, &refusal);
 }
 
-void roce_cm_catch_up(struct roce_id *id)
-{
-	bool established;
-
-	if (id->state != ROCE_ID_REPLYING)
-		return;
-	dapl_ia_lock(id->host->ia);
-	established = id->qp->peer_is_ready;
-	dapl_ia_unlock(id->host->ia);
-	if (established)
-		roce_id_enter(id, ROCE_ID_ESTABLISHED);
-}
-
+/* If the RTU is lost, the peer's first packet readies the QP, and a repeated REP draws another. */
 static void complete_accept(struct roce_id *id)
 {
 	if (id->state == ROCE_ID_LEAVING)
-		roce_cm_send_disconnect_request(id);
+		roce_id_send(id, ROCE_ID_DISCONNECTING, &id->request);
 	if (id->state != ROCE_ID_REPLYING || !id->qp)
 		return;
 	dapl_ia_lock(id->host->ia);
@@ -143,11 +111,12 @@ static void fail_connect(struct roce_id *id, int error)
 static void receive_reply(struct roce_id *id, struct roce_mad *reply)
 {
 	struct roce_mad answer = { .kind = ROCE_RTU };
-	int error = roce_cm_read_terms(id, reply) ? 0 : EPROTO;
+	int error;
 
 	id->remote_id = reply->local_id;
-	if (!error)
-		error = roce_cm_find_path(id);
+	id->terms = *reply;
+	id->terms.mtu = id->request.mtu;
+	error = reply->flaw ? EPROTO : roce_cm_find_path(id);
 	if (error) {
 		answer = roce_mad_refusal(reply, ROCE_REJ_NO_RESOURCES);
 		if (!id->datagram)
@@ -184,20 +153,16 @@ static bool retry_with_lower_mtu(struct roce_id *id, const struct roce_mad *reje
 
 static void receive_refusal(struct roce_id *id, struct roce_mad *refusal)
 {
-	uint32_t qpn;
-
 	if (refusal->reason == (id->datagram ? ROCE_SIDR_NO_LISTENER : ROCE_REJ_NO_LISTENER)) {
 		roce_cm_undeliverable(id, ECONNREFUSED);
 		return;
 	}
-	if (id->datagram) {
-		roce_cm_unwrap(refusal, &qpn);
-	} else if (refusal->reason == ROCE_REJ_BAD_MTU && retry_with_lower_mtu(id, refusal)) {
-		return;
-	} else if (refusal->reason != ROCE_REJ_CONSUMER) {
+	if (!id->datagram && refusal->reason != ROCE_REJ_CONSUMER) {
+		if (refusal->reason == ROCE_REJ_BAD_MTU && retry_with_lower_mtu(id, refusal))
+			return;
 		dapl_log(DAPL_LOG_WARN, "%s refused the connection: %s (reason %u)",
 			 DAPL_ADDRESS_TEXT(&id->peer), roce_reject_text(refusal->reason),
-			 refusal->reason);
+			 (unsigned int)refusal->reason);
 		refusal->private_data_size = 0;
 	}
 	roce_id_enter(id, ROCE_ID_FINISHED);
@@ -241,8 +206,7 @@ static void end(struct roce_id *id, const char *cause)
 
 static void receive_disconnect_request(struct roce_id *id, const struct roce_mad *request)
 {
-	struct roce_qp_outcome outcome;
-	bool has_outcome = id->terms.peer_is_ours && roce_cm_read_outcome(request, &outcome);
+	bool has_outcome = roce_guid_is_ours(id->terms.guid);
 	struct roce_qp *qp = id->qp;
 
 	if (qp && request->qpn != qp->addressee.qpn)
@@ -252,11 +216,11 @@ static void receive_disconnect_request(struct roce_id *id, const struct roce_mad
 		/* The peer's last ACKs came to the other socket. */
 		roce_read_input(id->host);
 		if (has_outcome && qp->state == ROCE_QP_OPEN)
-			roce_requester_conclude(qp, &outcome);
+			roce_requester_conclude(qp, request);
 		dapl_ia_unlock(id->host->ia);
 	}
 	roce_answer_for_nobody(id->host, &id->peer, request);
-	end(id, has_outcome && outcome.broken ? "it has ended the connection for an error" : NULL);
+	end(id, has_outcome && request->broken ? "it has ended the connection for an error" : NULL);
 }
 
 static void receive_on_connection(struct roce_id *id, struct roce_mad *mad)
@@ -278,7 +242,7 @@ static void receive_on_connection(struct roce_id *id, struct roce_mad *mad)
 		break;
 	case ROCE_REJ:
 		if (mad->reason == ROCE_REJ_STALE && id->state == ROCE_ID_ESTABLISHED &&
-		    id->terms.peer_is_ours)
+		    roce_guid_is_ours(id->terms.guid))
 			roce_cm_undeliverable(id, ECONNREFUSED);
 		/* A REJ of the request is a late answer to an earlier copy of it. */
 		else if (!id->active || mad->answers != ROCE_ANSWERS_REQ)
@@ -300,8 +264,6 @@ void roce_cm_receive(struct roce_host *host, const union dapl_address *peer, str
 {
 	struct roce_id *id = roce_id_find(host, peer, mad);
 
-	if (id)
-		roce_cm_catch_up(id);
 	if (roce_mad_is_request(mad) && id)
 		receive_repeated_request(id, mad);
 	else if (roce_mad_is_request(mad))
@@ -316,7 +278,6 @@ void roce_cm_receive(struct roce_host *host, const union dapl_address *peer, str
 
 void roce_cm_undeliverable(struct roce_id *id, int error)
 {
-	roce_cm_catch_up(id);
 	if (id->state == ROCE_ID_REQUESTING && error == ETIMEDOUT) {
 		soft_dial_give_up(
 			id->conn, DAT_CONNECTION_EVENT_UNREACHABLE,

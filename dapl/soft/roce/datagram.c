@@ -4,101 +4,76 @@
 
 #include "dapl/soft/roce/cm.h"
 
-#define FIRST_PEER_CAPACITY 4
+#define MOST_PEER_HOSTS (1 << 18)
 
-/* It lasts until its endpoint is freed or reset, as peers keep its number. */
+/*
+ * An endpoint's impl. It lasts until the endpoint is freed or reset, as peers keep its number. It
+ * is mapped as zeros, so its table takes memory only as it is used.
+ */
 struct roce_datagram_qp {
 	struct roce_addressee addressee;
 	struct dapl_ep *ep;
-	struct dapl_list link; /* control lock: in host->datagram_qps */
 	/* Both locks. The hosts that it has had a path to, in order, which alone may send to it. */
-	struct in6_addr *peers;
-	size_t peer_count, peer_capacity;
+	size_t peer_count;
+	struct in6_addr peers[MOST_PEER_HOSTS];
 };
-
-static struct roce_datagram_qp *find_qp(struct roce_host *host, const struct dapl_ep *ep)
-{
-	dapl_list_for_each (link, &host->datagram_qps) {
-		struct roce_datagram_qp *qp = container_of(link, struct roce_datagram_qp, link);
-
-		if (qp->ep == ep)
-			return qp;
-	}
-	return NULL;
-}
 
 static int compare_hosts(const void *a, const void *b)
 {
 	return memcmp(a, b, sizeof(struct in6_addr));
 }
 
-static bool knows(const struct roce_datagram_qp *qp, const struct in6_addr *peer)
+static bool knows(const struct roce_datagram_qp *qp, struct in6_addr peer)
 {
-	return qp->peer_count &&
-	       bsearch(peer, qp->peers, qp->peer_count, sizeof(*peer), compare_hosts);
+	return bsearch(&peer, qp->peers, qp->peer_count, sizeof(peer), compare_hosts);
 }
 
-static bool add_peer(struct roce_host *host, struct roce_datagram_qp *qp, struct in6_addr peer)
+static int add_peer(struct roce_host *host, struct roce_datagram_qp *qp, struct in6_addr peer)
 {
-	struct in6_addr *former = qp->peers, *peers = former;
 	size_t place = qp->peer_count;
 
-	if (qp->peer_count == qp->peer_capacity) {
-		size_t capacity = dapl_max(2 * qp->peer_capacity, FIRST_PEER_CAPACITY);
-
-		peers = malloc(capacity * sizeof(*peers));
-		if (!peers)
-			return false;
-		if (former)
-			memcpy(peers, former, qp->peer_count * sizeof(*peers));
-		qp->peer_capacity = capacity;
-	}
+	if (place == MOST_PEER_HOSTS)
+		return ENOMEM;
 	dapl_ia_lock(host->ia);
-	for (; place && compare_hosts(&peers[place - 1], &peer) > 0; place--)
-		peers[place] = peers[place - 1];
-	peers[place] = peer;
-	qp->peers = peers;
+	for (; place && compare_hosts(&qp->peers[place - 1], &peer) > 0; place--)
+		qp->peers[place] = qp->peers[place - 1];
+	qp->peers[place] = peer;
 	qp->peer_count++;
 	dapl_ia_unlock(host->ia);
-	if (peers != former)
-		free(former);
-	return true;
+	return 0;
 }
 
-int roce_datagram_admit(struct roce_host *host, struct dapl_ep *ep, const union dapl_address *peer,
-			uint32_t *qpn)
+int roce_datagram_admit(struct roce_id *id, struct roce_mad *offer)
 {
-	struct roce_datagram_qp *qp = find_qp(host, ep);
-	struct in6_addr peer_host = roce_gid_of(peer);
+	struct in6_addr peer = dapl_address_as_v6(&id->peer);
+	struct dapl_ep *ep = id->conn->dat->ep;
+	struct roce_datagram_qp *qp = ep->impl ? ep->impl : dapl_map_private(sizeof(*qp));
 
-	if (!qp) {
-		int error;
-
-		qp = malloc(sizeof(*qp));
-		if (!qp)
+	if (!qp)
+		return ENOMEM;
+	if (!ep->impl) {
+		qp->addressee.datagram = true;
+		qp->ep = ep;
+		if (!roce_host_add_qp(id->host, &qp->addressee)) {
+			dapl_unmap(qp, sizeof(*qp));
 			return ENOMEM;
-		*qp = (struct roce_datagram_qp){ .addressee.datagram = true, .ep = ep };
-		error = roce_host_add_qp(host, &qp->addressee);
-		if (error) {
-			free(qp);
-			return error;
 		}
-		dapl_list_append(&host->datagram_qps, &qp->link);
+		ep->impl = qp;
 	}
-	*qpn = qp->addressee.qpn;
-	return knows(qp, &peer_host) || add_peer(host, qp, peer_host) ? 0 : ENOMEM;
+	offer->qpn = qp->addressee.qpn;
+	offer->qkey = ROCE_UD_QKEY;
+	return knows(qp, peer) ? 0 : add_peer(id->host, qp, peer);
 }
 
-void roce_datagram_release(struct roce_host *host, const struct dapl_ep *ep)
+void roce_datagram_release(void *host, struct dapl_ep *ep)
 {
-	struct roce_datagram_qp *qp = find_qp(host, ep);
+	struct roce_datagram_qp *qp = ep->impl;
 
 	if (!qp)
 		return;
 	roce_host_remove_qp(host, &qp->addressee);
-	dapl_list_remove(&qp->link);
-	free(qp->peers);
-	free(qp);
+	dapl_unmap(qp, sizeof(*qp));
+	ep->impl = NULL;
 }
 
 bool roce_datagram_receive(struct roce_host *host, struct roce_addressee *addressee,
@@ -106,10 +81,10 @@ bool roce_datagram_receive(struct roce_host *host, struct roce_addressee *addres
 {
 	const struct roce_datagram_qp *qp =
 		container_of(addressee, struct roce_datagram_qp, addressee);
-	struct in6_addr sender = roce_gid_of(source);
 
 	/* An endpoint whose only path has failed is unconnected, and may be changed at will. */
-	if (packet->key != ROCE_UD_QKEY || !knows(qp, &sender) || !qp->ep->datagram ||
+	if (packet->key != ROCE_UD_QKEY || !knows(qp, dapl_address_as_v6(source)) ||
+	    !qp->ep->datagram ||
 	    (qp->ep->state != DAT_EP_STATE_CONNECTED && dapl_list_empty(&qp->ep->conns)))
 		return false;
 	if (!soft_receive_datagram(qp->ep, packet->payload, packet->length, packet->solicited))
@@ -119,12 +94,13 @@ bool roce_datagram_receive(struct roce_host *host, struct roce_addressee *addres
 
 void roce_datagram_send(struct roce_id *id, struct dapl_ep *ep, struct dapl_work *work)
 {
+	const struct roce_datagram_qp *qp = ep->impl;
 	const struct roce_packet packet = { .opcode = ROCE_UD_SEND,
 					    .solicited = work->flags &
 							 DAT_COMPLETION_SOLICITED_WAIT_FLAG,
-					    .qpn = id->terms.peer_qpn,
-					    .key = id->qkey,
-					    .source_qpn = id->local_qpn,
+					    .qpn = id->terms.qpn,
+					    .key = id->active ? id->terms.qkey : ROCE_UD_QKEY,
+					    .source_qpn = qp->addressee.qpn,
 					    .length = work->length };
 	struct soft_cursor source = soft_cursor_at(work->segments, 0);
 

@@ -2,83 +2,39 @@
 /* Opening and closing an IA's share of RoCE, and the numbers of its QPs. */
 #include <arpa/inet.h>
 #include <glob.h>
-#include <ifaddrs.h>
 #include <limits.h>
-#include <net/if.h>
-#include <netinet/udp.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 
 #include "dapl/soft/core/ending.h"
 #include "dapl/soft/roce/cm.h"
-#include "dapl/util/os.h"
 
-#define MOST_DRAWS 16
 #define ACCEPT_PAUSE_NS (10 * DAPL_NS_PER_MS)
 #define RDMA_DEVICES "/sys/class/infiniband/"
 
-int roce_host_add_qp(struct roce_host *host, struct roce_addressee *addressee)
+/* The last index is not used, as in the last slot it would give the multicast QP's number. */
+bool roce_host_add_qp(struct roce_host *host, struct roce_addressee *addressee)
 {
-	uint32_t last = roce_index_of(&host->port, UINT32_MAX), index = 0;
-	uint16_t draws[MOST_DRAWS];
+	uint32_t count = roce_index_of(&host->port, UINT32_MAX), index;
 
-	if (!dapl_random_bytes(draws, sizeof(draws)))
-		return EIO;
-	/*
-	 * When the table is nearly full, the last draw starts a search. The last index is not used,
-	 * as in the last slot it would give the multicast QP's number.
-	 */
-	for (size_t i = 0;
-	     index <= ROCE_FORWARDING_INDEX || index == last || host->addressees[index]; i++) {
-		if (i > MOST_DRAWS + last)
-			return ENOMEM;
-		index = (i < MOST_DRAWS ? draws[i] : index + 1) & last;
-	}
-	addressee->qpn = roce_qpn_of(&host->port, host->port.slot, index);
+	if (host->qp_count == count || !dapl_random_bytes(&index, sizeof(index)))
+		return false;
+	for (index %= count; host->addressees[index];)
+		index = (index + 1) % count;
+	addressee->qpn = host->port.slot << host->port.index_bits | index;
+	host->qp_count++;
 	dapl_ia_lock(host->ia);
 	host->addressees[index] = addressee;
 	dapl_ia_unlock(host->ia);
-	return 0;
+	return true;
 }
 
 void roce_host_remove_qp(struct roce_host *host, const struct roce_addressee *addressee)
 {
+	host->qp_count--;
 	dapl_ia_lock(host->ia);
 	host->addressees[roce_index_of(&host->port, addressee->qpn)] = NULL;
 	dapl_ia_unlock(host->ia);
-}
-
-static void on_data(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
-{
-	struct roce_host *host = container_of(watch, struct roce_host, data_input);
-
-	dapl_ia_lock(host->ia);
-	roce_read_input(host);
-	dapl_ia_unlock(host->ia);
-}
-
-static void on_next_turn(struct dapl_timer *timer)
-{
-	roce_read_input(container_of(timer, struct roce_host, next_turn));
-}
-
-static void on_mads(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
-{
-	roce_read_mads(container_of(watch, struct roce_host, mad_input));
-}
-
-static void on_mad_bounces(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
-{
-	roce_read_mad_bounces(container_of(watch, struct roce_host, mad_output));
-}
-
-static void on_queued_mads(struct dapl_timer *timer)
-{
-	struct roce_host *host = container_of(timer, struct roce_host, mad_timer);
-
-	dapl_ia_unlock(host->ia);
-	roce_handle_queued_mads(host);
-	dapl_ia_lock(host->ia);
 }
 
 /*
@@ -100,7 +56,7 @@ static void on_caller(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 	dapl_close_fd(&fd);
 }
 
-static void on_pause_over(struct dapl_timer *pause)
+static void watch_service(struct dapl_timer *pause)
 {
 	struct roce_service *service = container_of(pause, struct roce_service, pause);
 	struct dapl_reactor *reactor = &service->host->ia->reactor;
@@ -109,22 +65,12 @@ static void on_pause_over(struct dapl_timer *pause)
 		dapl_timer_start(reactor, pause, ACCEPT_PAUSE_NS);
 }
 
-/* Another IA may have used the socket before, with other settings. */
-static void set_up_input(struct roce_host *host)
+static void start_service(struct roce_host *host, struct roce_service *service)
 {
-	const uint32_t *settings = host->ia->settings;
-	socklen_t size = sizeof(host->receive_buffer);
-	int fd = host->port.data_fd;
-
-	roce_set_option(fd, SOL_SOCKET, SO_RCVBUF, (int)settings[DAPL_SET_ROCE_BUFFER]);
-	roce_set_option(fd, SOL_SOCKET, SO_RXQ_OVFL, 1);
-	if (host->port.address.any.sa_family == AF_INET)
-		roce_set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
-	else
-		roce_set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
-	roce_set_option(fd, SOL_UDP, UDP_GRO, (int)settings[DAPL_SET_ROCE_OFFLOAD]);
-	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &host->receive_buffer, &size);
-	roce_discard_input(host);
+	service->host = host;
+	service->watch.ready = on_caller;
+	service->pause.expired = watch_service;
+	watch_service(&service->pause);
 }
 
 /* Finds the MTU of the IA's interface. Returns false if loopback is down. */
@@ -164,7 +110,7 @@ static void read_word(const char *path, char word[INET6_ADDRSTRLEN])
 
 static bool is_roce_v2_gid_of(const char *gid_path, const union dapl_address *address)
 {
-	struct in6_addr gid, wanted = roce_gid_of(address);
+	struct in6_addr gid, wanted = dapl_address_as_v6(address);
 	const char *index = strrchr(gid_path, '/');
 	char word[INET6_ADDRSTRLEN], type_path[PATH_MAX];
 
@@ -219,34 +165,26 @@ static int check_interfaces(struct roce_host *host, char cause[DAPL_CAUSE_SIZE])
 }
 
 /* All the IAs of the port watch its listener and QP 1, and one that is running serves them. */
-static int start_serving(struct roce_host *host)
+static int start_serving(struct roce_host *host, char cause[DAPL_CAUSE_SIZE])
 {
-	struct dapl_ia *ia = host->ia;
-	union dapl_address liveness = { 0 };
+	union dapl_address liveness;
 	uint32_t random = 0;
-	int error = dapl_random_bytes(&random, sizeof(random)) ? 0 : EIO;
+	int error = roce_open_socket(host, SOCK_STREAM, &host->liveness.watch.fd, &liveness);
 
-	host->data_input.fd = host->port.data_fd;
-	host->mad_input.fd = host->port.mad_fd;
-	host->newcomers.watch.fd = host->port.listener_fd;
-	if (!error)
-		error = roce_open_socket(host, SOCK_STREAM, &host->liveness.watch.fd, &liveness);
-	if (!error && listen(host->liveness.watch.fd, DAPL_BACKLOG))
-		error = errno;
-	host->guid = roce_make_guid(random, dapl_address_port(&liveness));
-	if (!error)
-		error = roce_open_sender(host, ia->settings[DAPL_SET_CM_TOS], &host->mad_output.fd,
-					 &host->mad_source);
-	if (!error)
-		error = dapl_watch_set(&ia->reactor, &host->mad_output, 0);
-	if (!error)
-		error = dapl_watch_set(&ia->reactor, &host->mad_input, EPOLLIN | EPOLLEXCLUSIVE);
-	if (!error)
-		error = dapl_watch_set(&ia->reactor, &host->newcomers.watch,
-				       EPOLLIN | EPOLLEXCLUSIVE);
-	if (!error)
-		error = dapl_watch_set(&ia->reactor, &host->liveness.watch, EPOLLIN);
-	return error ? error : dapl_watch_set(&ia->progress, &host->data_input, EPOLLIN);
+	if (!error && (listen(host->liveness.watch.fd, DAPL_BACKLOG) ||
+		       !dapl_random_bytes(&random, sizeof(random))))
+		error = errno ? errno : EIO;
+	if (error || (error = roce_start_management(host)) || (error = roce_start_input(host))) {
+		(void)snprintf(cause, DAPL_CAUSE_SIZE, "cannot set up RoCE: %s",
+			       dapl_errno_text(error));
+		return error;
+	}
+	host->guid = ROCE_OUR_GUID | (uint64_t)(random & ROCE_24_BITS) << 16 |
+		     dapl_address_port(&liveness);
+	host->newcomers.watch.fd = host->port.shared_fds[ROCE_JOIN_LISTENER];
+	start_service(host, &host->newcomers);
+	start_service(host, &host->liveness);
+	return 0;
 }
 
 /* Control. */
@@ -255,11 +193,10 @@ static void destroy(struct roce_host *host)
 	struct dapl_ia *ia = host->ia;
 
 	dapl_watch_remove(&ia->progress, &host->data_input);
-	dapl_watch_remove(&ia->reactor, &host->mad_input);
+	dapl_watch_remove(&ia->reactor, &host->shared_mads);
+	dapl_watch_close(&ia->reactor, &host->own_mads);
 	dapl_watch_remove(&ia->reactor, &host->newcomers.watch);
 	dapl_timer_stop(&ia->reactor, &host->newcomers.pause);
-	dapl_watch_close(&ia->reactor, &host->mad_output);
-	dapl_timer_stop(&ia->reactor, &host->mad_timer);
 	dapl_watch_close(&ia->reactor, &host->liveness.watch);
 	dapl_timer_stop(&ia->reactor, &host->liveness.pause);
 	dapl_ia_lock(ia);
@@ -270,82 +207,48 @@ static void destroy(struct roce_host *host)
 	dapl_unmap(host, sizeof(*host));
 }
 
-static void initialise(struct roce_host *host, struct soft_engine *engine)
-{
-	host->engine = engine;
-	host->ia = engine->ia;
-	host->counters = engine->ia->records.file->packets.counters;
-	host->data_input.ready = on_data;
-	host->mad_input.ready = on_mads;
-	host->mad_output = (struct dapl_watch){ .ready = on_mad_bounces, .fd = -1 };
-	host->newcomers = host->liveness =
-		(struct roce_service){ .watch = { .ready = on_caller, .fd = -1 },
-				       .pause.expired = on_pause_over,
-				       .host = host };
-	host->next_turn.expired = on_next_turn;
-	host->mad_timer.expired = on_queued_mads;
-	dapl_list_init(&host->paths);
-	dapl_list_init(&host->listeners);
-	dapl_list_init(&host->datagram_qps);
-	dapl_list_init(&host->finished_ids);
-	dapl_list_init(&host->due);
-	dapl_list_init(&host->unasked);
-	dapl_list_init(&host->foreign_qps);
-}
-
-int roce_host_open(struct soft_engine *engine, struct roce_host **opened,
-		   char cause[DAPL_CAUSE_SIZE])
+void *roce_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 {
 	struct roce_host *host = dapl_map_private(sizeof(*host));
 	struct dapl_ia *ia = engine->ia;
 	int error;
 
 	if (!host)
-		return ENOMEM;
-	initialise(host, engine);
-	error = roce_port_join(&host->port, &ia->address, ia->settings[DAPL_SET_ROCE_SLOTS], cause,
-			       DAPL_CAUSE_SIZE);
-	if (!error)
-		error = check_interfaces(host, cause);
-	if (!error)
-		error = check_for_adapter(host, cause);
-	if (!error) {
-		set_up_input(host);
-		error = start_serving(host);
-		if (error)
-			(void)snprintf(cause, DAPL_CAUSE_SIZE, "cannot set up RoCE: %s",
-				       dapl_errno_text(error));
-	}
-	if (error) {
+		return NULL;
+	host->ia = ia;
+	host->counters = ia->records.file->packets.counters;
+	host->own_mads.fd = host->liveness.watch.fd = -1;
+	dapl_list_init(&host->paths);
+	dapl_list_init(&host->finished_ids);
+	dapl_list_init(&host->due);
+	dapl_list_init(&host->unasked);
+	dapl_list_init(&host->foreign_qps);
+	error = roce_port_join(&host->port, &ia->address, ia->settings[DAPL_SET_ROCE_SLOTS], cause);
+	if (error || (error = check_interfaces(host, cause)) ||
+	    (error = check_for_adapter(host, cause)) || (error = start_serving(host, cause))) {
 		destroy(host);
-		return error;
+		errno = error == EADDRINUSE || error == EUSERS || error == ETIMEDOUT ? EMFILE
+										     : error;
+		return NULL;
 	}
+	ia->max_private_data = ROCE_PRIVATE_DATA;
 	ia->records.file->packets.slot = host->port.slot;
-	*opened = host;
-	return 0;
+	return host;
 }
 
-bool roce_host_must_linger(const struct roce_host *host, uint64_t waited_ns)
+bool roce_host_must_linger(void *host, uint64_t waited_ns)
 {
-	return soft_must_linger((struct soft_peer_state){ .lacks_end = host->disconnecting_count },
-				waited_ns);
+	struct soft_peer_state peers = { .lacks_end =
+						 ((struct roce_host *)host)->disconnecting_count };
+
+	return soft_must_linger(peers, waited_ns);
 }
 
-/*
- * The progress thread has ended, so the control turns read the DREPs that other IAs pass on. A turn
- * ends at the latest when a DREQ is repeated.
- */
-void roce_host_close(struct roce_host *host)
+/* A turn ends at the latest when a DREQ is repeated. */
+void roce_host_close(void *host)
 {
-	struct dapl_ia *ia = host->ia;
-	uint64_t start_ns = dapl_now_ns();
-
-	dapl_watch_remove(&ia->progress, &host->data_input);
-	if (host->disconnecting_count &&
-	    !dapl_watch_set(&ia->reactor, &host->data_input, EPOLLIN)) {
-		while (roce_host_must_linger(host, dapl_now_ns() - start_ns))
-			dapl_reactor_turn(&ia->reactor);
-		dapl_watch_remove(&ia->reactor, &host->data_input);
-	}
+	for (uint64_t start_ns = dapl_now_ns();
+	     roce_host_must_linger(host, dapl_now_ns() - start_ns);)
+		dapl_reactor_turn(&((struct roce_host *)host)->ia->reactor);
 	destroy(host);
 }

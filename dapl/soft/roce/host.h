@@ -8,6 +8,8 @@
 #ifndef DAPL_SOFT_ROCE_HOST_H
 #define DAPL_SOFT_ROCE_HOST_H
 
+#include <sys/queue.h>
+
 #include "dapl/soft/core/progress.h"
 #include "dapl/soft/core/receive.h"
 #include "dapl/soft/roce/congestion.h"
@@ -15,11 +17,8 @@
 #include "dapl/soft/roce/path.h"
 #include "dapl/soft/roce/port.h"
 
-/* The QP with this index takes the MADs that other IAs of the port pass on. */
-#define ROCE_FORWARDING_INDEX 1
 #define ROCE_ID_BUCKETS 4096
 #define ROCE_HELD_PACKETS ROCE_MAX_WINDOW
-#define ROCE_QUEUED_MADS 2048
 #define ROCE_INPUT_SIZE (1 << 16)
 
 /* The first member of an RC QP or a UD QP. */
@@ -42,11 +41,9 @@ struct roce_hold_pool {
 	struct roce_held packets[ROCE_HELD_PACKETS];
 };
 
-/* A MAD with its sender, as one IA of the port passes it to another. */
-struct roce_mad_envelope {
-	uint8_t secret[ROCE_SECRET_SIZE];
-	union dapl_address sender;
-	uint8_t mad[ROCE_MAD_SIZE];
+struct roce_listener {
+	struct soft_acceptor *acceptor; /* NULL if there is none */
+	int fd;				/* a TCP socket that reserves the port's number */
 };
 
 /* A listening socket whose connections are answered and closed at once. */
@@ -59,7 +56,6 @@ struct roce_service {
 /* It is mapped as zeros, so its large tables take memory only as they are used. */
 struct roce_host {
 	/* Fixed. */
-	struct soft_engine *engine;
 	struct dapl_ia *ia;
 	struct roce_port port;
 	uint64_t guid;
@@ -68,13 +64,14 @@ struct roce_host {
 
 	/* Control lock. */
 	struct roce_service newcomers, liveness; /* see port.h and liveness.c */
-	struct dapl_watch mad_input;
-	struct dapl_watch mad_output; /* watched for ICMP errors; its descriptor is fixed */
-	struct dapl_list paths, listeners, datagram_qps;
+	struct dapl_watch shared_mads, own_mads; /* see management.c; the descriptors are fixed */
+	struct dapl_list paths;
 	struct dapl_list finished_ids; /* oldest first */
-	unsigned int finished_count;
+	unsigned int finished_count, qp_count;
 	unsigned int disconnecting_count; /* IDs that wait for a DREP */
-	struct roce_id *ids_by_local[ROCE_ID_BUCKETS], *ids_by_remote[ROCE_ID_BUCKETS];
+	LIST_HEAD(roce_id_bucket, roce_id)
+	ids_by_local[ROCE_ID_BUCKETS], ids_by_remote[ROCE_ID_BUCKETS];
+	struct roce_listener listeners[1 << 16]; /* by port */
 
 	/* Data lock, from here on. */
 	uint64_t *counters; /* indexed by enum dapl_packet_counter */
@@ -90,16 +87,13 @@ struct roce_host {
 	struct dapl_list unasked; /* QPs that owe an ACK which was not asked for, oldest first */
 	struct dapl_list foreign_qps; /* open, and with a peer that is not this library */
 	struct dapl_timer next_turn;  /* serves what a turn's budget left due */
-	struct dapl_timer mad_timer;
 	union dapl_address input_source;
 	struct roce_flow input_flow;
-	uint32_t first_queued_mad, queued_mad_count;
 
 	struct roce_path *batch_path;
 	struct roce_batch batch;
 	_Alignas(DAPL_CACHE_LINE) uint8_t input[ROCE_INPUT_SIZE];
 	struct roce_addressee *addressees[1 << ROCE_MOST_INDEX_BITS]; /* changed under both locks */
-	struct roce_mad_envelope queued_mads[ROCE_QUEUED_MADS];
 	struct roce_hold_pool hold_pool;
 };
 
@@ -108,17 +102,20 @@ static inline struct dapl_group *roce_group_of(const struct roce_host *host)
 	return host->ia->object.group;
 }
 
+static inline struct roce_host *roce_host_of(const struct soft_engine *engine)
+{
+	return engine->hosts[SOFT_NETWORK];
+}
+
 /* host.c */
 
-/* Control. Returns 0, or writes the cause and returns an errno value. */
-int roce_host_open(struct soft_engine *engine, struct roce_host **host,
-		   char cause[DAPL_CAUSE_SIZE]);
-/* Control. Whether a close or an exit has to go on waiting for DREPs. */
-bool roce_host_must_linger(const struct roce_host *host, uint64_t waited_ns);
-/* No lock. Waits briefly for the DREPs that are still due. */
-void roce_host_close(struct roce_host *host);
-/* Control. Gives a QP a random number that is free. Returns 0 or an errno value. */
-int roce_host_add_qp(struct roce_host *host, struct roce_addressee *addressee);
+/* The link's operations. Closing and exiting wait briefly for the DREPs that are still due. */
+void *roce_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE]);
+void roce_host_close(void *host);
+bool roce_host_must_linger(void *host, uint64_t waited_ns);
+
+/* Control. Gives a QP a random number that is free. False if there is none. */
+bool roce_host_add_qp(struct roce_host *host, struct roce_addressee *addressee);
 void roce_host_remove_qp(struct roce_host *host, const struct roce_addressee *addressee);
 
 /* input.c. Data. */
@@ -129,37 +126,28 @@ bool roce_poll(struct roce_host *host);
 void roce_read_input(struct roce_host *host);
 /* Lets every QP that is due transmit. */
 void roce_serve_due(struct roce_host *host);
-/* Throws away the packets that came for the IA that had this slot before. */
-void roce_discard_input(struct roce_host *host);
+/* Control, at the open. Returns 0 or an errno value. */
+int roce_start_input(struct roce_host *host);
 
 /* management.c: QP 1 */
 
 /* Any lock or none. A MAD that is padded beyond its size is an MTU probe, and goes to QP 0. */
 void roce_send_mad_bytes(const struct roce_host *host, const union dapl_address *peer,
-			 const uint8_t *bytes, uint32_t size);
+			 const uint8_t *mad, uint32_t size);
 void roce_send_mad(const struct roce_host *host, const union dapl_address *peer,
 		   const struct roce_mad *mad);
 /* Control. Answers a message for a listener or connection that does not exist. */
 void roce_answer_for_nobody(const struct roce_host *host, const union dapl_address *peer,
 			    const struct roce_mad *mad);
-/* Control. Reads QP 1 for all the IAs of the port. */
-void roce_read_mads(struct roce_host *host);
-/* Control. */
-void roce_read_mad_bounces(struct roce_host *host);
-/* Data. Queues a MAD from another IA for the control thread. False if it is not one. */
-bool roce_queue_forwarded_mad(struct roce_host *host, const struct roce_packet *packet);
-/* Control. */
-void roce_handle_queued_mads(struct roce_host *host);
+/* Control, at the open. Returns 0 or an errno value. */
+int roce_start_management(struct roce_host *host);
 
 /* datagram.c */
 
-struct roce_id;
-
-/* Control. The endpoint's UD QP, which from now on takes datagrams from this peer's address. */
-int roce_datagram_admit(struct roce_host *host, struct dapl_ep *ep, const union dapl_address *peer,
-			uint32_t *qpn);
-/* Control. Harmless if the endpoint has no UD QP. */
-void roce_datagram_release(struct roce_host *host, const struct dapl_ep *ep);
+/* Control. Offers the endpoint's UD QP, which from now on takes datagrams from the peer's host. */
+int roce_datagram_admit(struct roce_id *id, struct roce_mad *offer);
+/* The link's release_ep operation. */
+void roce_datagram_release(void *host, struct dapl_ep *ep);
 /* Data. False if the packet is not for this QP. */
 bool roce_datagram_receive(struct roce_host *host, struct roce_addressee *addressee,
 			   const union dapl_address *source, const struct roce_packet *packet);

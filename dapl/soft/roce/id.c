@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "dapl/soft/roce/cm.h"
-#include "dapl/util/os.h"
 
 #define FIRST_WAIT_NS (10 * DAPL_NS_PER_MS)
 /* Linux forgets a SIDR_REQ once it has answered, and would take an early repeat for a new one. */
@@ -16,12 +15,12 @@
 #define FINISHED_LIFE_NS (2 * DAPL_NS_PER_S)
 #define MOST_FINISHED 1024
 
-static struct roce_id **local_bucket(struct roce_host *host, uint32_t local_id)
+static struct roce_id_bucket *local_bucket(struct roce_host *host, uint32_t local_id)
 {
 	return &host->ids_by_local[local_id % ROCE_ID_BUCKETS];
 }
 
-static struct roce_id **remote_bucket(struct roce_host *host, uint32_t remote_id)
+static struct roce_id_bucket *remote_bucket(struct roce_host *host, uint32_t remote_id)
 {
 	return &host->ids_by_remote[roce_hash_id(remote_id) % ROCE_ID_BUCKETS];
 }
@@ -30,11 +29,12 @@ static struct roce_id **remote_bucket(struct roce_host *host, uint32_t remote_id
 struct roce_id *roce_id_find_local(struct roce_host *host, const union dapl_address *peer,
 				   uint32_t local_id)
 {
-	struct roce_id *id = *local_bucket(host, local_id);
+	struct roce_id *id;
 
-	while (id && id->local_id != local_id)
-		id = id->next_by_local;
-	return id && (!peer || dapl_address_same_host(&id->peer, peer)) ? id : NULL;
+	LIST_FOREACH (id, local_bucket(host, local_id), by_local)
+		if (id->local_id == local_id && (!peer || dapl_address_same_host(&id->peer, peer)))
+			break;
+	return id;
 }
 
 /* Only a requester that has had no reply can give up without naming our ID. */
@@ -56,7 +56,7 @@ struct roce_id *roce_id_find(struct roce_host *host, const union dapl_address *p
 			       ? id
 			       : NULL;
 	}
-	for (id = *remote_bucket(host, mad->local_id); id; id = id->next_by_remote)
+	LIST_FOREACH (id, remote_bucket(host, mad->local_id), by_remote)
 		if (id->remote_id == mad->local_id && dapl_address_same_host(&id->peer, peer) &&
 		    (roce_mad_is_request(mad) ? id->transaction == mad->transaction
 					      : is_withdrawn_by(id, mad)))
@@ -64,39 +64,28 @@ struct roce_id *roce_id_find(struct roce_host *host, const union dapl_address *p
 	return id;
 }
 
-static void set_timer(struct roce_id *id, uint64_t delay_ns)
+static void start_timer(struct roce_id *id, uint64_t delay_ns)
 {
-	struct dapl_ia *ia = id->host->ia;
-
-	if (delay_ns)
-		dapl_timer_start(&ia->reactor, &id->timer, delay_ns);
-	else
-		dapl_timer_stop(&ia->reactor, &id->timer);
+	dapl_timer_start(&id->host->ia->reactor, &id->timer, delay_ns);
 }
 
+/* Stops the timer, unless the new state goes on repeating the message of the old one. */
 static void set_state(struct roce_id *id, enum roce_id_state state)
 {
 	id->host->disconnecting_count -= roce_id_is_disconnecting(id);
 	id->state = state;
 	id->host->disconnecting_count += roce_id_is_disconnecting(id);
+	if (state != ROCE_ID_LEAVING)
+		dapl_timer_stop(&id->host->ia->reactor, &id->timer);
 }
 
 static void destroy(struct roce_id *id)
 {
-	struct roce_host *host = id->host;
-	struct roce_id **place = local_bucket(host, id->local_id);
-
-	set_timer(id, 0);
 	set_state(id, ROCE_ID_FINISHED);
-	while (*place != id)
-		place = &(*place)->next_by_local;
-	*place = id->next_by_local;
-	if (!id->active) {
-		for (place = remote_bucket(host, id->remote_id); *place != id;)
-			place = &(*place)->next_by_remote;
-		*place = id->next_by_remote;
-	}
-	host->finished_count -= !dapl_list_empty(&id->finished_link);
+	LIST_REMOVE(id, by_local);
+	if (!id->active)
+		LIST_REMOVE(id, by_remote);
+	id->host->finished_count -= !dapl_list_empty(&id->finished_link);
 	dapl_list_remove(&id->finished_link);
 	free(id);
 }
@@ -116,27 +105,19 @@ static uint64_t patience_ns(const struct roce_id *id)
 	return attempt_ns > cm_ns / attempts ? cm_ns : attempt_ns * attempts;
 }
 
-static void expire(struct roce_id *id)
+static void time_out(struct roce_id *id)
 {
-	roce_cm_catch_up(id);
-	if (id->state == ROCE_ID_FINISHED) {
-		destroy(id);
-	} else if (id->is_probing) {
-		roce_cm_request(id, ROCE_MAX_MTU);
-	} else if (id->state != ROCE_ID_ESTABLISHED) {
-		if (!id->path || !id->path->peer_is_stopped)
-			id->silent_ns += id->wait_ns;
-		if (id->silent_ns >= patience_ns(id)) {
-			roce_cm_undeliverable(id, ETIMEDOUT);
-			return;
-		}
-		id->wait_ns =
-			dapl_min(2 * id->wait_ns, dapl_min(LONGEST_WAIT_NS, patience_ns(id) / 4));
-		id->copies = id->awaits_copies ? 1 : id->copies + 1;
-		id->awaits_copies = false;
-		roce_id_repeat(id);
-		set_timer(id, id->wait_ns);
+	if (!id->path || !id->path->peer_is_stopped)
+		id->silent_ns += id->wait_ns;
+	if (id->silent_ns >= patience_ns(id)) {
+		roce_cm_undeliverable(id, ETIMEDOUT);
+		return;
 	}
+	id->wait_ns = dapl_min(2 * id->wait_ns, dapl_min(LONGEST_WAIT_NS, patience_ns(id) / 4));
+	id->copies = id->awaits_copies ? 1 : id->copies + 1;
+	id->awaits_copies = false;
+	roce_id_repeat(id);
+	start_timer(id, id->wait_ns);
 }
 
 static void on_timer(struct dapl_timer *timer)
@@ -145,51 +126,51 @@ static void on_timer(struct dapl_timer *timer)
 	struct dapl_ia *ia = id->host->ia;
 
 	dapl_ia_unlock(ia);
-	expire(id);
+	if (id->state == ROCE_ID_FINISHED)
+		destroy(id);
+	else if (id->is_probing)
+		roce_cm_request(id, ROCE_MAX_MTU);
+	else
+		time_out(id);
 	dapl_ia_lock(ia);
 }
 
-static bool choose_local_id(struct roce_id *id)
+struct roce_id *roce_id_create(struct soft_conn *conn, const union dapl_address *peer,
+			       const struct roce_mad *request)
 {
-	uint32_t random[2];
+	struct roce_host *host = roce_host_of(conn->engine);
+	uint32_t random[2], local_id;
+	struct roce_id *id;
 
 	do {
 		if (!dapl_random_bytes(random, sizeof(random)))
-			return false;
-		id->local_id = id->host->port.slot << ROCE_ID_SLOT_SHIFT |
-			       random[0] >> ROCE_MOST_SLOT_BITS;
-	} while (roce_id_find_local(id->host, NULL, id->local_id));
-	id->transaction = (uint64_t)random[1] << 32 | id->local_id;
-	return true;
-}
-
-struct roce_id *roce_id_create(struct roce_host *host, const union dapl_address *peer,
-			       const struct roce_mad *request)
-{
-	struct roce_id *id = malloc(sizeof(*id));
-
+			return NULL;
+		local_id = host->port.slot << ROCE_ID_SLOT_SHIFT | random[0] >> ROCE_MOST_SLOT_BITS;
+	} while (roce_id_find_local(host, NULL, local_id));
+	id = malloc(sizeof(*id));
 	if (!id)
 		return NULL;
 	*id = (struct roce_id){ .host = host,
 				.active = !request,
+				.local_id = local_id,
+				.transaction = (uint64_t)random[1] << 32 | local_id,
 				.peer = *peer,
+				.conn = conn,
 				.state = request ? ROCE_ID_REQUESTED : ROCE_ID_FINISHED,
 				.timer.expired = on_timer };
 	dapl_list_init(&id->finished_link);
-	if (!choose_local_id(id)) {
-		free(id);
-		return NULL;
-	}
-	id->next_by_local = *local_bucket(host, id->local_id);
-	*local_bucket(host, id->local_id) = id;
+	LIST_INSERT_HEAD(local_bucket(host, local_id), id, by_local);
 	if (request) {
+		id->terms = *request;
 		id->datagram = request->kind == ROCE_SIDR_REQ;
 		id->remote_id = request->local_id;
 		id->transaction = request->transaction;
 		dapl_address_set_port(&id->peer, dapl_address_port(&request->source));
-		id->next_by_remote = *remote_bucket(host, id->remote_id);
-		*remote_bucket(host, id->remote_id) = id;
+		LIST_INSERT_HEAD(remote_bucket(host, id->remote_id), id, by_remote);
 	}
+	soft_conn_lock(conn);
+	conn->wire = id;
+	soft_conn_unlock(conn);
 	return id;
 }
 
@@ -211,7 +192,7 @@ void roce_id_probe_mtu(struct roce_id *id)
 
 	id->is_probing = true;
 	set_state(id, ROCE_ID_REQUESTING);
-	set_timer(id, PROBE_WAIT_NS);
+	start_timer(id, PROBE_WAIT_NS);
 	for (uint32_t mtu = id->request.mtu; mtu >= ROCE_ETHERNET_MTU; mtu /= 2) {
 		probe.transaction = mtu;
 		roce_mad_encode(&probe, bytes);
@@ -223,14 +204,10 @@ void roce_id_probe_mtu(struct roce_id *id)
 
 void roce_id_send(struct roce_id *id, enum roce_id_state state, struct roce_mad *mad)
 {
-	bool repeats = state != ROCE_ID_ESTABLISHED && state != ROCE_ID_FINISHED;
-
 	mad->local_id = id->local_id;
 	mad->remote_id = id->remote_id;
-	mad->transaction = id->transaction;
 	/* A DREQ starts a transaction of its own. */
-	if (mad->kind == ROCE_DREQ)
-		mad->transaction = ~(uint64_t)id->local_id;
+	mad->transaction = mad->kind == ROCE_DREQ ? ~(uint64_t)id->local_id : id->transaction;
 	roce_mad_encode(mad, id->sent);
 	id->sent_is_final = mad->kind == ROCE_REJ || mad->kind == ROCE_SIDR_REP;
 	id->wait_ns = id->datagram ? FIRST_SIDR_WAIT_NS : FIRST_WAIT_NS;
@@ -238,7 +215,8 @@ void roce_id_send(struct roce_id *id, enum roce_id_state state, struct roce_mad 
 	id->copies = 1;
 	id->awaits_copies = false;
 	set_state(id, state);
-	set_timer(id, repeats ? id->wait_ns : 0);
+	if (state != ROCE_ID_ESTABLISHED && state != ROCE_ID_FINISHED)
+		start_timer(id, id->wait_ns);
 	roce_id_repeat(id);
 }
 
@@ -253,7 +231,7 @@ bool roce_id_take_refusal(struct roce_id *id)
 		return true;
 	id->copies--;
 	id->awaits_copies = true;
-	set_timer(id, 2 * id->wait_ns);
+	start_timer(id, 2 * id->wait_ns);
 	return false;
 }
 
@@ -269,7 +247,7 @@ static void retire(struct roce_id *id)
 		destroy(container_of(host->finished_ids.next, struct roce_id, finished_link));
 	dapl_list_append(&host->finished_ids, &id->finished_link);
 	host->finished_count++;
-	set_timer(id, id->sent_is_final ? ANSWER_LIFE_NS : FINISHED_LIFE_NS);
+	start_timer(id, id->sent_is_final ? ANSWER_LIFE_NS : FINISHED_LIFE_NS);
 }
 
 void roce_id_enter(struct roce_id *id, enum roce_id_state state)
@@ -277,14 +255,18 @@ void roce_id_enter(struct roce_id *id, enum roce_id_state state)
 	if (id->state == state)
 		return;
 	set_state(id, state);
-	if (state != ROCE_ID_LEAVING)
-		set_timer(id, 0);
 	if (state == ROCE_ID_FINISHED && !id->conn)
 		retire(id);
 }
 
-void roce_id_orphan(struct roce_id *id)
+void roce_id_release(struct soft_conn *conn)
 {
+	struct roce_id *id = conn->wire;
+
+	soft_conn_lock(conn);
+	roce_cm_disconnect(conn);
+	conn->wire = NULL;
+	soft_conn_unlock(conn);
 	roce_qp_destroy(id->qp);
 	roce_path_put(id->path);
 	id->qp = NULL;
@@ -297,8 +279,9 @@ void roce_id_orphan(struct roce_id *id)
 void roce_id_destroy_all(struct roce_host *host)
 {
 	for (size_t i = 0; i < ROCE_ID_BUCKETS; i++)
-		for (struct roce_id *id = host->ids_by_local[i], *next; id; id = next) {
-			next = id->next_by_local;
+		for (struct roce_id *id = LIST_FIRST(&host->ids_by_local[i]), *next; id;
+		     id = next) {
+			next = LIST_NEXT(id, by_local);
 			destroy(id);
 		}
 }

@@ -107,17 +107,6 @@ DAPL_INLINE bool read_datagram(struct roce_host *host, struct datagram *datagram
 	return true;
 }
 
-void roce_discard_input(struct roce_host *host)
-{
-	struct datagram datagram;
-
-	for (uint32_t left = host->receive_buffer / ROCE_MIN_MTU;
-	     left && read_datagram(host, &datagram);)
-		left--;
-	host->socket_drops = count_socket_drops(host);
-	host->counters[DAPL_PACKETS_OVERFLOWED] = 0;
-}
-
 /*
  * Fragments count only in order, and the packet's own ICRC shows that they belong together. True if
  * this one completes a packet, which then takes its place.
@@ -149,14 +138,14 @@ DAPL_INLINE bool deliver(struct roce_host *host, const struct datagram *datagram
 			 struct roce_packet *packet)
 {
 	const union dapl_address *source = &datagram->source;
-	uint32_t index = roce_index_of(&host->port, packet->qpn);
-	struct roce_addressee *addressee = host->addressees[index];
+	struct roce_addressee *addressee =
+		host->addressees[roce_index_of(&host->port, packet->qpn)];
 	bool is_datagram = roce_traits(packet) & ROCE_HAS_DETH;
 	struct roce_qp *qp;
 
 	if (unlikely(!addressee || addressee->qpn != packet->qpn ||
 		     addressee->datagram != is_datagram))
-		return index == ROCE_FORWARDING_INDEX && roce_queue_forwarded_mad(host, packet);
+		return false;
 	if (is_datagram)
 		return roce_datagram_receive(host, addressee, source, packet);
 	qp = container_of(addressee, struct roce_qp, addressee);
@@ -285,4 +274,35 @@ void roce_read_input(struct roce_host *host)
 	read_turn(host, DATAGRAMS_PER_TURN);
 	volunteer_acks(host, UINT64_MAX);
 	serve(host, false);
+}
+
+static void on_data(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
+{
+	struct roce_host *host = container_of(watch, struct roce_host, data_input);
+
+	dapl_ia_lock(host->ia);
+	roce_read_input(host);
+	dapl_ia_unlock(host->ia);
+}
+
+static void on_next_turn(struct dapl_timer *timer)
+{
+	roce_read_input(container_of(timer, struct roce_host, next_turn));
+}
+
+/* Another IA may have used the socket before, with other settings. */
+int roce_start_input(struct roce_host *host)
+{
+	const uint32_t *settings = host->ia->settings;
+	int fd = host->port.data_fd;
+
+	dapl_socket_set(fd, SOL_SOCKET, SO_RCVBUF, (int)settings[DAPL_SET_ROCE_BUFFER]);
+	dapl_socket_set(fd, SOL_SOCKET, SO_RXQ_OVFL, 1);
+	dapl_socket_set(fd, SOL_UDP, UDP_GRO, (int)settings[DAPL_SET_ROCE_OFFLOAD]);
+	dapl_socket_set_ip(fd, host->port.address.any.sa_family, IP_RECVTOS, IPV6_RECVTCLASS, 1);
+	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &host->receive_buffer, &(socklen_t){ sizeof(int) });
+	host->socket_drops = count_socket_drops(host);
+	host->next_turn.expired = on_next_turn;
+	host->data_input = (struct dapl_watch){ .ready = on_data, .fd = fd };
+	return dapl_watch_set(&host->ia->progress, &host->data_input, EPOLLIN);
 }

@@ -3,15 +3,12 @@
  * Tells a stopped peer from a dead one. RoCE's ACKs come from the peer's process, so both are
  * silent.
  *
- * Each IA listens on a TCP port, which its GUID names, and closes whatever it accepts. A kernel
+ * Each IA listens on a TCP port, with which its GUID ends, and closes whatever it accepts. A kernel
  * completes connections for a stopped process too. So a connection to that port that stays open,
  * with TCP's keepalives answered, shows that the process exists and is not running. No data is
  * sent.
  */
-#include <netinet/tcp.h>
-
-#include "dapl/soft/roce/cm.h"
-#include "dapl/util/os.h"
+#include "dapl/soft/roce/host.h"
 
 /* A host that dies while its process is stopped is noticed within half of the peer time-out. */
 #define KEEPALIVES_PER_PEER_TIMEOUT 8
@@ -39,14 +36,11 @@ static bool start_connecting(struct roce_path *path)
 				    1);
 	union dapl_address source, peer = path->peer;
 
-	dapl_address_set_port(&peer, roce_liveness_port_of(path->key.process));
+	dapl_address_set_port(&peer, (uint16_t)path->key.process);
 	watch->ready = on_event;
 	return !roce_open_socket(path->host, SOCK_STREAM, &watch->fd, &source) &&
-	       !roce_set_option(watch->fd, SOL_SOCKET, SO_KEEPALIVE, 1) &&
-	       !roce_set_option(watch->fd, SOL_TCP, TCP_KEEPIDLE, seconds) &&
-	       !roce_set_option(watch->fd, SOL_TCP, TCP_KEEPINTVL, seconds) &&
-	       !roce_set_option(watch->fd, SOL_TCP, TCP_KEEPCNT, UNANSWERED_KEEPALIVES) &&
-	       (!connect(watch->fd, &peer.any, dapl_address_size(&peer)) || errno == EINPROGRESS) &&
+	       !dapl_socket_keep_alive(watch->fd, seconds, seconds, UNANSWERED_KEEPALIVES) &&
+	       !dapl_socket_connect(watch->fd, &peer) &&
 	       !dapl_watch_set(&ia->reactor, watch, EPOLLOUT | EPOLLRDHUP);
 }
 

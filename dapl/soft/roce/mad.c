@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "dapl/common/transport.h"
 #include "dapl/soft/roce/packet.h"
 
 #define HEADER_SIZE 24
@@ -23,55 +24,57 @@
 #define MTU_CODE_UNIT 128U
 #define GUID_SIZE 8
 
+/*
+ * SIDR tells only the requester of the other's QP, and sends no length. So, as in the verbs
+ * provider, its private data starts with a header: a magic number, the length and a QPN.
+ */
+#define SIDR_MAGIC 0x5544
+#define SIDR_HEADER_SIZE 8
+#define SIDR_PRIVATE_DATA (ROCE_PRIVATE_DATA + DAPL_REJECT_HEADER_SIZE)
+
 /* A number in a message: its member of struct roce_mad, and the bits that it takes up. */
 struct field {
-	uint8_t member, member_size;
-	uint8_t offset, size;
-	uint8_t shift, bits;
+	uint8_t member, offset, size, shift, bits;
 };
 
-#define BITS(name, offset, size, shift, bits)                                                  \
-	{                                                                                      \
-		offsetof(struct roce_mad, name), sizeof(((struct roce_mad *)0)->name), offset, \
-			size, shift, bits                                                      \
+#define FIELD(name, ...)                                     \
+	{                                                    \
+		offsetof(struct roce_mad, name), __VA_ARGS__ \
 	}
-#define BYTES(name, offset, size) BITS(name, offset, size, 0, 8 * (size))
+#define BITS(name, offset, shift, bits) FIELD(name, offset, 1, shift, bits)
+#define BYTES(name, offset, size) FIELD(name, offset, size, 0, 8 * (size))
 #define BOTH_IDS BYTES(local_id, 0, 4), BYTES(remote_id, 4, 4)
 
 static const struct format {
 	uint8_t private_data_offset;
-	struct field fields[14];
+	struct field fields[15];
 } formats[] = {
 	[ROCE_REQ] = { 140 + CMA_HEADER_SIZE,
 		       { BYTES(local_id, 0, 4), BYTES(guid, 16, 8), BYTES(qpn, 32, 3),
 			 BYTES(reads_in, 35, 1), BYTES(reads_out, 39, 1),
-			 BITS(cm_timeout, 43, 1, 3, 5), BYTES(psn, 44, 3),
-			 BITS(ack_retries, 47, 1, 0, 3), BITS(rnr_retries, 50, 1, 0, 3),
-			 BITS(cm_retries, 51, 1, 4, 4), BITS(has_srq, 51, 1, 3, 1),
-			 BYTES(traffic_class, 92, 1), BITS(ack_timeout, 95, 1, 3, 5) } },
-	[ROCE_MRA] = { 10, { BOTH_IDS, BITS(answers, 8, 1, 6, 2), BITS(cm_timeout, 9, 1, 3, 5) } },
+			 BITS(cm_timeout, 47, 3, 5), BITS(cm_timeout, 43, 3, 5), BYTES(psn, 44, 3),
+			 BITS(ack_retries, 47, 0, 3), BITS(rnr_retries, 50, 0, 3),
+			 BITS(cm_retries, 51, 4, 4), BITS(has_srq, 51, 3, 1),
+			 BYTES(traffic_class, 92, 1), BITS(ack_timeout, 95, 3, 5) } },
+	[ROCE_MRA] = { 10, { BOTH_IDS, BITS(answers, 8, 6, 2), BITS(cm_timeout, 9, 3, 5) } },
 	[ROCE_REJ] = { 84,
-		       { BOTH_IDS, BITS(answers, 8, 1, 6, 2), BYTES(reason, 10, 2),
+		       { BOTH_IDS, BITS(answers, 8, 6, 2), BYTES(reason, 10, 2),
 			 BYTES(guid, 12, 8) } },
 	[ROCE_REP] = { 36,
 		       { BOTH_IDS, BYTES(qpn, 12, 3), BYTES(psn, 20, 3), BYTES(reads_in, 24, 1),
-			 BYTES(reads_out, 25, 1), BITS(ack_timeout, 26, 1, 3, 5),
-			 BITS(rnr_retries, 27, 1, 5, 3), BITS(has_srq, 27, 1, 4, 1),
+			 BYTES(reads_out, 25, 1), BITS(ack_timeout, 26, 3, 5),
+			 BITS(rnr_retries, 27, 5, 3), BITS(has_srq, 27, 4, 1),
 			 BYTES(guid, 28, 8) } },
 	[ROCE_RTU] = { 8, { BOTH_IDS } },
-	[ROCE_DREQ] = { 12, { BOTH_IDS, BYTES(qpn, 8, 3) } },
+	[ROCE_DREQ] = { 17,
+			{ BOTH_IDS, BYTES(qpn, 8, 3), BYTES(psn, 12, 3), BYTES(refusal, 15, 1),
+			  BYTES(broken, 16, 1) } },
 	[ROCE_DREP] = { 8, { BOTH_IDS } },
-	[ROCE_SIDR_REQ] = { 16 + CMA_HEADER_SIZE, { BYTES(local_id, 0, 4) } },
+	[ROCE_SIDR_REQ] = { 16 + CMA_HEADER_SIZE, { BYTES(local_id, 0, 4), BYTES(qpn, 57, 3) } },
 	[ROCE_SIDR_REP] = { 96,
 			    { BYTES(remote_id, 0, 4), BYTES(reason, 4, 1), BYTES(qpn, 8, 3),
-			      BYTES(qkey, 20, 4) } },
+			      BYTES(qkey, 20, 4), BYTES(qpn, 101, 3) } },
 };
-
-/* Where in a uint64_t the bytes of a narrower integer of the same value lie. */
-static void *narrow_part(uint64_t *value, size_t size)
-{
-	return (char *)value + (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? sizeof(*value) - size : 0);
-}
 
 static uint64_t mask_of(const struct field *field)
 {
@@ -80,22 +83,16 @@ static uint64_t mask_of(const struct field *field)
 
 static void encode_field(const struct field *field, const struct roce_mad *mad, uint8_t *body)
 {
+	uint64_t value = *(const uint64_t *)((const char *)mad + field->member) & mask_of(field);
 	uint8_t *at = body + field->offset;
-	uint64_t value = 0;
 
-	memcpy(narrow_part(&value, field->member_size), (const char *)mad + field->member,
-	       field->member_size);
-	roce_put(at, field->size,
-		 roce_get(at, field->size) | (value & mask_of(field)) << field->shift);
+	roce_put(at, field->size, roce_get(at, field->size) | value << field->shift);
 }
 
 static void decode_field(const struct field *field, struct roce_mad *mad, const uint8_t *body)
 {
-	uint64_t value =
+	*(uint64_t *)((char *)mad + field->member) =
 		roce_get(body + field->offset, field->size) >> field->shift & mask_of(field);
-
-	memcpy((char *)mad + field->member, narrow_part(&value, field->member_size),
-	       field->member_size);
 }
 
 /* An IPv4 address takes the last four of the sixteen bytes. */
@@ -118,21 +115,6 @@ static void decode_address(union dapl_address *address, bool ipv4, const uint8_t
 	dapl_address_set_port(address, (uint16_t)port);
 }
 
-struct in6_addr roce_gid_of(const union dapl_address *address)
-{
-	struct in6_addr gid = { .s6_addr = { [10] = 0xff, 0xff } };
-
-	encode_address(gid.s6_addr, address);
-	return gid;
-}
-
-static void encode_gid(uint8_t *bytes, const union dapl_address *address)
-{
-	const struct in6_addr gid = roce_gid_of(address);
-
-	memcpy(bytes, &gid, sizeof(gid));
-}
-
 static uint64_t port_space_of(const struct roce_mad *mad)
 {
 	return mad->kind == ROCE_REQ ? TCP_PORT_SPACE : UDP_PORT_SPACE;
@@ -146,6 +128,8 @@ static void encode_service_id(uint8_t *bytes, const struct roce_mad *mad)
 static void encode_request(const struct roce_mad *mad, uint8_t *body)
 {
 	uint8_t *cma = body + formats[mad->kind].private_data_offset - CMA_HEADER_SIZE;
+	const struct in6_addr gids[] = { dapl_address_as_v6(&mad->source),
+					 dapl_address_as_v6(&mad->destination) };
 
 	encode_service_id(body + 8, mad);
 	cma[1] = mad->source.any.sa_family == AF_INET ? 0x40 : 0x60;
@@ -155,11 +139,9 @@ static void encode_request(const struct roce_mad *mad, uint8_t *body)
 	roce_put(body + (mad->kind == ROCE_REQ ? 48 : 4), 2, DEFAULT_PKEY);
 	if (mad->kind != ROCE_REQ)
 		return;
-	body[47] |= (uint8_t)(mad->cm_timeout << 3);
 	body[50] |= (uint8_t)(__builtin_ctz(mad->mtu / MTU_CODE_UNIT) << 4);
 	roce_put(body + 52, 4, PERMISSIVE_LIDS);
-	encode_gid(body + 56, &mad->source);
-	encode_gid(body + 72, &mad->destination);
+	memcpy(body + 56, gids, sizeof(gids));
 	/* The packet rate stays 0, for the port's own. An adapter would slow down to any other. */
 	body[93] = HOP_LIMIT;
 }
@@ -185,10 +167,25 @@ static void decode_request(struct roce_mad *mad, const uint8_t *body)
 		mad->flaw = ROCE_REJ_NO_LISTENER;
 }
 
+static bool is_sidr(const struct roce_mad *mad)
+{
+	return mad->kind == ROCE_SIDR_REQ || mad->kind == ROCE_SIDR_REP;
+}
+
+static void decode_sidr_header(struct roce_mad *mad, const uint8_t *header)
+{
+	size_t size = roce_get(header + 2, 2);
+	bool is_valid = roce_get(header, 2) == SIDR_MAGIC && size <= SIDR_PRIVATE_DATA;
+
+	mad->flaw = is_valid ? 0 : ROCE_REJ_CONSUMER;
+	mad->private_data = header + SIDR_HEADER_SIZE;
+	mad->private_data_size = is_valid ? size : 0;
+}
+
 void roce_mad_encode(const struct roce_mad *mad, uint8_t bytes[ROCE_MAD_SIZE])
 {
 	const struct format *format = &formats[mad->kind];
-	uint8_t *body = bytes + HEADER_SIZE;
+	uint8_t *body = bytes + HEADER_SIZE, *private_data = body + format->private_data_offset;
 
 	memset(bytes, 0, ROCE_MAD_SIZE);
 	roce_put(bytes, 4, CM_SEND);
@@ -202,10 +199,13 @@ void roce_mad_encode(const struct roce_mad *mad, uint8_t bytes[ROCE_MAD_SIZE])
 		encode_service_id(body + 12, mad);
 	else if (mad->kind == ROCE_REJ && mad->reason == ROCE_REJ_TIMEOUT)
 		body[9] = GUID_SIZE << 1;
-	assert(mad->private_data_size <= (size_t)BODY_SIZE - format->private_data_offset);
+	if (is_sidr(mad)) {
+		roce_put(private_data, 4, SIDR_MAGIC << 16 | mad->private_data_size);
+		private_data += SIDR_HEADER_SIZE;
+	}
+	assert(private_data + mad->private_data_size <= bytes + ROCE_MAD_SIZE);
 	if (mad->private_data_size)
-		memcpy(body + format->private_data_offset, mad->private_data,
-		       mad->private_data_size);
+		memcpy(private_data, mad->private_data, mad->private_data_size);
 }
 
 bool roce_mad_decode(struct roce_mad *mad, const uint8_t *bytes, size_t size)
@@ -228,6 +228,8 @@ bool roce_mad_decode(struct roce_mad *mad, const uint8_t *bytes, size_t size)
 	};
 	for (const struct field *field = format->fields; field->size; field++)
 		decode_field(field, mad, body);
+	if (is_sidr(mad))
+		decode_sidr_header(mad, mad->private_data);
 	if (roce_mad_is_request(mad))
 		decode_request(mad, body);
 	return true;
@@ -241,7 +243,7 @@ struct roce_mad roce_mad_refusal(const struct roce_mad *mad, enum roce_reject_re
 				    .remote_id = mad->local_id,
 				    .destination = mad->destination,
 				    .answers = ROCE_ANSWERS_OTHER,
-				    .reason = (uint16_t)reason };
+				    .reason = reason };
 
 	if (mad->kind == ROCE_REQ) {
 		refusal.answers = ROCE_ANSWERS_REQ;
@@ -257,24 +259,18 @@ struct roce_mad roce_mad_refusal(const struct roce_mad *mad, enum roce_reject_re
 
 const char *roce_reject_text(unsigned int reason)
 {
-	switch (reason) {
-	case ROCE_REJ_NO_RESOURCES:
-		return "memory or descriptors have run out";
-	case ROCE_REJ_TIMEOUT:
-		return "the requester has given up";
-	case ROCE_REJ_NO_LISTENER:
-		return "nothing listens there";
-	case ROCE_REJ_BAD_TRANSPORT:
-		return "the transport asked for is not RC";
-	case ROCE_REJ_STALE:
-		return "the other end no longer has it";
-	case ROCE_REJ_BAD_GID:
-		return "the addresses in the request are not those of its packet, as after NAT";
-	case ROCE_REJ_BAD_MTU:
-		return "the request's MTU is larger than the route's";
-	case ROCE_REJ_CONSUMER:
-		return "the application declined, or the private data is not valid";
-	default:
-		return "the reason is not known here";
-	}
+	static const char *const texts[] = {
+		[ROCE_REJ_NO_RESOURCES] = "memory or descriptors have run out",
+		[ROCE_REJ_TIMEOUT] = "the requester has given up",
+		[ROCE_REJ_NO_LISTENER] = "nothing listens there",
+		[ROCE_REJ_BAD_TRANSPORT] = "the transport asked for is not RC",
+		[ROCE_REJ_STALE] = "the other end no longer has it",
+		[ROCE_REJ_BAD_GID] =
+			"the addresses in the request are not those of its packet, as after NAT",
+		[ROCE_REJ_BAD_MTU] = "the request's MTU is larger than the route's",
+		[ROCE_REJ_CONSUMER] = "the application declined, or the private data is not valid",
+	};
+
+	return reason < ARRAY_SIZE(texts) && texts[reason] ? texts[reason]
+							   : "the reason is not known here";
 }

@@ -37,40 +37,49 @@ enum roce_reject_reason {
 
 enum roce_sidr_status { ROCE_SIDR_OK, ROCE_SIDR_NO_LISTENER, ROCE_SIDR_REJECTED };
 
-/* Any of the messages, in host order. "Local" and "remote" are as its sender sees them. */
+/*
+ * Any of the messages, in host order. "Local" and "remote" are as its sender sees them. The numbers
+ * all have one type, so that a table can say where each lies in a message.
+ */
 struct roce_mad {
-	enum roce_mad_kind kind;
 	uint64_t transaction;
-	uint32_t local_id, remote_id; /* a SIDR_REP has only the remote one, a request the local */
-
-	/* REQ and SIDR_REQ: the two ends with their ports. SIDR_REP: the destination's port. */
-	union dapl_address source, destination;
-	/* A decoded request: why no listener of ours could serve it, or 0. */
-	enum roce_reject_reason flaw;
+	uint64_t local_id, remote_id; /* a SIDR_REP has only the remote one, a request the local */
 
 	/* REQ and REP, and as far as they have them the others. */
 	uint64_t guid;
-	uint32_t qpn;  /* the sender's, but in a DREQ the receiver's */
-	uint32_t psn;  /* the first that the sender expects to receive */
-	uint32_t qkey; /* SIDR_REP */
-	uint32_t mtu;  /* bytes */
-	uint8_t reads_in, reads_out;
-	uint8_t rnr_retries, ack_retries, ack_timeout;
-	uint8_t cm_retries, cm_timeout; /* the latter is also an MRA's */
-	uint8_t traffic_class;
-	bool has_srq;
+	uint64_t qpn;  /* the sender's, but in a DREQ the receiver's */
+	uint64_t psn;  /* the next that the sender expects to receive */
+	uint64_t qkey; /* SIDR_REP */
+	uint64_t reads_in, reads_out;
+	uint64_t rnr_retries, ack_retries, ack_timeout;
+	uint64_t cm_retries, cm_timeout; /* the latter is also an MRA's */
+	uint64_t traffic_class, has_srq;
 
 	/* REJ and MRA. */
-	enum roce_answered answers;
-	uint16_t reason; /* or a SIDR_REP's status */
+	uint64_t answers; /* enum roce_answered */
+	uint64_t reason;  /* or a SIDR_REP's status */
 
-	/* No length is sent, so decoding gives the whole field, in place. */
+	/* A DREQ of this library has psn too, and says why the connection ends. */
+	uint64_t refusal, broken;
+
+	enum roce_mad_kind kind;
+	uint32_t mtu; /* bytes */
+	/* REQ and SIDR_REQ: the two ends with their ports. SIDR_REP: the destination's port. */
+	union dapl_address source, destination;
+	/* After decoding: why the message cannot lead to a connection here, or 0. */
+	enum roce_reject_reason flaw;
+
+	/* Decoding leaves it in place. Only SIDR sends a length; the others give the whole field.
+	 */
 	const void *private_data;
 	size_t private_data_size;
 };
 
-/* The address itself, or an IPv4 address mapped to IPv6. */
-struct in6_addr roce_gid_of(const union dapl_address *address);
+/* As one IA of a port passes it to another. */
+struct roce_forwarded_mad {
+	union dapl_address sender;
+	uint8_t bytes[ROCE_MAD_SIZE];
+};
 
 /* Private data that does not fit is a bug in the caller. */
 void roce_mad_encode(const struct roce_mad *mad, uint8_t bytes[ROCE_MAD_SIZE]);

@@ -1,37 +1,34 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * QP 1, which all the IAs of a port share. Whichever reads a MAD passes it to the IA that it is
- * for, as a UD packet to that IA's slot, or answers in its place if that IA is gone.
+ * for, or answers in its place if that IA is gone. It goes from port 4791, which only this
+ * user can send from, to the socket with which that IA sends its own MADs.
  */
-#include <stdatomic.h>
-
 #include "dapl/soft/roce/cm.h"
 
-#define MADS_PER_TURN 64
 /* RoCE has no QP 0, so a peer of another make drops what is sent there. */
 #define MTU_PROBE_QPN 0
 #define UD_HEADER_SIZE (ROCE_BTH_SIZE + 8)
 
-static void send_datagram(const struct roce_host *host, const union dapl_address *peer,
-			  uint32_t qpn, const void *payload, uint32_t length)
+void roce_send_mad_bytes(const struct roce_host *host, const union dapl_address *peer,
+			 const uint8_t *mad, uint32_t size)
 {
 	const struct roce_packet packet = { .opcode = ROCE_UD_SEND,
-					    .qpn = qpn,
+					    .qpn = size == ROCE_MAD_SIZE ? ROCE_CM_QPN
+									 : MTU_PROBE_QPN,
 					    .key = ROCE_CM_QKEY,
 					    .source_qpn = ROCE_CM_QPN,
-					    .length = length };
+					    .length = size };
 	const union dapl_address destination = roce_destination(host, peer);
 	uint8_t bytes[ROCE_MAX_PACKET];
+	struct roce_flow flow;
 
-	memcpy(roce_packet_encode(&packet, bytes), payload, length);
-	roce_send_alone(host->mad_output.fd, &host->mad_source, &destination, bytes,
-			roce_packet_size(&packet));
-}
-
-void roce_send_mad_bytes(const struct roce_host *host, const union dapl_address *peer,
-			 const uint8_t *bytes, uint32_t size)
-{
-	send_datagram(host, peer, size == ROCE_MAD_SIZE ? ROCE_CM_QPN : MTU_PROBE_QPN, bytes, size);
+	memcpy(roce_packet_encode(&packet, bytes), mad, size);
+	roce_flow_init(&flow, &host->mad_source, &destination);
+	roce_icrc_seal(&flow, bytes, roce_packet_size(&packet), 0);
+	/* The first call may fail only to report an earlier packet's ICMP error. */
+	if (roce_send_to(host->own_mads.fd, &destination, bytes, roce_packet_size(&packet)))
+		roce_send_to(host->own_mads.fd, &destination, bytes, roce_packet_size(&packet));
 }
 
 void roce_send_mad(const struct roce_host *host, const union dapl_address *peer,
@@ -76,7 +73,8 @@ static unsigned int slot_for(const struct roce_host *host, const struct roce_mad
 
 static void route(struct roce_host *host, const union dapl_address *sender, const uint8_t *bytes)
 {
-	struct roce_mad_envelope envelope = { .sender = *sender };
+	struct roce_forwarded_mad forwarded = { .sender = *sender };
+	union dapl_address owner = host->port.address;
 	struct roce_mad mad;
 	unsigned int slot;
 
@@ -88,11 +86,9 @@ static void route(struct roce_host *host, const union dapl_address *sender, cons
 	} else if (!roce_port_slot_is_held(&host->port, slot)) {
 		roce_answer_for_nobody(host, sender, &mad);
 	} else {
-		memcpy(envelope.secret, host->port.directory->secret, sizeof(envelope.secret));
-		memcpy(envelope.mad, bytes, sizeof(envelope.mad));
-		send_datagram(host, &host->port.address,
-			      roce_qpn_of(&host->port, slot, ROCE_FORWARDING_INDEX), &envelope,
-			      sizeof(envelope));
+		memcpy(forwarded.bytes, bytes, ROCE_MAD_SIZE);
+		dapl_address_set_port(&owner, host->port.directory->mad_port_of_slot[slot]);
+		roce_send_to(host->shared_mads.fd, &owner, &forwarded, sizeof(forwarded));
 	}
 }
 
@@ -110,99 +106,78 @@ static void count_drop(struct roce_host *host, enum dapl_packet_counter counter)
 	dapl_ia_unlock(host->ia);
 }
 
-void roce_read_mads(struct roce_host *host)
+static void on_shared_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
-	for (int i = 0; i < MADS_PER_TURN; i++) {
-		uint8_t bytes[ROCE_MAX_PACKET + 1];
-		union dapl_address sender = { 0 };
-		socklen_t sender_size = sizeof(sender);
-		ssize_t size = recvfrom(host->port.mad_fd, bytes, sizeof(bytes), 0, &sender.any,
-					&sender_size);
-		struct roce_packet packet;
-		struct roce_flow flow;
+	struct roce_host *host = container_of(watch, struct roce_host, shared_mads);
+	uint8_t bytes[ROCE_MAX_PACKET + 1];
+	union dapl_address sender = { 0 };
+	ssize_t size = recvfrom(watch->fd, bytes, sizeof(bytes), 0, &sender.any,
+				&(socklen_t){ sizeof(sender) });
+	struct roce_packet packet;
+	struct roce_flow flow;
 
-		if (size < 0)
-			return;
-		roce_flow_init(&flow, &sender, &host->port.address);
-		if (!roce_packet_decode(&packet, bytes, (size_t)size) ||
-		    !roce_icrc_check(&flow, bytes, (uint32_t)size, 0))
-			count_drop(host, DAPL_PACKETS_CORRUPT);
-		else if (!is_mad(&packet))
-			count_drop(host, DAPL_PACKETS_STRAY);
-		else
-			route(host, &sender, packet.payload);
-	}
+	if (size < 0)
+		return;
+	roce_flow_init(&flow, &sender, &host->port.address);
+	if (!roce_packet_decode(&packet, bytes, (size_t)size) ||
+	    !roce_icrc_check(&flow, bytes, (uint32_t)size, 0))
+		count_drop(host, DAPL_PACKETS_CORRUPT);
+	else if (!is_mad(&packet))
+		count_drop(host, DAPL_PACKETS_STRAY);
+	else
+		route(host, &sender, packet.payload);
 }
 
 /* An error counts only if it quotes one of our IDs, which a stranger does not know. */
-void roce_read_mad_bounces(struct roce_host *host)
+static void read_bounce(struct roce_host *host)
 {
 	struct roce_bounce bounce;
 	struct roce_mad mad;
 	struct roce_id *id;
 
-	for (int i = 0; i < MADS_PER_TURN && roce_take_bounce(host->mad_output.fd, &bounce); i++) {
-		if (bounce.error != ECONNREFUSED || bounce.size < UD_HEADER_SIZE + ROCE_MAD_SIZE ||
-		    !roce_mad_decode(&mad, bounce.bytes + UD_HEADER_SIZE, ROCE_MAD_SIZE))
-			continue;
-		id = roce_id_find_local(host, &bounce.destination, mad.local_id);
-		/* A request that bounced may have been repeated since, with success. */
-		if (id && (!roce_mad_is_request(&mad) || id->state == ROCE_ID_REQUESTING))
-			roce_cm_undeliverable(id, ECONNREFUSED);
-	}
+	if (!roce_take_bounce(host->own_mads.fd, &bounce) || bounce.error != ECONNREFUSED ||
+	    bounce.size < UD_HEADER_SIZE + ROCE_MAD_SIZE ||
+	    !roce_mad_decode(&mad, bounce.bytes + UD_HEADER_SIZE, ROCE_MAD_SIZE))
+		return;
+	id = roce_id_find_local(host, &bounce.destination, mad.local_id);
+	/* A request that bounced may have been repeated since, with success. */
+	if (id && (!roce_mad_is_request(&mad) || id->state == ROCE_ID_REQUESTING))
+		roce_cm_undeliverable(id, ECONNREFUSED);
 }
 
-/* In constant time. */
-static bool is_secret(const struct roce_host *host, const uint8_t *bytes)
+static void on_own_socket(struct dapl_watch *watch, uint32_t events)
 {
-	uint8_t difference = 0;
-
-	for (size_t i = 0; i < ROCE_SECRET_SIZE; i++)
-		difference |= bytes[i] ^ host->port.directory->secret[i];
-	return !difference;
-}
-
-/* If the queue is full the MAD is dropped, and its sender repeats it. */
-bool roce_queue_forwarded_mad(struct roce_host *host, const struct roce_packet *packet)
-{
-	uint32_t place = (host->first_queued_mad + host->queued_mad_count) % ROCE_QUEUED_MADS;
-
-	if (packet->opcode != ROCE_UD_SEND || packet->length != sizeof(host->queued_mads[0]) ||
-	    !is_secret(host, packet->payload) || host->queued_mad_count == ROCE_QUEUED_MADS)
-		return false;
-	memcpy(&host->queued_mads[place], packet->payload, packet->length);
-	if (!host->queued_mad_count++)
-		dapl_timer_start(&host->ia->reactor, &host->mad_timer, 0);
-	return true;
-}
-
-static bool take_queued_mad(struct roce_host *host, struct roce_mad_envelope *envelope)
-{
-	bool found;
-
-	dapl_ia_lock(host->ia);
-	found = host->queued_mad_count > 0;
-	if (found) {
-		*envelope = host->queued_mads[host->first_queued_mad];
-		/* Starting again from the front keeps most of the queue's pages untouched. */
-		host->first_queued_mad = --host->queued_mad_count
-						 ? (host->first_queued_mad + 1) % ROCE_QUEUED_MADS
-						 : 0;
-	}
-	dapl_ia_unlock(host->ia);
-	return found;
-}
-
-void roce_handle_queued_mads(struct roce_host *host)
-{
-	struct roce_mad_envelope envelope;
+	struct roce_host *host = container_of(watch, struct roce_host, own_mads);
+	struct roce_forwarded_mad forwarded;
+	union dapl_address source = { 0 };
 	struct roce_mad mad;
 
-	for (int i = 0; i < MADS_PER_TURN; i++) {
-		if (!take_queued_mad(host, &envelope))
-			return;
-		if (roce_mad_decode(&mad, envelope.mad, sizeof(envelope.mad)))
-			roce_cm_receive(host, &envelope.sender, &mad);
-	}
-	dapl_timer_start(&host->ia->reactor, &host->mad_timer, 0);
+	if (events & EPOLLERR)
+		read_bounce(host);
+	if (recvfrom(watch->fd, &forwarded, sizeof(forwarded), 0, &source.any,
+		     &(socklen_t){ sizeof(source) }) == sizeof(forwarded) &&
+	    dapl_address_same_host(&source, &host->port.address) &&
+	    dapl_address_port(&source) == ROCE_UDP_PORT &&
+	    roce_mad_decode(&mad, forwarded.bytes, ROCE_MAD_SIZE))
+		roce_cm_receive(host, &forwarded.sender, &mad);
+}
+
+int roce_start_management(struct roce_host *host)
+{
+	struct dapl_ia *ia = host->ia;
+	int error = roce_open_sender(host, ia->settings[DAPL_SET_CM_TOS], &host->own_mads.fd,
+				     &host->mad_source);
+
+	if (error)
+		return error;
+	dapl_socket_set(host->own_mads.fd, SOL_SOCKET, SO_RCVBUF,
+			(int)ia->settings[DAPL_SET_ROCE_BUFFER]);
+	host->port.directory->mad_port_of_slot[host->port.slot] =
+		dapl_address_port(&host->mad_source);
+	host->own_mads.ready = on_own_socket;
+	host->shared_mads.ready = on_shared_socket;
+	host->shared_mads.fd = host->port.shared_fds[ROCE_MAD_SOCKET];
+	error = dapl_watch_set(&ia->reactor, &host->own_mads, EPOLLIN);
+	return error ? error
+		     : dapl_watch_set(&ia->reactor, &host->shared_mads, EPOLLIN | EPOLLEXCLUSIVE);
 }

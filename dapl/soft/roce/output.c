@@ -17,7 +17,7 @@
 /* What a packet or a fragment may have beyond the MTU. */
 #define MOST_HEADER_BYTES (ROCE_MAX_PACKET - ROCE_MAX_MTU)
 
-static int send_to(int fd, const union dapl_address *destination, const void *bytes, size_t size)
+int roce_send_to(int fd, const union dapl_address *destination, const void *bytes, size_t size)
 {
 	return syscall(SYS_sendto, fd, bytes, size, 0, destination,
 		       dapl_address_size(destination)) < 0
@@ -62,10 +62,10 @@ DAPL_INLINE int send_singly(struct roce_path *path, struct roce_batch *batch, in
 		size = (uint32_t)dapl_min(batch->segment_size, batch->size - batch->sent);
 		if (batch->sent && batch->segmented)
 			roce_icrc_seal(&path->flow, packet, size, 0);
-		error = send_to(path->fd, &path->peer, packet, size);
+		error = roce_send_to(path->fd, &path->peer, packet, size);
 		/* A call also fails to report an earlier packet's ICMP error. */
 		if (unlikely(error) && !is_lack_of_room(error) && roce_path_read_bounces(path))
-			error = send_to(path->fd, &path->peer, packet, size);
+			error = roce_send_to(path->fd, &path->peer, packet, size);
 		if (unlikely(is_lack_of_room(error)))
 			return error;
 		if (unlikely(error)) {
@@ -215,16 +215,4 @@ bool roce_output(struct roce_path *path, const struct roce_packet *packet,
 			   roce_packet_encode(packet, batch->bytes + batch->size));
 	add_to_batch(path, batch, size);
 	return true;
-}
-
-void roce_send_alone(int fd, const union dapl_address *source,
-		     const union dapl_address *destination, uint8_t *packet, uint32_t size)
-{
-	struct roce_flow flow;
-
-	roce_flow_init(&flow, source, destination);
-	roce_icrc_seal(&flow, packet, size, 0);
-	/* The first call may fail only to report an earlier packet's ICMP error. */
-	if (send_to(fd, destination, packet, size))
-		send_to(fd, destination, packet, size);
 }

@@ -9,7 +9,6 @@
 #include <linux/errqueue.h>
 
 #include "dapl/soft/roce/qp.h"
-#include "dapl/util/os.h"
 
 /* What Linux allows for headers when it derives a RoCE MTU, so that both ends choose alike. */
 #define HEADER_ALLOWANCE 96
@@ -17,19 +16,12 @@
 #define SEND_BUFFER (256 << 10)
 #define NARROW_FOR_NS (60 * DAPL_NS_PER_S)
 
-static bool is_ipv4(const struct roce_host *host)
-{
-	return host->port.address.any.sa_family == AF_INET;
-}
-
 int roce_open_socket(const struct roce_host *host, int type, int *fd, union dapl_address *source)
 {
-	socklen_t size = dapl_address_size(&host->port.address);
-
 	*source = host->port.address;
 	dapl_address_set_port(source, 0);
-	*fd = DAPL_OWN_FD(socket(source->any.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-	if (*fd >= 0 && !bind(*fd, &source->any, size) && !getsockname(*fd, &source->any, &size))
+	*fd = dapl_socket_open(source->any.sa_family, type, 0);
+	if (*fd >= 0 && !dapl_socket_bind(*fd, source))
 		return 0;
 	/* Running out of ports is a shortage, and must not be reported as a qualifier in use. */
 	return errno == EADDRINUSE ? EMFILE : errno;
@@ -39,23 +31,16 @@ int roce_open_socket(const struct roce_host *host, int type, int *fd, union dapl
 int roce_open_sender(const struct roce_host *host, unsigned int traffic_class, int *fd,
 		     union dapl_address *source)
 {
-	bool ipv4 = is_ipv4(host);
-	int level = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
-	int error = roce_open_socket(host, SOCK_DGRAM, fd, source);
+	int error = roce_open_socket(host, SOCK_DGRAM, fd, source), family = source->any.sa_family;
 
-	if (!error)
-		error = roce_set_option(*fd, level, ipv4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER,
-					IP_PMTUDISC_DO);
-	if (!error)
-		error = roce_set_option(*fd, level, ipv4 ? IP_RECVERR : IPV6_RECVERR, 1);
-	if (!error)
-		error = roce_set_option(*fd, level, ipv4 ? IP_TOS : IPV6_TCLASS,
-					(int)traffic_class);
 	if (error)
-		dapl_close_fd(fd);
-	else
-		roce_set_option(*fd, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER);
-	return error;
+		return error;
+	if (dapl_socket_set_ip(*fd, family, IP_MTU_DISCOVER, IPV6_MTU_DISCOVER, IP_PMTUDISC_DO) ||
+	    dapl_socket_set_ip(*fd, family, IP_RECVERR, IPV6_RECVERR, 1) ||
+	    dapl_socket_set_ip(*fd, family, IP_TOS, IPV6_TCLASS, (int)traffic_class))
+		return errno;
+	dapl_socket_set(*fd, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER);
+	return 0;
 }
 
 union dapl_address roce_destination(const struct roce_host *host, const union dapl_address *peer)
@@ -63,7 +48,7 @@ union dapl_address roce_destination(const struct roce_host *host, const union da
 	union dapl_address destination = *peer;
 
 	dapl_address_set_port(&destination, ROCE_UDP_PORT);
-	if (!is_ipv4(host) && !destination.v6.sin6_scope_id)
+	if (destination.any.sa_family == AF_INET6 && !destination.v6.sin6_scope_id)
 		destination.v6.sin6_scope_id = host->port.address.v6.sin6_scope_id;
 	return destination;
 }
@@ -81,28 +66,36 @@ int roce_route_mtu(const struct roce_host *host, const union dapl_address *peer,
 {
 	union dapl_address source, destination = roce_destination(host, peer);
 	int fd, link_mtu = 0, error = roce_open_socket(host, SOCK_DGRAM, &fd, &source);
+	bool ipv4 = source.any.sa_family == AF_INET;
 	socklen_t size = sizeof(link_mtu);
 
-	if (!error && (connect(fd, &destination.any, dapl_address_size(&destination)) ||
-		       getsockopt(fd, is_ipv4(host) ? IPPROTO_IP : IPPROTO_IPV6,
-				  is_ipv4(host) ? IP_MTU : IPV6_MTU, &link_mtu, &size)))
+	if (!error && (dapl_socket_connect(fd, &destination) ||
+		       getsockopt(fd, ipv4 ? IPPROTO_IP : IPPROTO_IPV6, ipv4 ? IP_MTU : IPV6_MTU,
+				  &link_mtu, &size)))
 		error = errno;
 	dapl_close_fd(&fd);
 	*mtu = roce_mtu_within((uint32_t)link_mtu);
 	return error || *mtu ? error : EMSGSIZE;
 }
 
-static int open_path(struct roce_path *path)
+static int open_path(struct roce_host *host, const union dapl_address *peer,
+		     struct roce_path_key key, struct roce_path **opened)
 {
-	struct roce_host *host = path->host;
 	union dapl_address source;
-	int error = roce_open_sender(host, path->key.traffic_class, &path->fd, &source);
+	int fd, error = roce_open_sender(host, key.traffic_class, &fd, &source);
+	struct roce_path *path = error ? NULL : dapl_map_private(sizeof(*path));
 
-	if (error)
-		return error;
+	if (!path) {
+		dapl_close_fd(&fd);
+		return error ? error : ENOMEM;
+	}
+	path->host = host;
+	path->fd = fd;
+	path->peer = roce_destination(host, peer);
+	path->key = key;
 	/* A kernel that lacks the option would ignore it in a call, and send one long datagram. */
 	path->can_segment = host->ia->settings[DAPL_SET_ROCE_OFFLOAD] &&
-			    !roce_set_option(path->fd, SOL_UDP, UDP_SEGMENT, 0);
+			    !dapl_socket_set(fd, SOL_UDP, UDP_SEGMENT, 0);
 	path->users = 1;
 	path->mtu = ROCE_MAX_MTU;
 	path->liveness.fd = -1;
@@ -111,17 +104,16 @@ static int open_path(struct roce_path *path)
 	dapl_list_init(&path->qps);
 	dapl_list_init(&path->waiting);
 	dapl_list_append(&host->paths, &path->link);
+	*opened = path;
 	return 0;
 }
 
 int roce_path_get(struct roce_host *host, const union dapl_address *peer, struct roce_path_key key,
 		  struct roce_path **found)
 {
-	struct roce_path *path;
-	int error;
-
 	dapl_list_for_each (link, &host->paths) {
-		path = container_of(link, struct roce_path, link);
+		struct roce_path *path = container_of(link, struct roce_path, link);
+
 		if (path->key.process == key.process &&
 		    path->key.traffic_class == key.traffic_class &&
 		    dapl_address_same_host(&path->peer, peer)) {
@@ -130,18 +122,7 @@ int roce_path_get(struct roce_host *host, const union dapl_address *peer, struct
 			return 0;
 		}
 	}
-	path = dapl_map_private(sizeof(*path));
-	if (!path)
-		return ENOMEM;
-	path->host = host;
-	path->peer = roce_destination(host, peer);
-	path->key = key;
-	error = open_path(path);
-	if (error)
-		dapl_unmap(path, sizeof(*path));
-	else
-		*found = path;
-	return error;
+	return open_path(host, peer, key, found);
 }
 
 void roce_path_put(struct roce_path *path)
@@ -208,28 +189,18 @@ bool roce_take_bounce(int fd, struct roce_bounce *bounce)
 	return true;
 }
 
-/* An ICMP error counts only if it quotes a QP number and a PSN that a stranger would not know. */
-static void report_closed_port(struct roce_path *path, const uint8_t *bth)
-{
-	dapl_list_for_each (link, &path->qps) {
-		struct roce_qp *qp = container_of(link, struct roce_qp, path_link);
-
-		if (qp->peer_qpn == roce_get(bth + 5, 3) &&
-		    roce_qp_may_have_sent(qp, (uint32_t)roce_get(bth + 9, 3)))
-			roce_qp_suspect_peer(qp);
-	}
-}
-
 bool roce_path_read_bounces(struct roce_path *path)
 {
 	struct roce_bounce bounce;
 	bool any = false;
 
 	for (; roce_take_bounce(path->fd, &bounce); any = true) {
-		if (bounce.error == ECONNREFUSED && bounce.size >= ROCE_BTH_SIZE)
-			report_closed_port(path, bounce.bytes);
-		else if (bounce.error == EMSGSIZE)
+		if (bounce.error == EMSGSIZE)
 			roce_path_narrow(path, roce_mtu_within(bounce.link_mtu));
+		else if (bounce.error == ECONNREFUSED && bounce.size >= ROCE_BTH_SIZE)
+			dapl_list_for_each (link, &path->qps)
+				roce_qp_note_bounce(container_of(link, struct roce_qp, path_link),
+						    bounce.bytes);
 	}
 	return any;
 }

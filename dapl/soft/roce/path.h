@@ -85,11 +85,13 @@ struct roce_bounce {
 
 /* path.c */
 
-/* Binds a sending socket to a free port of the IA's address. Returns 0 or an errno value. */
+/*
+ * Binds a socket to a free port of the IA's address. Returns 0 or an errno value, and the caller
+ * closes *fd either way. The second makes one that sends RoCE packets.
+ */
+int roce_open_socket(const struct roce_host *host, int type, int *fd, union dapl_address *source);
 int roce_open_sender(const struct roce_host *host, unsigned int traffic_class, int *fd,
 		     union dapl_address *source);
-/* Binds a socket of this type to a free port of the IA's address. Returns 0 or an errno value. */
-int roce_open_socket(const struct roce_host *host, int type, int *fd, union dapl_address *source);
 
 /* The same address with RoCE's port, and with the IA's scope if it is link-local. */
 union dapl_address roce_destination(const struct roce_host *host, const union dapl_address *peer);
@@ -127,9 +129,8 @@ void roce_output_flush(struct roce_host *host);
 /* The expired function of path->retry. */
 void roce_output_retry(struct dapl_timer *retry);
 
-/* Any lock or none. Sends a lone packet, whose payload is in place, from an unconnected socket. */
-void roce_send_alone(int fd, const union dapl_address *source,
-		     const union dapl_address *destination, uint8_t *packet, uint32_t size);
+/* Any lock or none. Returns 0 or an errno value. */
+int roce_send_to(int fd, const union dapl_address *destination, const void *bytes, size_t size);
 
 /* liveness.c */
 

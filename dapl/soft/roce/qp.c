@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "dapl/soft/roce/cm.h"
-#include "dapl/util/os.h"
 
 /* Keepalives start soon after traffic, when a death is likeliest, and then grow rarer. */
 #define FIRST_KEEPALIVE_NS (250 * DAPL_NS_PER_MS)
@@ -142,31 +141,30 @@ static void on_timer(struct dapl_timer *timer)
 		expire_by(qp, qp->peer_probe_ns);
 }
 
-int roce_qp_create(struct roce_host *host, struct roce_qp **created)
+int roce_qp_create(struct roce_id *id)
 {
 	struct roce_qp *qp = malloc(sizeof(*qp));
 	uint32_t psn;
-	int error;
 
 	if (!qp)
 		return ENOMEM;
 	/* The responses are most of it, and stay untouched until they are needed. */
 	memset(qp, 0, offsetof(struct roce_qp, responder.responses));
-	qp->host = host;
+	qp->host = id->host;
+	qp->id = id;
 	qp->handshake_ns = dapl_now_ns();
 	qp->timer.expired = on_timer;
 	dapl_list_init(&qp->path_link);
 	dapl_list_init(&qp->due_link);
 	dapl_list_init(&qp->foreign_link);
 	dapl_list_init(&qp->unasked_link);
-	error = dapl_random_bytes(&psn, sizeof(psn)) ? roce_host_add_qp(host, &qp->addressee) : EIO;
-	if (error) {
+	if (!dapl_random_bytes(&psn, sizeof(psn)) || !roce_host_add_qp(id->host, &qp->addressee)) {
 		free(qp);
-		return error;
+		return ENOMEM;
 	}
 	qp->responder.expected_psn = psn;
 	qp->responder.gap_end = psn;
-	*created = qp;
+	id->qp = qp;
 	return 0;
 }
 
@@ -179,13 +177,18 @@ void roce_qp_destroy(struct roce_qp *qp)
 	free(qp);
 }
 
-void roce_qp_open(struct roce_qp *qp, struct dapl_ep *ep, const struct roce_qp_terms *terms)
+void roce_qp_open(struct roce_qp *qp)
 {
-	qp->peer_qpn = terms->peer_qpn;
-	qp->mtu = terms->mtu;
-	qp->peer_is_ours = terms->peer_is_ours;
-	roce_requester_init(qp, terms);
-	qp->ep = ep;
+	const struct roce_id *id = qp->id;
+
+	qp->ep = id->conn->dat->ep;
+	qp->path = id->path;
+	qp->peer_qpn = id->terms.qpn;
+	qp->mtu = id->terms.mtu;
+	qp->peer_is_ours = id->path->key.peer_is_ours;
+	roce_requester_init(qp, &id->terms);
+	if (id->active)
+		roce_qp_ready(qp);
 	qp->state = ROCE_QP_OPEN;
 	qp->heard_ns = dapl_now_ns();
 	dapl_list_append(&qp->path->qps, &qp->path_link);
@@ -262,10 +265,14 @@ static bool is_recent(uint32_t wire_psn, uint32_t next_psn)
 	return next_psn - roce_psn_extend(wire_psn, next_psn) <= RECENT_PSNS;
 }
 
-bool roce_qp_may_have_sent(const struct roce_qp *qp, uint32_t wire_psn)
+/* It counts only if it quotes a QP number and a PSN that a stranger would not know. */
+void roce_qp_note_bounce(struct roce_qp *qp, const uint8_t *bth)
 {
-	return is_recent(wire_psn, qp->requester.next_psn) ||
-	       is_recent(wire_psn, qp->responder.expected_psn);
+	uint32_t psn = (uint32_t)roce_get(bth + 9, 3);
+
+	if (roce_get(bth + 5, 3) == qp->peer_qpn &&
+	    (is_recent(psn, qp->requester.next_psn) || is_recent(psn, qp->responder.expected_psn)))
+		roce_qp_suspect_peer(qp);
 }
 
 void roce_qp_report_congestion(struct roce_qp *qp)

@@ -132,30 +132,15 @@ struct roce_qp {
 	struct roce_responder responder;
 };
 
-/* What the connection manager has agreed with the peer. */
-struct roce_qp_terms {
-	uint32_t peer_qpn, send_psn, mtu, max_reads, rnr_retries;
-	uint64_t peer_guid;
-	uint8_t traffic_class;
-	bool peer_is_ours;
-};
-
-/* How far a responder got. Between two ends of this library, it goes with a DREQ or DREP. */
-struct roce_qp_outcome {
-	uint32_t expected_psn;
-	uint8_t refusal;
-	bool broken;
-};
-
 /* qp.c */
 
-/* Control lock. It has a number and the PSN that it expects first. Returns 0 or an errno value. */
-int roce_qp_create(struct roce_host *host, struct roce_qp **qp);
+/* Control lock. Sets id->qp, which has its number and its first PSN. 0 or an errno value. */
+int roce_qp_create(struct roce_id *id);
 /* Control lock. Accepts NULL. */
 void roce_qp_destroy(struct roce_qp *qp);
 
-/* qp->path is set. */
-void roce_qp_open(struct roce_qp *qp, struct dapl_ep *ep, const struct roce_qp_terms *terms);
+/* The ID has a path, and the terms of the peer. */
+void roce_qp_open(struct roce_qp *qp);
 /* Sends what the peer is owed, and then touches no more work. Harmless if it is not open. */
 void roce_qp_stop(struct roce_qp *qp);
 /* Logs the cause, stops, and reports the connection as broken. */
@@ -164,8 +149,8 @@ DAPL_COLD DAPL_PRINTF(2) void roce_qp_break(struct roce_qp *qp, const char *form
 void roce_qp_ready(struct roce_qp *qp);
 /* ICMP or a REJ says that the peer has gone. The connection may break later, but not here. */
 void roce_qp_suspect_peer(struct roce_qp *qp);
-/* Whether a packet that an ICMP error quotes could be one of this QP's. */
-bool roce_qp_may_have_sent(const struct roce_qp *qp, uint32_t wire_psn);
+/* ICMP says that the packet with this BTH, which may be this QP's, has found a closed port. */
+void roce_qp_note_bounce(struct roce_qp *qp, const uint8_t *bth);
 
 /* congested says that a switch has marked the packet with ECN. */
 void roce_qp_receive(struct roce_qp *qp, struct roce_packet *packet, bool congested);
@@ -207,7 +192,7 @@ DAPL_INLINE void roce_shift_by_tail(uint8_t *tail, uint8_t **payload, uint32_t *
 }
 
 /* requester.c */
-void roce_requester_init(struct roce_qp *qp, const struct roce_qp_terms *terms);
+void roce_requester_init(struct roce_qp *qp, const struct roce_mad *terms);
 void roce_requester_transmit(struct roce_qp *qp);
 /* After the flush, so that reading the clock delays no packet. */
 void roce_requester_note_sent(struct roce_qp *qp, bool sent_new_packets);
@@ -219,7 +204,7 @@ void roce_requester_slow_down(struct roce_qp *qp);
 /* Whether small packets seem to pass, while those of the oldest work do not. */
 bool roce_requester_suspects_mtu(const struct roce_qp *qp);
 /* Completes the work that the peer's DREQ covers, in case its ACK or NAK was lost. */
-void roce_requester_conclude(struct roce_qp *qp, const struct roce_qp_outcome *outcome);
+void roce_requester_conclude(struct roce_qp *qp, const struct roce_mad *dreq);
 /* Repeats an empty write that was acknowledged long ago. Any responder answers with an ACK. */
 void roce_requester_send_keepalive(struct roce_qp *qp);
 

@@ -33,10 +33,10 @@ static struct roce_psn_range *read_at(struct roce_requester *requester, uint32_t
 }
 
 /* The peer's receive buffer is taken to be like ours. A packet occupies over twice its size. */
-void roce_requester_init(struct roce_qp *qp, const struct roce_qp_terms *terms)
+void roce_requester_init(struct roce_qp *qp, const struct roce_mad *terms)
 {
 	uint32_t burst_bytes = (uint32_t)dapl_min(qp->host->receive_buffer / 4, MOST_BURST_BYTES);
-	uint32_t psn = terms->send_psn;
+	uint32_t psn = terms->psn;
 
 	qp->requester = (struct roce_requester){
 		.oldest_psn = psn,
@@ -48,7 +48,8 @@ void roce_requester_init(struct roce_qp *qp, const struct roce_qp_terms *terms)
 		.window = roce_window_open(burst_bytes, qp->mtu),
 		.rnr_retries = terms->rnr_retries,
 		/* A responder of ours has room for the most, whatever its endpoint asks for. */
-		.queue.max_reads = terms->peer_is_ours ? DAPL_MAX_READS : terms->max_reads,
+		.queue.max_reads = qp->peer_is_ours ? DAPL_MAX_READS
+						    : dapl_min(terms->reads_in, DAPL_MAX_READS),
 	};
 }
 
@@ -638,12 +639,12 @@ void roce_requester_receive(struct roce_qp *qp, struct roce_packet *packet)
 		roce_qp_schedule(qp);
 }
 
-void roce_requester_conclude(struct roce_qp *qp, const struct roce_qp_outcome *outcome)
+void roce_requester_conclude(struct roce_qp *qp, const struct roce_mad *dreq)
 {
-	uint32_t psn = roce_psn_extend(outcome->expected_psn, qp->requester.unacked_psn);
+	uint32_t psn = roce_psn_extend(dreq->psn, qp->requester.unacked_psn);
 
 	if (is_outstanding(&qp->requester, psn - 1))
 		acknowledge(qp, psn);
-	if (outcome->refusal && is_outstanding(&qp->requester, psn))
-		fail_refused(qp, psn, outcome->refusal);
+	if (dreq->refusal && is_outstanding(&qp->requester, psn))
+		fail_refused(qp, psn, dreq->refusal);
 }

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Puts a peer's requests in order, and answers them. execute.c has what each one does. */
 #include "dapl/soft/roce/cm.h"
-#include "dapl/util/os.h"
 #include "dapl/util/tsan.h"
 
 #define RESPONSE_BYTES_PER_TURN (256 << 10)

@@ -24,6 +24,7 @@ dapl_util_libutil_la_SOURCES = \
 	dapl/util/retry.h \
 	dapl/util/settings.c \
 	dapl/util/settings.h \
+	dapl/util/socket.c \
 	dapl/util/socket.h \
 	dapl/util/timer.c \
 	dapl/util/timer.h \

@@ -232,14 +232,27 @@ bool dapl_random_bytes(void *bytes, size_t size)
 	return got == (long)size || read_urandom(bytes, size);
 }
 
+int dapl_read_file(const char *path, char *text, size_t size)
+{
+	int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+	long length;
+
+	text[0] = '\0';
+	if (fd < 0)
+		return errno;
+	length = syscall(SYS_read, fd, text, size - 1);
+	text[length > 0 ? length : 0] = '\0';
+	DAPL_NOTE_CLOSE(fd);
+	syscall(SYS_close, fd);
+	return 0;
+}
+
 static uid_t overflow_uid(void)
 {
-	int fd = DAPL_OWN_FD(open("/proc/sys/kernel/overflowuid", O_RDONLY | O_CLOEXEC));
-	char text[16] = "";
-	bool known = fd >= 0 && read(fd, text, sizeof(text) - 1) > 0;
+	char text[16];
 
-	dapl_close_fd(&fd);
-	return known ? (uid_t)strtoul(text, NULL, 10) : DEFAULT_OVERFLOW_UID;
+	dapl_read_file("/proc/sys/kernel/overflowuid", text, sizeof(text));
+	return *text ? (uid_t)strtoul(text, NULL, 10) : DEFAULT_OVERFLOW_UID;
 }
 
 /* In a user namespace, every user that it does not map appears as the overflow uid. */

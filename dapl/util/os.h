@@ -82,6 +82,12 @@ int dapl_thread_start(pthread_t *thread, void *(*run)(void *argument), void *arg
  */
 int dapl_check_same_user(int socket_fd, pid_t *pid);
 
+/*
+ * Reads the start of a file of /proc or /sys as a string, which is empty after a failure. Returns 0
+ * or an errno value. It does not wait for a fork, so it is safe under any lock. path may be text.
+ */
+int dapl_read_file(const char *path, char *text, size_t size);
+
 /* False if the kernel gives no random bytes. */
 bool dapl_random_bytes(void *bytes, size_t size);
 

@@ -3,7 +3,10 @@
 #ifndef DAPL_UTIL_SOCKET_H
 #define DAPL_UTIL_SOCKET_H
 
+#include <time.h> /* before errqueue.h, which needs struct timespec */
+
 #include <errno.h>
+#include <linux/errqueue.h>
 #include <netinet/tcp.h>
 
 #include "dapl/util/address.h"
@@ -71,5 +74,26 @@ static inline int dapl_socket_connect(int fd, const union dapl_address *peer)
 {
 	return connect(fd, &peer->any, dapl_address_size(peer)) && errno != EINPROGRESS ? errno : 0;
 }
+
+enum dapl_name_use { DAPL_BIND, DAPL_CONNECT };
+
+/*
+ * Binds or connects a new Unix socket for packets to an abstract name, which has the scope of a TCP
+ * port and leaves no file. After a failure *fd is -1.
+ */
+DAPL_PRINTF(3)
+int dapl_socket_open_abstract(int *fd, enum dapl_name_use use, const char *format, ...);
+
+/* An ICMP error, or one of this host's own, that a socket with IP_RECVERR has kept. */
+struct dapl_bounce {
+	/* The first two are laid out as the kernel reports them. */
+	struct sock_extended_err error;
+	union dapl_address sender;
+	union dapl_address destination; /* of the packet that caused it */
+	size_t size;			/* of what is quoted of that packet's payload */
+};
+
+/* False if there is none. This is no cancellation point. */
+bool dapl_socket_take_bounce(int fd, struct dapl_bounce *bounce, void *payload, size_t room);
 
 #endif

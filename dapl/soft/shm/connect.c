@@ -4,11 +4,6 @@
  *
  * The control thread serves the socket during the handshake, and the progress thread afterwards.
  */
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "dapl/soft/core/connect.h"
@@ -24,37 +19,14 @@ struct received {
 	bool truncated; /* the kernel had no room for some of them */
 };
 
-/* Abstract, so that it has the scope of the TCP port and leaves no file. */
-static socklen_t name_socket(const union dapl_address *address, struct sockaddr_un *name)
+static int open_socket(const union dapl_address *address, enum dapl_name_use use, int *fd)
 {
-	int length;
-
-	*name = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	length = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1, "dapl/%s",
-			  DAPL_ADDRESS_TEXT(address));
-	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
-}
-
-/* Binds a new socket to the name, or connects it. */
-static int open_socket(const union dapl_address *address, bool binds, int *fd)
-{
-	struct sockaddr_un name;
-	socklen_t size = name_socket(address, &name);
-
-	*fd = dapl_socket_open(AF_UNIX, SOCK_SEQPACKET, 0);
-	if (*fd < 0)
-		return errno;
-	if (binds ? bind(*fd, (struct sockaddr *)&name, size)
-		  : connect(*fd, (struct sockaddr *)&name, size)) {
-		dapl_close_fd(fd);
-		return errno;
-	}
-	return 0;
+	return dapl_socket_open_abstract(fd, use, "dapl/%s", DAPL_ADDRESS_TEXT(address));
 }
 
 static int bind_socket(struct soft_acceptor *acceptor, union dapl_address *address)
 {
-	int error = open_socket(address, true, &acceptor->base.sockets[SOFT_LOCAL].watch.fd);
+	int error = open_socket(address, DAPL_BIND, &acceptor->base.sockets[SOFT_LOCAL].watch.fd);
 
 	if (error)
 		shm_warn_of(SHM_NO_SHARED_MEMORY, dapl_errno_text(error));
@@ -93,7 +65,7 @@ static const char *explain(int dial_error)
 
 static bool has_listener(const union dapl_address *address)
 {
-	int fd, error = open_socket(address, false, &fd);
+	int fd, error = open_socket(address, DAPL_CONNECT, &fd);
 
 	dapl_close_fd(&fd);
 	return !error || error == EAGAIN;
@@ -151,6 +123,7 @@ static int meet_peer(struct shm_conn *shm, const struct received *received)
 	void *page = NULL;
 	int error = map_from_peer(received->fds[0], sizeof(*shm->peer), &page);
 
+	shm_hold_owner_futex(shm->host);
 	shm->peer = page;
 	shm->peer_doorbell = packet->doorbell % SHM_DOORBELLS;
 	shm->peer_nonce = packet->nonce;
@@ -439,7 +412,7 @@ static int make_wire(struct soft_conn *conn, int fd, enum shm_stage stage)
 
 static int dial(struct soft_conn *conn)
 {
-	int fd, error = open_socket(&conn->dat->peer, false, &fd);
+	int fd, error = open_socket(&conn->dat->peer, DAPL_CONNECT, &fd);
 
 	return error ? error : make_wire(conn, fd, SHM_AWAIT_GREETING);
 }

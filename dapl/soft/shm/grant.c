@@ -7,7 +7,6 @@
  * by itself, and only /proc can tell the two cases apart.
  */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,37 +15,17 @@
 
 #include "dapl/soft/shm/shm.h"
 #include "dapl/util/os.h"
-#include "dapl/util/tsan.h"
 
+#define THREAD_FILE_SIZE 192
 #define COPY_CHECK_NS (20 * DAPL_NS_PER_MS)
 
-enum thread_activity { OUTSIDE_COPY, MAY_BE_COPYING, NOT_KNOWN };
-
-/*
- * Reads the start of a thread's file, and returns 0 or an errno value. The descriptor is not given
- * to DAPL_OWN_FD, which waits for a fork to end: dat_lmr_free may run in a fork handler.
- */
-static int read_thread_file(pid_t pid, pid_t thread, const char *name, char *text, size_t size)
+/* The text is empty if the file cannot be read. */
+static char *read_thread_file(pid_t pid, pid_t thread, const char *name,
+			      char text[THREAD_FILE_SIZE])
 {
-	long length;
-	int fd;
-
-	(void)snprintf(text, size, "/proc/%d/task/%d/%s", pid, thread, name);
-	fd = (int)syscall(SYS_openat, AT_FDCWD, text, O_RDONLY | O_CLOEXEC);
-	text[0] = '\0';
-	if (fd < 0)
-		return errno;
-	length = syscall(SYS_read, fd, text, size - 1);
-	text[length > 0 ? length : 0] = '\0';
-	DAPL_NOTE_CLOSE(fd);
-	syscall(SYS_close, fd);
-	return 0;
-}
-
-/* "" if the kernel does not say, as it will not for a thread that has only just gone to sleep. */
-static const char *sleeping_place(pid_t pid, pid_t thread, char *text, size_t size)
-{
-	return read_thread_file(pid, thread, "wchan", text, size) || text[0] == '0' ? "" : text;
+	(void)snprintf(text, THREAD_FILE_SIZE, "/proc/%d/task/%d/%s", pid, thread, name);
+	dapl_read_file(text, text, THREAD_FILE_SIZE);
+	return text;
 }
 
 /* The kernel's flag for a frozen thread, up to Linux 6.0. */
@@ -63,9 +42,10 @@ static bool has_frozen_flag(const char *after_name)
 
 /*
  * A copy can sleep interruptibly too, on a fault that userfaultfd or FUSE serves. These are where
- * the cgroup v2 freezer holds a thread, and where a signal handler usually waits.
+ * the cgroup v2 freezer holds a thread, and where a signal handler usually waits. The kernel gives
+ * "0" for a thread that has only just gone to sleep.
  */
-static bool is_outside_any_copy(const char *place)
+static bool is_safe_place(const char *place)
 {
 	static const char *const places[] = { "freezer", "signal", "sigsuspend",
 					      "pause",	 "futex",  "nanosleep" };
@@ -76,41 +56,31 @@ static bool is_outside_any_copy(const char *place)
 	return false;
 }
 
-static enum thread_activity activity_of(pid_t pid, pid_t thread)
+static bool is_outside_any_copy(pid_t pid, pid_t thread)
 {
-	char text[192];
-	int error = read_thread_file(pid, thread, "stat", text, sizeof(text));
-	const char *name_end = strrchr(text, ')'), *place;
+	char text[THREAD_FILE_SIZE];
+	const char *name_end = strrchr(read_thread_file(pid, thread, "stat", text), ')');
 
 	/* With hidepid, the entry of a live thread can be missing too. */
-	if (error || !name_end || !name_end[1])
-		return NOT_KNOWN;
-	switch (name_end[2]) {
-	case 'R':
-		return MAY_BE_COPYING;
-	case 'D':
-		/* The cgroup v1 freezer stops a thread on its way back from a system call. */
-		if (has_frozen_flag(name_end))
-			return OUTSIDE_COPY;
-		place = sleeping_place(pid, thread, text, sizeof(text));
-		return strstr(place, "refrigerator") ? OUTSIDE_COPY : MAY_BE_COPYING;
-	case 'S':
-		return is_outside_any_copy(sleeping_place(pid, thread, text, sizeof(text)))
-			       ? OUTSIDE_COPY
-			       : NOT_KNOWN;
-	default:
-		return OUTSIDE_COPY;
-	}
+	if (!name_end || !name_end[1])
+		return false;
+	/* The cgroup v1 freezer stops a thread on its way back from a system call. */
+	if (name_end[2] == 'D')
+		return has_frozen_flag(name_end) ||
+		       strstr(read_thread_file(pid, thread, "wchan", text), "refrigerator");
+	if (name_end[2] == 'S')
+		return is_safe_place(read_thread_file(pid, thread, "wchan", text));
+	return name_end[2] != 'R';
 }
 
 /* A /proc that was mounted for another pid namespace shows other processes under our numbers. */
 bool shm_can_see_threads(void)
 {
-	char self[16] = "";
+	char self[16] = "", text[THREAD_FILE_SIZE];
 
 	return readlink("/proc/self", self, sizeof(self) - 1) > 0 &&
 	       strtol(self, NULL, 10) == getpid() &&
-	       activity_of(getpid(), (pid_t)syscall(SYS_gettid)) == MAY_BE_COPYING;
+	       strstr(read_thread_file(getpid(), gettid(), "stat", text), ") R");
 }
 
 /* Unlike /proc, this hides no thread. */
@@ -145,7 +115,7 @@ static bool stop_copy(const struct shm_conn *shm)
 
 	__atomic_store_n(&shm->theirs->copy_range.iov_len, 0, __ATOMIC_SEQ_CST);
 	/* The thread of a killed process still finishes the copy that it is in. */
-	return activity_of(shm->peer_pid, thread) != OUTSIDE_COPY &&
+	return !is_outside_any_copy(shm->peer_pid, thread) &&
 	       thread_exists(shm->peer_pid, thread) &&
 	       (shm_is_alive(shm->peer) || !has_left_program(shm, thread));
 }

@@ -22,11 +22,6 @@ void shm_warn_of(enum shm_loss loss, const char *reason)
 			 lost[loss], reason);
 }
 
-static void on_thread_start(struct dapl_timer *thread_start)
-{
-	shm_hold_owner_futex(container_of(thread_start, struct shm_host, thread_start));
-}
-
 static void free_host(struct shm_host *host)
 {
 	dapl_unmap(host->page, sizeof(*host->page));
@@ -62,8 +57,6 @@ void *shm_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 	host->is_under_memcheck = preloaded && strstr(preloaded, "/vgpreload_memcheck");
 	host->can_revoke = shm_can_see_threads();
 	dapl_list_init(&host->resends);
-	host->thread_start.expired = on_thread_start;
-	dapl_timer_start(&engine->ia->reactor, &host->thread_start, 0);
 	return host;
 }
 
@@ -71,7 +64,6 @@ void shm_host_close(void *opened)
 {
 	struct shm_host *host = opened;
 
-	dapl_timer_stop(&host->engine->ia->reactor, &host->thread_start);
 	dapl_timer_stop(&host->engine->ia->reactor, &host->resend_timer);
 	shm_free_granted(host);
 	free_host(host);

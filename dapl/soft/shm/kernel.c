@@ -132,6 +132,8 @@ void shm_hold_owner_futex(struct shm_host *host)
 {
 	struct robust_list_head *head = &host->robust_futexes;
 
+	if (host->owner_link.next)
+		return;
 	host->owner_link.next = &head->list;
 	*head = (struct robust_list_head){
 		.list.next = &host->owner_link,

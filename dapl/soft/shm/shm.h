@@ -20,7 +20,6 @@ struct shm_host {
 	/* Control lock. */
 	uint32_t next_doorbell;
 	bool lane_is_taken[SHM_LANES];
-	struct dapl_timer thread_start;
 	struct dapl_list resends; /* whose descriptors the kernel has refused, oldest first */
 	struct dapl_timer resend_timer;
 	struct dapl_retry resend_backoff;
@@ -243,7 +242,7 @@ void shm_take_keys(struct shm_conn *shm, int table_fd, int heap_fd, bool truncat
 /* The kernel has refused a copy with this errno value. */
 void shm_stop_using_kernel(struct shm_conn *shm, int error);
 
-/* kernel.c. On the control thread. Peers copy directly only while that thread lives. */
+/* kernel.c. On the control thread, at each handshake. Peers copy only while that thread lives. */
 void shm_hold_owner_futex(struct shm_host *host);
 
 #endif

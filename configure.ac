@@ -65,14 +65,27 @@ AS_IF([test "$with_libfabric" != no],
 		 have_libfabric="no (needs libfabric 1.17 or later)"])])
 AM_CONDITIONAL([HAVE_LIBFABRIC], [test "$have_libfabric" = yes])
 
+dnl The provider links a private copy of OpenSSL, and so shares no allocator, error queue or clean-up
+dnl with a program that uses OpenSSL too. OPENSSL_LIBS is for the tests and the benchmark.
 AC_ARG_WITH([openssl],
-	[AS_HELP_STRING([--without-openssl], [leave out encryption with a cluster key, even if OpenSSL is there])],
+	[AS_HELP_STRING([--without-openssl], [leave out encryption with a cluster key, even if OpenSSL is there])
+AS_HELP_STRING([--with-openssl=shared], [encrypt with the shared OpenSSL, not with a private copy of its static libraries])],
 	[], [with_openssl=auto])
 have_openssl=no
 AS_IF([test "$with_openssl" != no],
 	[PKG_CHECK_MODULES([OPENSSL], [libssl >= 3.0 libcrypto], [have_openssl=yes],
-		[AS_IF([test "$with_openssl" = yes], [AC_MSG_ERROR([$OPENSSL_PKG_ERRORS])])
-		 have_openssl="no (needs OpenSSL 3.0 or later)"])])
+		[have_openssl="no (needs OpenSSL 3.0 or later)"])])
+TLS_LIBS=$OPENSSL_LIBS
+AS_IF([test "$have_openssl" = yes && test "$with_openssl" != shared],
+	[TLS_LIBS=$($PKG_CONFIG --static --libs libssl libcrypto | $SED 's/-l\(ssl\|crypto\)\b/-l:lib\1.a/g')
+	 saved_LIBS=$LIBS
+	 LIBS="-shared -fPIC $TLS_LIBS"
+	 AC_CHECK_FUNC([SSL_CTX_new_ex],
+		[AC_DEFINE([HAVE_PRIVATE_OPENSSL], [1], [Define if the provider has its own copy of OpenSSL.])],
+		[have_openssl="no (needs libssl.a and libcrypto.a, or --with-openssl=shared)" TLS_LIBS=])
+	 LIBS=$saved_LIBS])
+AS_CASE([$with_openssl/$have_openssl], [yes/no* | shared/no*], [AC_MSG_ERROR([encryption: $have_openssl])])
+AC_SUBST([TLS_LIBS])
 AM_CONDITIONAL([HAVE_OPENSSL], [test "$have_openssl" = yes])
 
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])

@@ -69,7 +69,7 @@ The libfabric provider "dat", through which current MPI libraries use DAT.
 %setup -q
 
 %build
-%configure --sysconfdir=%{_sysconfdir}/rdma --docdir=%{_docdir}/%{name}-devel \
+%configure --sysconfdir=%{_sysconfdir}/rdma --docdir=%{_docdir}/%{name}-devel --with-openssl=shared \
     %{?with_verbs:--with-verbs}%{!?with_verbs:--without-verbs} \
     %{?with_libfabric:--with-libfabric}%{!?with_libfabric:--without-libfabric}
 # libtool would write the library directory into every program's run path.

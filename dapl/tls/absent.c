@@ -19,7 +19,8 @@ void tls_context_close(struct tls_context *context DAPL_UNUSED)
 }
 
 struct tls_session *tls_session_create(struct tls_context *context DAPL_UNUSED, int fd DAPL_UNUSED,
-				       bool is_initiator DAPL_UNUSED)
+				       bool is_initiator DAPL_UNUSED,
+				       const union dapl_address *listener DAPL_UNUSED)
 {
 	return NULL;
 }

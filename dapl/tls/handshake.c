@@ -20,47 +20,52 @@
 /* What a stranger can make us read. Our own handshake is under 1 KiB. */
 #define MOST_HANDSHAKE_INPUT (8 << 10)
 
-/* The same for every key, so that the wire shows nothing of which one is in use. */
-static const unsigned char identity[] = "dapl cluster key 1";
-#define IDENTITY_SIZE (sizeof(identity) - 1)
-
-/* Fixed once it is open. */
-struct tls_context {
-	SSL_CTX *ssl;
-	struct dapl_cluster_key key;
-};
-
-static SSL_SESSION *session_of_key(SSL *ssl)
+/* OpenSSL takes an external pre-shared key in the form of a session to resume. */
+static SSL_SESSION *session_of_identity(struct tls_session *session)
 {
 	static const unsigned char suite[] = { 0x13, 0x01 }; /* CIPHER_SUITE */
-	const struct tls_context *context = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
-	const SSL_CIPHER *cipher = SSL_CIPHER_find(ssl, suite);
-	SSL_SESSION *session = cipher ? SSL_SESSION_new() : NULL;
+	const SSL_CIPHER *cipher = SSL_CIPHER_find(session->ssl, suite);
+	SSL_SESSION *resumed = cipher ? SSL_SESSION_new() : NULL;
+	uint8_t psk[TLS_PSK_SIZE];
+	bool is_ready = resumed && tls_identity_derive(session, psk) &&
+			SSL_SESSION_set1_master_key(resumed, psk, sizeof(psk)) &&
+			SSL_SESSION_set_cipher(resumed, cipher) &&
+			SSL_SESSION_set_protocol_version(resumed, TLS1_3_VERSION);
 
-	if (session &&
-	    SSL_SESSION_set1_master_key(session, context->key.bytes, sizeof(context->key.bytes)) &&
-	    SSL_SESSION_set_cipher(session, cipher) &&
-	    SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION))
-		return session;
-	SSL_SESSION_free(session);
+	explicit_bzero(psk, sizeof(psk));
+	if (is_ready)
+		return resumed;
+	SSL_SESSION_free(resumed);
 	return NULL;
 }
 
-static int offer_key(SSL *ssl, const EVP_MD *digest DAPL_UNUSED, const unsigned char **name,
-		     size_t *name_size, SSL_SESSION **session)
+static int offer_key(SSL *ssl, const EVP_MD *digest DAPL_UNUSED, const unsigned char **identity,
+		     size_t *size, SSL_SESSION **resumed)
 {
-	*name = identity;
-	*name_size = IDENTITY_SIZE;
-	*session = session_of_key(ssl);
-	return *session != NULL;
+	struct tls_session *session = SSL_get_app_data(ssl);
+
+	*identity = (const unsigned char *)session->identity;
+	*size = strlen(session->identity);
+	*resumed = session_of_identity(session);
+	return *resumed != NULL;
 }
 
-static int find_key(SSL *ssl, const unsigned char *name, size_t name_size, SSL_SESSION **session)
+static int find_key(SSL *ssl, const unsigned char *identity, size_t size, SSL_SESSION **resumed)
 {
-	*session = name_size == IDENTITY_SIZE && !memcmp(name, identity, IDENTITY_SIZE)
-			   ? session_of_key(ssl)
-			   : NULL;
-	return *session != NULL;
+	struct tls_session *session = SSL_get_app_data(ssl);
+
+	*resumed = tls_identity_take(session, identity, size) ? session_of_identity(session) : NULL;
+	session->is_misdirected = *resumed && !tls_identity_names_listener(session);
+	return *resumed != NULL;
+}
+
+/* OpenSSL calls this after the binder has proven the identity, even if no server name was sent. */
+static int refuse_if_misdirected(SSL *ssl, int *alert, void *argument DAPL_UNUSED)
+{
+	const struct tls_session *session = SSL_get_app_data(ssl);
+
+	*alert = SSL_AD_UNRECOGNIZED_NAME;
+	return session->is_misdirected ? SSL_TLSEXT_ERR_ALERT_FATAL : SSL_TLSEXT_ERR_NOACK;
 }
 
 static void note_alert(const SSL *ssl, int where, int value)
@@ -72,7 +77,7 @@ static void note_alert(const SSL *ssl, int where, int value)
 }
 
 /* Whatever the system's openssl.cnf says, as this is a protocol between two ends of ours. */
-static bool configure(SSL_CTX *ssl, struct tls_context *context)
+static bool configure(SSL_CTX *ssl)
 {
 	SSL_CTX_clear_options(ssl, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT |
 					   SSL_OP_ENABLE_KTLS);
@@ -83,7 +88,7 @@ static bool configure(SSL_CTX *ssl, struct tls_context *context)
 	SSL_CTX_set_psk_use_session_callback(ssl, offer_key);
 	SSL_CTX_set_psk_find_session_callback(ssl, find_key);
 	SSL_CTX_set_info_callback(ssl, note_alert);
-	return SSL_CTX_set_app_data(ssl, context) &&
+	return SSL_CTX_set_tlsext_servername_callback(ssl, refuse_if_misdirected) &&
 	       SSL_CTX_set_min_proto_version(ssl, TLS1_3_VERSION) &&
 	       SSL_CTX_set_max_proto_version(ssl, TLS1_3_VERSION) &&
 	       SSL_CTX_set_ciphersuites(ssl, CIPHER_SUITE) &&
@@ -106,8 +111,8 @@ static const char *set_up(struct tls_context *context)
 	if (!tls_library_enter())
 		return "it did not start, or has been shut down";
 	ERR_set_mark();
-	context->ssl = SSL_CTX_new(TLS_method());
-	if (!context->ssl || !configure(context->ssl, context))
+	context->ssl = SSL_CTX_new_ex(tls_library_context(), NULL, TLS_method());
+	if (!context->ssl || !configure(context->ssl))
 		reason = reason_of(ERR_peek_last_error());
 	ERR_pop_to_mark();
 	tls_library_leave();
@@ -125,7 +130,7 @@ int tls_context_open(const char *key_path, struct tls_context **opened, char *ca
 		(void)snprintf(cause, cause_size, "out of memory");
 		return ENOMEM;
 	}
-	error = dapl_cluster_key_read(key_path, &context->key, cause, cause_size);
+	error = tls_identity_open(context, key_path, cause, cause_size);
 	if (!error && (reason = set_up(context))) {
 		(void)snprintf(cause, cause_size,
 			       "DAPL_KEY_FILE is set, but OpenSSL cannot set up TLS 1.3: %s",
@@ -147,15 +152,15 @@ void tls_context_close(struct tls_context *context)
 		SSL_CTX_free(context->ssl);
 		tls_library_leave();
 	}
-	explicit_bzero(&context->key, sizeof(context->key));
+	tls_identity_close(context);
 	free(context);
 }
 
-static bool start_ssl(struct tls_session *session, struct tls_context *context, bool is_initiator)
+static bool start_ssl(struct tls_session *session, bool is_initiator)
 {
 	BIO *bio;
 
-	session->ssl = SSL_new(context->ssl);
+	session->ssl = SSL_new(session->context->ssl);
 	if (!session->ssl || !SSL_set_app_data(session->ssl, session) ||
 	    !(bio = tls_library_new_bio(session))) {
 		ERR_clear_error();
@@ -172,7 +177,8 @@ static bool start_ssl(struct tls_session *session, struct tls_context *context, 
 	return true;
 }
 
-struct tls_session *tls_session_create(struct tls_context *context, int fd, bool is_initiator)
+struct tls_session *tls_session_create(struct tls_context *context, int fd, bool is_initiator,
+				       const union dapl_address *listener)
 {
 	struct tls_session *session = malloc(sizeof(*session));
 	bool started = false;
@@ -181,9 +187,12 @@ struct tls_session *tls_session_create(struct tls_context *context, int fd, bool
 		return NULL;
 	*session = (struct tls_session){ .fd = fd,
 					 .buffers = dapl_map_private(sizeof(*session->buffers)),
-					 .peer_alert = -1 };
-	if (session->buffers && tls_library_enter()) {
-		started = start_ssl(session, context, is_initiator);
+					 .peer_alert = -1,
+					 .context = context,
+					 .listener = *listener };
+	if (session->buffers && (!is_initiator || tls_identity_make(session)) &&
+	    tls_library_enter()) {
+		started = start_ssl(session, is_initiator);
 		tls_library_leave();
 	}
 	if (started)
@@ -213,13 +222,19 @@ static bool keys_differ(const struct tls_session *session)
 	       session->peer_alert == SSL_AD_ILLEGAL_PARAMETER;
 }
 
+static bool was_misdirected(const struct tls_session *session)
+{
+	return SSL_is_server(session->ssl) ? session->is_misdirected
+					   : session->peer_alert == SSL_AD_UNRECOGNIZED_NAME;
+}
+
 static int step(struct tls_session *session, const char **reason)
 {
 	int error;
 
 	ERR_clear_error();
 	session->starved = false;
-	if (SSL_do_handshake(session->ssl) == 1) {
+	if (SSL_do_handshake(session->ssl) == 1 && !session->is_misdirected) {
 		*reason = "the handshake did not use the key";
 		return SSL_session_reused(session->ssl) ? 0 : EPROTO;
 	}
@@ -227,6 +242,10 @@ static int step(struct tls_session *session, const char **reason)
 		return EAGAIN;
 	error = keys_differ(session) ? EKEYREJECTED : EPROTO;
 	*reason = reason_of(ERR_peek_error());
+	if (error == EPROTO && was_misdirected(session)) {
+		error = EREMOTE;
+		*reason = tls_identity_address(session);
+	}
 	ERR_clear_error();
 	return error;
 }

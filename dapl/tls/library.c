@@ -1,6 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Using OpenSSL in another's process: its allocator, fork and exit. */
+/*
+ * Using OpenSSL in another's process: its allocator, fork and exit. By default the provider has a
+ * private copy of OpenSSL. After --with-openssl=shared, the program may have used it first.
+ */
 #include <dlfcn.h>
+#include <openssl/conf.h>
+#include <openssl/err.h>
 #include <pthread.h>
 #include <time.h>
 
@@ -15,11 +20,12 @@ void *__libc_realloc(void *memory, size_t size);
 void __libc_free(void *memory);
 
 static struct {
-	/* Held across fork, so that a child inherits none of OpenSSL's locks from our threads. */
+	/* Held across fork, so that a child inherits no global lock of OpenSSL from our threads. */
 	pthread_mutex_t lock;
 	bool malloc_is_replaced, has_started;
 	atomic_bool is_usable; /* changed under the lock */
 	BIO_METHOD *bio_method;
+	OSSL_LIB_CTX *context; /* one for each process, and never freed */
 } library = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static void *allocate(size_t size, const char *file DAPL_UNUSED, int line DAPL_UNUSED)
@@ -40,7 +46,7 @@ static void release(void *memory, const char *file DAPL_UNUSED, int line DAPL_UN
 
 /*
  * OpenSSL allocates for each record, which is under a data lock, and an MPI library's malloc may
- * call dat_lmr_free. OpenSSL declines the change if the program has already used it.
+ * call dat_lmr_free. A shared OpenSSL declines the change if the program has already used it.
  */
 static void bypass_replaced_malloc(void)
 {
@@ -65,11 +71,19 @@ void tls_library_leave(void)
 	pthread_mutex_unlock(&library.lock);
 }
 
+/* A change of traffic key takes the context's locks without ours, so a child cannot rely on them.
+ */
+static void leave_in_child(void)
+{
+	library.context = NULL;
+	tls_library_leave();
+}
+
 __attribute__((constructor)) static void prepare_library(void)
 {
 	library.malloc_is_replaced =
 		dlsym(RTLD_DEFAULT, "malloc") != dlsym(RTLD_DEFAULT, "__libc_malloc");
-	pthread_atfork(lock_library, tls_library_leave, tls_library_leave);
+	pthread_atfork(lock_library, tls_library_leave, leave_in_child);
 }
 
 /*
@@ -96,8 +110,8 @@ static long control_bio(BIO *bio DAPL_UNUSED, int command, long number DAPL_UNUS
 }
 
 /*
- * Connections are used until the very end of an exit, so OpenSSL is asked not to clean up then. It
- * still does if the program initialised it first.
+ * Connections are used until the very end of an exit, so OpenSSL is asked not to clean up then. A
+ * shared one still does if the program initialised it first.
  */
 static void start_library(void)
 {
@@ -112,12 +126,27 @@ static void start_library(void)
 			    BIO_meth_set_ctrl(library.bio_method, control_bio);
 }
 
+/* openssl.cnf chooses the implementations, such as a FIPS module. OpenSSL too ignores its faults.
+ */
+static OSSL_LIB_CTX *new_context(void)
+{
+	OSSL_LIB_CTX *context = OSSL_LIB_CTX_new();
+
+	ERR_set_mark();
+	if (context)
+		CONF_modules_load_file_ex(context, NULL, NULL, CONF_MFLAGS_DEFAULT_SECTION);
+	ERR_pop_to_mark();
+	return context;
+}
+
 bool tls_library_enter(void)
 {
 	lock_library();
 	if (!library.has_started)
 		start_library();
-	if (library.is_usable)
+	if (library.is_usable && !library.context)
+		library.context = new_context();
+	if (library.is_usable && library.context)
 		return true;
 	tls_library_leave();
 	return false;
@@ -126,6 +155,11 @@ bool tls_library_enter(void)
 bool tls_library_is_gone(void)
 {
 	return !library.is_usable;
+}
+
+OSSL_LIB_CTX *tls_library_context(void)
+{
+	return library.context;
 }
 
 BIO *tls_library_new_bio(struct tls_session *session)

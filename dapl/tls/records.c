@@ -35,13 +35,12 @@ static uint8_t *bytes_at(const struct cursor *cursor)
 	return (uint8_t *)cursor->iov->iov_base + cursor->offset;
 }
 
+/* The error's text would need a global lock of OpenSSL. "openssl errstr" prints it. */
 static DAPL_COLD void fail(struct tls_session *session)
 {
-	const char *reason =
-		tls_library_is_gone() ? NULL : ERR_reason_error_string(ERR_peek_last_error());
-
-	dapl_log(DAPL_LOG_ERROR, "encrypted data was altered on its way, or TLS has failed: %s",
-		 reason ? reason : "no reason given");
+	dapl_log(DAPL_LOG_ERROR,
+		 "encrypted data was altered on its way, or TLS has failed (OpenSSL error %08lX)",
+		 ERR_peek_last_error());
 	ERR_clear_error();
 	session->failed = true;
 }

@@ -10,6 +10,7 @@
 
 #include <sys/uio.h>
 
+#include "dapl/util/address.h"
 #include "dapl/util/cluster_key.h"
 
 /* The first byte that an initiator sends. */
@@ -28,16 +29,21 @@ int tls_context_open(const char *key_path, struct tls_context **opened, char *ca
 /* Control. Accepts NULL. */
 void tls_context_close(struct tls_context *context);
 
-/* Control. NULL without memory. The socket stays the caller's. */
-struct tls_session *tls_session_create(struct tls_context *context, int fd, bool is_initiator);
+/*
+ * Control. NULL without memory. The socket stays the caller's. listener is the address of the
+ * responder's end, as this side sees it.
+ */
+struct tls_session *tls_session_create(struct tls_context *context, int fd, bool is_initiator,
+				       const union dapl_address *listener);
 /* Control. Accepts NULL. */
 void tls_session_destroy(struct tls_session *session);
 
 /*
  * Control. Returns 0 once the peer has proven that it holds the key, EAGAIN until the socket is
  * next readable, or the failure: ENOKEY if the peer does not speak TLS, EKEYREJECTED if it has
- * another key, EPROTO with OpenSSL's *reason, or an error of the socket. After 0 the
- * initiator has to send at once.
+ * another key, EREMOTE if the responder is not the one that was dialled, whose address is *reason,
+ * EPROTO with OpenSSL's *reason, or an error of the socket. After 0 the initiator has to send at
+ * once.
  */
 int tls_handshake(struct tls_session *session, const char **reason);
 

@@ -156,3 +156,26 @@ TEST(the_allocator_may_free_lmrs)
 	evicting = false;
 	expect(!used_aligned_alloc);
 }
+
+/* Freeing an LMR that an endpoint has used takes that endpoint's data lock too. */
+TEST(the_allocator_may_free_lmrs_that_a_connection_has_used)
+{
+	enum { USED_LMRS = 32 };
+	struct pair pair = pair_connect();
+	struct buffer source = buffer_create_filled(pair.active.node, 8, 0);
+	struct buffer target = buffer_create(pair.passive.node, 8);
+
+	for (int i = 0; i < 2 * USED_LMRS; i++) {
+		struct buffer used = i < USED_LMRS ? buffer_create(pair.active.node, 8) : source;
+
+		if (i < USED_LMRS)
+			cached[0][i] = used.lmr;
+		evicting = i >= USED_LMRS;
+		post_recv(&pair.passive, local_all(&target), 1);
+		post_send(&pair.active, local_all(&used), 2);
+		expect_received(&pair.passive, 1, 8);
+		expect_done(&pair.active, 2);
+	}
+	evicting = false;
+	expect_pattern(target.data, 8, 0);
+}

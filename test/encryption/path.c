@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What somebody on the path between two endpoints can see and do. The test is that path. */
+#include <arpa/inet.h>
 #include <errno.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "test/encryption/keys.h"
@@ -11,6 +13,7 @@ TEST_GROUP("encryption_path", "");
 #define CAPTURE_SIZE MIB
 #define RECORD_HEADER_SIZE 5
 #define MESSAGE_SIZE 8
+#define RELAY_HOST "127.0.0.2"
 
 enum side { ACTIVE, PASSIVE, SIDES };
 
@@ -22,6 +25,12 @@ struct relay {
 	uint8_t *captured[SIDES];
 	size_t sizes[SIDES];
 };
+
+static struct node *node_behind_nat(enum key key)
+{
+	setenv("DAPL_NAT_ADDRESSES", RELAY_HOST, 1);
+	return node_with_key(key);
+}
 
 /* Returns how much there was. */
 static size_t capture(struct relay *relay, enum side from)
@@ -57,21 +66,53 @@ static DAT_EVENT relay_event(struct relay *relay, DAT_EVD_HANDLE evd, DAT_EVENT_
 	return event;
 }
 
-static struct relay relay_connect(struct node *node, char *private_data)
+/* Returns a socket that listens on the host's *port. The kernel chooses one for 0. */
+static int relay_listen(const char *host, DAT_CONN_QUAL *port)
 {
-	struct relay relay = { .ends = { endpoint_create(node), endpoint_create(node) },
-			       .listener = listener_create(node),
-			       .captured = { malloc(CAPTURE_SIZE), malloc(CAPTURE_SIZE) } };
-	DAT_COUNT size = (DAT_COUNT)strlen(private_data);
-	DAT_CONN_QUAL qualifier;
-	int listening = iwarp_listen(node, &qualifier);
-	DAT_EVENT request;
+	struct sockaddr_in address = {
+		AF_INET, htons((uint16_t)*port), { inet_addr(host) }, { 0 }
+	};
+	int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	socklen_t size = sizeof(address);
 
-	expect_ok(try_connect(&relay.ends[ACTIVE], node_address(node), qualifier, size,
+	expect_equal(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)), 0);
+	expect_equal(bind(fd, (struct sockaddr *)&address, size), 0);
+	expect_equal(getsockname(fd, (struct sockaddr *)&address, &size), 0);
+	expect_equal(listen(fd, 1), 0);
+	*port = ntohs(address.sin_port);
+	return fd;
+}
+
+/* An endpoint dials the listening socket, and the relay dials the listener. */
+static struct relay relay_start(int listening, struct listener listener, char *private_data)
+{
+	struct relay relay = { .ends = { endpoint_create(listener.node),
+					 endpoint_create(listener.node) },
+			       .listener = listener,
+			       .captured = { malloc(CAPTURE_SIZE), malloc(CAPTURE_SIZE) } };
+	struct sockaddr_in address = { 0 };
+
+	expect_equal(getsockname(listening, (struct sockaddr *)&address,
+				 &(socklen_t){ sizeof(address) }),
+		     0);
+	expect_ok(try_connect(&relay.ends[ACTIVE], (struct sockaddr *)&address,
+			      ntohs(address.sin_port), (DAT_COUNT)strlen(private_data),
 			      private_data));
 	relay.sockets[ACTIVE] = iwarp_answer(listening);
 	relay.sockets[PASSIVE] = iwarp_dial(&relay.listener);
 	close(listening);
+	return relay;
+}
+
+/* The node is behind NAT, and the relay keeps the port. */
+static struct relay relay_connect(struct node *node, char *private_data)
+{
+	struct listener listener = listener_create(node);
+	struct relay relay =
+		relay_start(relay_listen(RELAY_HOST, &listener.qualifier), listener, private_data);
+	DAT_COUNT size = (DAT_COUNT)strlen(private_data);
+	DAT_EVENT request;
+
 	request = relay_event(&relay, relay.listener.evd, DAT_CONNECTION_REQUEST_EVENT);
 	expect_ok(dat_cr_accept(request.event_data.cr_arrival_event_data.cr_handle,
 				relay.ends[PASSIVE].ep, size, private_data));
@@ -116,7 +157,7 @@ static void expect_attribute(const struct endpoint *endpoint, const char *name, 
 TEST_EACH(a_capture_holds_no_payload_or_private_data, 2)
 {
 	const bool is_plain = !variant;
-	struct node *node = node_with_key(is_plain ? NO_KEY : KEY_A);
+	struct node *node = node_behind_nat(is_plain ? NO_KEY : KEY_A);
 	struct buffer source = buffer_create_filled(node, 100 * KIB, 1);
 	struct buffer target = buffer_create(node, source.size);
 	struct buffer copy = buffer_create(node, source.size);
@@ -142,6 +183,51 @@ TEST_EACH(a_capture_holds_no_payload_or_private_data, 2)
 	relay_close(&relay);
 }
 
+/* The listener is at 127.0.0.1, in the very IA that dials. */
+static const struct {
+	const char *dialled_host, *nat_addresses;
+	bool keeps_port, lists_port, is_admitted;
+} detours[] = {
+	{ RELAY_HOST, "", .keeps_port = true },
+	{ "127.0.0.1", "", .keeps_port = false },
+	{ RELAY_HOST, RELAY_HOST, .keeps_port = false },
+	{ RELAY_HOST, "127.0.0.3," RELAY_HOST ":1", .keeps_port = true },
+	{ RELAY_HOST, "::1, " RELAY_HOST, .keeps_port = true, .is_admitted = true },
+	{ RELAY_HOST, "[::1]:1," RELAY_HOST, .lists_port = true, .is_admitted = true },
+};
+
+TEST_EACH(a_connection_reaches_only_the_listener_that_was_dialled, COUNT_OF(detours))
+{
+	const char *host = detours[variant].dialled_host;
+	DAT_CONN_QUAL port = 0;
+	int listening = relay_listen(detours[variant].lists_port ? host : "127.0.0.1", &port);
+	struct listener listener;
+	struct relay relay;
+	char text[64];
+
+	(void)snprintf(text, sizeof(text), "%s:%d", detours[variant].nat_addresses, (int)port);
+	setenv("DAPL_NAT_ADDRESSES",
+	       detours[variant].lists_port ? text : detours[variant].nat_addresses, 1);
+	listener = listener_create(node_with_key(KEY_A));
+	if (!detours[variant].lists_port && !strcmp(host, RELAY_HOST)) {
+		close(listening);
+		port = detours[variant].keeps_port ? listener.qualifier : port;
+		listening = relay_listen(host, &port);
+	}
+	log_capture();
+	relay = relay_start(listening, listener, "");
+	if (detours[variant].is_admitted) {
+		relay_event(&relay, listener.evd, DAT_CONNECTION_REQUEST_EVENT);
+	} else {
+		relay_event(&relay, relay.ends[ACTIVE].connect_evd,
+			    DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
+		(void)snprintf(text, sizeof(text), "DAPL_NAT_ADDRESSES (%s:%d)", host, (int)port);
+		await(log_count(text) == 2);
+		expect_no_event(listener.evd);
+	}
+	relay_close(&relay);
+}
+
 static size_t record_size(const uint8_t *record)
 {
 	return RECORD_HEADER_SIZE + ((size_t)record[3] << 8 | record[4]);
@@ -158,7 +244,7 @@ static bool has_ended(int fd)
 /* All at once, or with the listener's answer awaited after the ClientHello. */
 TEST_EACH(a_replayed_handshake_is_not_reported, 2)
 {
-	struct relay relay = relay_connect(node_with_key(KEY_A), "");
+	struct relay relay = relay_connect(node_behind_nat(KEY_A), "");
 	struct iwarp_peer replayer = iwarp_dial(&relay.listener);
 	const uint8_t *bytes = relay.captured[ACTIVE];
 	size_t first = variant ? record_size(bytes) : 0;
@@ -179,10 +265,13 @@ TEST_EACH(a_replayed_handshake_is_not_reported, 2)
 /* It has sent part of a ClientHello, or all of a replayed one. */
 TEST_EACH(a_handshake_that_stops_is_dropped_and_delays_nobody, 2)
 {
-	struct relay relay = relay_connect(node_with_key(KEY_A), "");
+	struct relay relay = relay_connect(node_behind_nat(KEY_A), "");
 	struct listener listener;
 	struct iwarp_peer idler;
+	char dialled[32];
 
+	(void)snprintf(dialled, sizeof(dialled), RELAY_HOST ":%d", (int)relay.listener.qualifier);
+	setenv("DAPL_NAT_ADDRESSES", dialled, 1);
 	for (int impatient = 0; impatient < 2; impatient++) {
 		setenv("DAPL_SOFT_HANDSHAKE_MS", impatient ? "50" : "1000000", 1);
 		listener = listener_create(node_with_key(KEY_A));
@@ -206,7 +295,7 @@ TEST_EACH(a_handshake_that_stops_is_dropped_and_delays_nobody, 2)
 TEST(a_long_handshake_is_refused)
 {
 	static const uint8_t start[8 * KIB] = { 0x16, 3, 1, 0x40, 0, 1, 2, 0, 0 };
-	struct listener listener = listener_create(node_with_key(KEY_A));
+	struct listener listener = listener_create(node_behind_nat(KEY_A));
 	struct iwarp_peer stranger = iwarp_dial(&listener);
 
 	log_capture();
@@ -268,7 +357,7 @@ static void expect_broken_after(struct ambush *ambush, uint64_t messages)
 TEST_EACH(a_flipped_bit_breaks_the_connection_and_places_nothing, SIDES)
 {
 	static const int places[] = { 0, 1, 2, 3, 4, 5, 28, -17, -16, -1 };
-	struct node *node = node_with_key(KEY_A);
+	struct node *node = node_behind_nat(KEY_A);
 
 	log_capture();
 	for (int i = 0; i < COUNT_OF(places); i++) {
@@ -284,7 +373,7 @@ TEST_EACH(a_flipped_bit_breaks_the_connection_and_places_nothing, SIDES)
 /* Before a record, in its header, in its tag, and after it. */
 TEST_EACH(a_stream_that_is_cut_off_is_broken, SIDES)
 {
-	struct node *node = node_with_key(KEY_A);
+	struct node *node = node_behind_nat(KEY_A);
 
 	log_capture();
 	for (int cut = 0; cut < 4; cut++) {
@@ -299,7 +388,7 @@ TEST_EACH(a_stream_that_is_cut_off_is_broken, SIDES)
 /* The other direction is left alone, so the sender hears whatever its peer has to say. */
 TEST_EACH(the_sender_of_a_stream_that_was_cut_off_gets_no_clean_end_either, SIDES)
 {
-	struct ambush trap = ambush(node_with_key(KEY_A), variant);
+	struct ambush trap = ambush(node_behind_nat(KEY_A), variant);
 	struct relay *relay = &trap.relay;
 	uint8_t bytes[4096];
 	ssize_t size;
@@ -317,7 +406,7 @@ TEST_EACH(the_sender_of_a_stream_that_was_cut_off_gets_no_clean_end_either, SIDE
 
 TEST_EACH(a_repeated_record_is_not_delivered_twice, SIDES)
 {
-	struct ambush trap = ambush(node_with_key(KEY_A), variant);
+	struct ambush trap = ambush(node_behind_nat(KEY_A), variant);
 
 	log_capture();
 	pass_on(&trap, trap.record, trap.size);
@@ -328,7 +417,7 @@ TEST_EACH(a_repeated_record_is_not_delivered_twice, SIDES)
 TEST_EACH(a_forged_close_notify_is_no_clean_end, SIDES)
 {
 	static const uint8_t close_notify[] = { 0x15, 3, 3, 0, 2, 1, 0 };
-	struct ambush trap = ambush(node_with_key(KEY_A), variant);
+	struct ambush trap = ambush(node_behind_nat(KEY_A), variant);
 
 	log_capture();
 	pass_on(&trap, close_notify, sizeof(close_notify));
@@ -338,7 +427,7 @@ TEST_EACH(a_forged_close_notify_is_no_clean_end, SIDES)
 /* Nothing more arrives, so the bad record is noticed only if it is not left waiting for epoll. */
 TEST(a_bad_record_behind_a_good_one_is_noticed_at_once)
 {
-	struct ambush trap = ambush(node_with_key(KEY_A), ACTIVE);
+	struct ambush trap = ambush(node_behind_nat(KEY_A), ACTIVE);
 
 	log_capture();
 	memcpy(trap.record + trap.size, trap.record, trap.size);

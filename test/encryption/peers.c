@@ -2,6 +2,7 @@
 /* Peers whose keys do not match, and programs that use OpenSSL themselves. */
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -34,27 +35,24 @@ TEST_EACH(both_sides_say_why_the_keys_do_not_match, COUNT_OF(mismatches))
 	await(log_count(passive_says) == lines_of_each && log_count(active_says) == lines_of_each);
 	expect_equal(log_count("cannot connect to"), 1);
 	expect_equal(log_count("refused a connection from 127.0.0.1"), 1);
-	expect_equal(log_count("00000000"), 0);
+	expect_equal(log_count("9bb80fa0"), 0);
 	expect_no_event(listener.evd);
 	accept_connection(request_connection(&pair.active, &listener), &pair.active, &pair.passive);
 	expect_working(&pair.active, &pair.passive);
 }
 
-static struct pair connect_within(struct node *node)
-{
-	struct pair pair = { endpoint_create(node), endpoint_create(node) };
-
-	endpoints_connect(&pair.active, &pair.passive);
-	expect_working(&pair.active, &pair.passive);
-	return pair;
-}
+#ifdef HAVE_PRIVATE_OPENSSL
+static const bool shares_openssl = false;
+#else
+static const bool shares_openssl = true;
+#endif
 
 /* OpenSSL takes another allocator only until it has first allocated. */
-TEST(without_a_key_openssl_is_not_initialised)
+TEST(the_programs_openssl_is_not_initialised)
 {
 	CRYPTO_malloc_fn allocator;
 
-	connect_within(node_with_key(NO_KEY));
+	connect_within(node_with_key(shares_openssl ? NO_KEY : KEY_A));
 	CRYPTO_get_mem_functions(&allocator, NULL, NULL);
 	expect(allocator == CRYPTO_malloc);
 	expect(CRYPTO_set_mem_functions(NULL, NULL, NULL));
@@ -82,8 +80,8 @@ static void use_connection_late(void)
 
 	expect_working(&late_pair.active, &late_pair.passive);
 	expect_ok(try_connect(&endpoint, node_address(listener.node), listener.qualifier, 0, NULL));
-	/* Once OpenSSL has gone, a new connection can only fail. */
-	if (OPENSSL_init_ssl(0, NULL))
+	/* Once a shared OpenSSL has gone, a new connection can only fail. */
+	if (!shares_openssl || OPENSSL_init_ssl(0, NULL))
 		expect_request(listener.evd);
 	else
 		expect_connection_event(&endpoint, DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
@@ -106,6 +104,27 @@ TEST_EACH(a_connection_works_in_the_last_exit_handler, 2)
 		exit(EXIT_FAILURE);
 	}
 	peer_finish(&peer);
+}
+
+TEST(a_malformed_nat_address_is_refused)
+{
+	static const char *const entries[] = { "gateway",	  "192.0.2",   "192.0.2.1:",
+					       "192.0.2.1:0",	  ":7000",     "192.0.2.1:65536",
+					       "[192.0.2.1]:700", "[::1:7000", "192.0.2.1:7x" };
+	DAT_EVD_HANDLE evd = DAT_HANDLE_NULL;
+	int file = name_key(KEY_A);
+	DAT_IA_HANDLE ia;
+	char text[128];
+
+	log_capture();
+	for (int i = 0; i < COUNT_OF(entries); i++) {
+		(void)snprintf(text, sizeof(text), "::1,[::1]:7000, 192.0.2.1,%s,::2", entries[i]);
+		setenv("DAPL_NAT_ADDRESSES", text, 1);
+		expect_result(dat_ia_open(test_ia_name(), 1, &evd, &ia), DAT_INVALID_PARAMETER);
+		(void)snprintf(text, sizeof(text), "ADDRESSES: \"%s\" is not", entries[i]);
+		expect_equal(log_count(text), 1);
+	}
+	forget_key(file);
 }
 
 TEST(a_key_of_another_user_is_refused)

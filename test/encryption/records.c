@@ -20,6 +20,7 @@ struct tunnel {
 
 static struct tunnel tunnel_open(int socket_buffer)
 {
+	const union dapl_address listener = { .v4 = { .sin_family = AF_INET, .sin_port = 1 } };
 	struct tunnel tunnel;
 	int file = name_key(KEY_A);
 	const char *reason;
@@ -30,8 +31,8 @@ static struct tunnel tunnel_open(int socket_buffer)
 		0);
 	forget_key(file);
 	expect_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, tunnel.fds), 0);
-	tunnel.sender = tls_session_create(tunnel.context, tunnel.fds[0], true);
-	tunnel.receiver = tls_session_create(tunnel.context, tunnel.fds[1], false);
+	tunnel.sender = tls_session_create(tunnel.context, tunnel.fds[0], true, &listener);
+	tunnel.receiver = tls_session_create(tunnel.context, tunnel.fds[1], false, &listener);
 	expect_equal(tls_handshake(tunnel.sender, &reason), EAGAIN);
 	expect_equal(tls_handshake(tunnel.receiver, &reason), EAGAIN);
 	expect_equal(tls_handshake(tunnel.sender, &reason), 0);
@@ -118,7 +119,7 @@ TEST_EACH(a_stream_arrives_whole_in_any_pieces_and_across_changes_of_key, 8)
 	tunnel_close(&tunnel);
 }
 
-/* Deriving the next key needs state that OpenSSL has freed by then. */
+/* Deriving the next key needs state that a shared OpenSSL has freed by then. */
 TEST(a_change_of_key_after_openssl_has_cleaned_up_is_no_crash)
 {
 	struct tunnel tunnel = tunnel_open(128 * KIB);
@@ -134,4 +135,22 @@ TEST(a_change_of_key_after_openssl_has_cleaned_up_is_no_crash)
 	expect_equal(tls_receive(tunnel.receiver, &(struct iovec){ bytes, 1 }, 1), -1);
 	expect_equal(errno, size == sizeof(bytes) ? EAGAIN : EBADMSG);
 	tunnel_close(&tunnel);
+}
+
+/* Another thread may have held one of the context's locks, to change a traffic key. */
+TEST(a_forked_child_has_a_library_context_of_its_own)
+{
+	struct tunnel parents = tunnel_open(4096);
+	const OSSL_LIB_CTX *inherited = tls_library_context();
+	struct peer child;
+
+	if (peer_fork(&child)) {
+		struct tunnel own = tunnel_open(4096);
+
+		expect(tls_library_context() != inherited);
+		tunnel_close(&own);
+		_exit(EXIT_SUCCESS);
+	}
+	peer_finish(&child);
+	tunnel_close(&parents);
 }

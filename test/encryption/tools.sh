@@ -3,7 +3,7 @@
 # A cluster key as its users meet it: the file, the tools, and peers of other makes.
 # shellcheck source=test/dattool/common.sh
 . "${top_srcdir:?}/test/dattool/common.sh"
-need_commands nsenter hostname openssl
+need_commands nsenter hostname openssl nft
 cd "$work" || exit
 umask 077
 
@@ -108,8 +108,10 @@ check 'res shows encryption, and no CRC' eventually is_shown_as_encrypted
 stop client
 
 tls_client=(openssl s_client -connect 192.0.2.2:7000 -groups X25519:P-256)
+identity="dapl-psk-v1 $(openssl rand -hex 16) 192.0.2.2:7000"
+psk=$(openssl kdf -keylen 32 -kdfopt digest:SHA256 -kdfopt "hexkey:$digits" -kdfopt "salt:$identity" HKDF | tr -d :)
 speaks_forward_secret_tls() {
-	exits 0 "${tls_client[@]}" -psk "$digits" -psk_identity 'dapl cluster key 1' &&
+	exits 0 "${tls_client[@]}" -psk "$psk" -psk_identity "$identity" &&
 		says out '^Reused, TLSv1.3, Cipher is TLS_AES_128_GCM_SHA256' '^(Server|Peer) Temp Key|^Negotiated TLS1.3 group'
 }
 check "OpenSSL's client finds TLS 1.3 with an ephemeral key" speaks_forward_secret_tls
@@ -117,6 +119,15 @@ check 'it is refused without the key' gives 1 'alert' "${tls_client[@]}"
 check 'and with TLS 1.2' gives 1 'alert protocol version' "${tls_client[@]}" -tls1_2 -psk "$digits"
 check 'which the listener logs' await server 'did not prove that it holds the cluster key'
 check 'without the key' counts server 0 "${digits:8:16}"
+
+translates() {
+	"${on[@]}" nft 'table ip nat { chain inward { type nat hook prerouting priority -100; tcp dport 8000 redirect to :7000; }; }'
+}
+check 'a port is mapped' translates
+mapped=(dattool doctor soft-near --peer 192.0.2.2 --qualifier 8000)
+check 'doctor names the setting for that' finds 1 error peer 'not at the address' DAPL_NAT_ADDRESSES "${mapped[@]}"
+serve DAPL_NAT_ADDRESSES=192.0.2.2:8000
+check 'with which it connects' finds 0 ok peer 'over tcp, encrypted' '^$' "${mapped[@]}"
 
 openssl req -x509 -newkey ed25519 -nodes -subj /CN=far -keyout far.pem -out far.crt 2>/dev/null
 start server "${on[@]}" openssl s_server -accept 192.0.2.2:7000 -groups P-256 -www -key far.pem -cert far.crt

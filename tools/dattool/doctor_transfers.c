@@ -68,7 +68,9 @@ void check_peer(json_t *findings, const char *name, const char *host, uint64_t q
 			findings, "peer", SEVERITY_ERROR,
 			text_format("%s to %s: %s", name, host, text_of(trial, "key_fault")),
 			json_string(
-				"Give both hosts a copy of one key file, name it in DAPL_KEY_FILE on both, and start the server again."));
+				strstr(text_of(trial, "key_fault"), "DAPL_NAT_ADDRESSES")
+					? "If NAT leads to the server, start it with DAPL_NAT_ADDRESSES set to the address that was dialled."
+					: "Give both hosts a copy of one key file, name it in DAPL_KEY_FILE on both, and start the server again."));
 	else if (*text_of(trial, "cause"))
 		add_finding(findings, "peer", SEVERITY_ERROR,
 			    text_format("%s to %s: %s", name, host, text_of(trial, "cause")),

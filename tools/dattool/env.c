@@ -160,6 +160,9 @@ json_t *survey_environment(void)
 	append(settings,
 	       describe("DAPL_KEY_FILE", printable_key_path(), text_value(printable_key_path()),
 			json_null(), "The cluster key, with which TCP connections are encrypted."));
+	add_text_setting(
+		settings, "DAPL_NAT_ADDRESSES",
+		"With a cluster key: the addresses that peers dial to reach this process through NAT.");
 	for (size_t i = 0; i < DAPL_SETTING_COUNT; i++)
 		values[i] = add_setting(settings, problems, &dapl_setting_table[i]);
 	add_text_setting(settings, "FI_DAT_IA", DATFI_IA_HELP);

@@ -29,6 +29,19 @@ static int refuse(struct tcp_conn *tcp, const char *cause, const char *detail)
 	return EKEYREJECTED;
 }
 
+static struct tls_session *create_session(const struct tcp_conn *tcp, bool is_initiator)
+{
+	union dapl_address listener = { 0 };
+	socklen_t size = sizeof(listener);
+
+	/* If the peer has reset the connection already, the handshake reports that. */
+	if (is_initiator)
+		getpeername(tcp->socket.fd, &listener.any, &size);
+	else
+		getsockname(tcp->socket.fd, &listener.any, &size);
+	return tls_session_create(tcp->host->tls, tcp->socket.fd, is_initiator, &listener);
+}
+
 int tcp_secure(struct tcp_conn *tcp, int (*next)(struct tcp_conn *tcp))
 {
 	bool is_initiator = tcp->stream.conn->dial;
@@ -36,7 +49,7 @@ int tcp_secure(struct tcp_conn *tcp, int (*next)(struct tcp_conn *tcp))
 	int error;
 
 	if (!tcp->tls)
-		tcp->tls = tls_session_create(tcp->host->tls, tcp->socket.fd, is_initiator);
+		tcp->tls = create_session(tcp, is_initiator);
 	error = tcp->tls ? tls_handshake(tcp->tls, &reason) : ENOMEM;
 	switch (error) {
 	case 0:
@@ -48,6 +61,11 @@ int tcp_secure(struct tcp_conn *tcp, int (*next)(struct tcp_conn *tcp))
 			      "DAPL_KEY_FILE");
 	case EKEYREJECTED:
 		return refuse(tcp, "the two sides' cluster keys differ", "DAPL_KEY_FILE");
+	case EREMOTE:
+		return refuse(
+			tcp,
+			"the listener is not at the address that was dialled; with a cluster key, one behind NAT needs that address in DAPL_NAT_ADDRESSES",
+			reason);
 	case EPROTO:
 		return refuse(tcp, "the peer did not prove that it holds the cluster key", reason);
 	case ECONNRESET:

@@ -118,7 +118,7 @@ extern DAPL_HIDDEN const struct soft_link *const soft_links[];
 
 /* A run of posts that follow one another closely. Data lock. */
 struct soft_burst {
-	uint32_t length;
+	uint32_t length, first_held; /* in posts */
 	uint32_t polls; /* the lane's, at the last post */
 	uint64_t last_post_ns;
 	uint32_t untimed_posts; /* since last_post_ns */

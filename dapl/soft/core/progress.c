@@ -30,6 +30,8 @@
 #define BURST_START_WITH_LEASE 3
 #define BURST_START_WITHOUT_LEASE 6
 #define BURST_MOST 64
+/* After a burst of this length another is likely, and under the lease it is held from the start. */
+#define BURST_LONG 16
 #define HELD_POSTS_PER_CLOCK_READ 8
 /*
  * The backstop wakes the progress thread even if it was not needed, which takes a core from a
@@ -134,9 +136,17 @@ static void stop_holding(struct soft_conn *conn)
 {
 	struct soft_lane *lane = conn->lane;
 
+	if (dapl_list_empty(&conn->burst.link))
+		return;
 	dapl_list_remove(&conn->burst.link);
 	if (dapl_list_empty(&lane->bursting))
 		dapl_group_timer_stop(lane->group, &lane->burst_backstop);
+}
+
+void soft_transmit_now(struct soft_conn *conn)
+{
+	stop_holding(conn);
+	conn->link->transmit(conn);
 }
 
 void soft_defer_transmit(struct soft_conn *conn)
@@ -156,13 +166,17 @@ bool soft_hold_burst(struct soft_conn *conn, bool may_hold)
 	struct soft_burst *burst = &conn->burst;
 	struct soft_lane *lane = conn->lane;
 
-	if (burst->polls != lane->polls || burst_has_paused(burst))
+	if (burst->polls != lane->polls || burst_has_paused(burst)) {
+		burst->first_held = !lane->leased		 ? BURST_START_WITHOUT_LEASE
+				    : burst->length < BURST_LONG ? BURST_START_WITH_LEASE
+								 : 1;
 		burst->length = 0;
+		if (burst->first_held == 1)
+			soft_end_post(conn);
+	}
 	burst->polls = lane->polls;
-	if (++burst->length < (lane->leased ? BURST_START_WITH_LEASE : BURST_START_WITHOUT_LEASE) ||
-	    burst->length % BURST_MOST == 0 || !may_hold) {
-		if (!dapl_list_empty(&burst->link))
-			stop_holding(conn);
+	if (++burst->length < burst->first_held || burst->length % BURST_MOST == 0 || !may_hold) {
+		stop_holding(conn);
 		return false;
 	}
 	soft_defer_transmit(conn);

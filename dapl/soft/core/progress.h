@@ -99,6 +99,8 @@ DAPL_INLINE bool soft_skips_idle_poll(unsigned int *idle_polls)
  * soft_hold_burst returns false cancels that, as it transmits anyway.
  */
 void soft_defer_transmit(struct soft_conn *conn);
+/* Calls it now instead. */
+void soft_transmit_now(struct soft_conn *conn);
 
 /*
  * For a link whose posts gain from sharing a system call. Counts a post, and returns true if it is

@@ -117,7 +117,7 @@ size_t mpa_encode_trailer(size_t ulpdu_size, bool with_crc, uint32_t crc, uint8_
 {
 	size_t padding = mpa_fpdu_size(ulpdu_size) - MPA_LENGTH_SIZE - ulpdu_size - MPA_CRC_SIZE;
 
-	memset(out, 0, padding);
+	memset(out, 0, MPA_CRC_SIZE); /* more than any padding, and needs no call */
 	crc = with_crc ? htole32(~mpa_crc(crc, out, padding)) : 0;
 	memcpy(out + padding, &crc, sizeof(crc));
 	return padding + sizeof(crc);

@@ -32,7 +32,7 @@ bool tcp_deliver_held(struct tcp_conn *tcp)
  * shorter than that. So the end of each earlier segment is held back, and joined to the next if
  * that is short. False if the segment has to be offered again.
  */
-static bool deliver(struct tcp_conn *tcp, struct rdmap_header header, const uint8_t *payload)
+static DAPL_NOINLINE bool deliver(struct tcp_conn *tcp, struct rdmap_header header, const uint8_t *payload)
 {
 	uint8_t joined[2 * SOFT_TAIL_SIZE];
 	uint32_t kept;
@@ -84,7 +84,7 @@ static bool take_empty_write(struct tcp_conn *tcp, const struct rdmap_header *he
 /* False if the FPDU was not consumed: the stream has stalled or closed. */
 static bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_size)
 {
-	const uint8_t *segment = fpdu + MPA_LENGTH_SIZE;
+	const uint8_t *segment = fpdu + MPA_LENGTH_SIZE, *payload;
 	struct rdmap_header header;
 	uint32_t *sequence = NULL;
 	enum rdmap_error error;
@@ -110,7 +110,9 @@ static bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_si
 		tcp->status.peer_asked = tcp->stream.has_status;
 	if (header.opcode == RDMAP_WRITE && !header.length && take_empty_write(tcp, &header))
 		return true;
-	if (!deliver(tcp, header, segment + ulpdu_size - header.length))
+	payload = segment + ulpdu_size - header.length;
+	if (likely(header.last && !tcp->held.length) ? !rdmap_receive(&tcp->stream, &header, payload)
+						     : !deliver(tcp, header, payload))
 		return false;
 	if (sequence && header.last)
 		++*sequence;

@@ -15,6 +15,8 @@
  */
 #define PROMPT_REPLIES 16
 #define PROMPT_REPLY_NS (100 * DAPL_NS_PER_US)
+/* This many credits are worth a system call of their own. */
+#define CREDIT_BATCH 16
 
 void tcp_enable_extensions(struct tcp_conn *tcp)
 {
@@ -25,6 +27,17 @@ void tcp_enable_extensions(struct tcp_conn *tcp)
 static bool has_changed(const struct tcp_conn *tcp)
 {
 	return !rdmap_same_status(rdmap_own_status(&tcp->stream), tcp->status.told) ||
+	       tcp->stream.conn->needs_recv != tcp->status.told_of_lack;
+}
+
+/* Whether a request may wait at the peer for news. A send that had been given a credit does not. */
+static bool owes_acknowledgement(const struct tcp_conn *tcp)
+{
+	const struct rdmap_input *in = &tcp->stream.in;
+	uint32_t taken = in->responder.receives_filled + !!in->responder.recv;
+
+	return (int32_t)(taken - tcp->status.told.receive_limit) > 0 ||
+	       in->writes_placed != tcp->status.writes_told ||
 	       tcp->stream.conn->needs_recv != tcp->status.told_of_lack;
 }
 
@@ -45,6 +58,7 @@ void tcp_put_status(struct tcp_conn *tcp)
 				    (stream->out.must_ask ? RDMAP_ASKS_FOR_STATUS : 0));
 	stream->out.must_ask = false;
 	tcp->status.told = status;
+	tcp->status.writes_told = stream->in.writes_placed;
 	tcp->status.told_of_lack = lacks_receive;
 	/* The peer has to hear again when its send finds a receive. */
 	tcp->status.peer_asked &= lacks_receive;
@@ -118,7 +132,7 @@ void tcp_acknowledge(struct tcp_conn *tcp, bool has_new_input)
 {
 	struct soft_conn *conn = tcp->stream.conn;
 
-	if (!has_changed(tcp))
+	if (!owes_acknowledgement(tcp))
 		tcp->status.peer_asked = conn->needs_recv;
 	else if (has_new_input && !expects_reply(tcp))
 		rdmap_output_has_room(&tcp->stream);
@@ -127,17 +141,24 @@ void tcp_acknowledge(struct tcp_conn *tcp, bool has_new_input)
 }
 
 /*
- * Credits are deferred, so that one status covers several receives or rides on a send. A program
- * that replies at once needs no status for a single credit.
+ * Credits are deferred, so that one status covers several receives or rides on a send. But a queue
+ * that is full again gets no more, and its program need not poll soon. A program that replies at
+ * once needs no status for a single credit.
  */
 void tcp_give_credit(struct soft_conn *conn)
 {
 	struct tcp_conn *tcp = conn->wire;
+	struct tcp_status *status = &tcp->status;
+	DAT_COUNT posted = tcp->stream.ep->recv_count;
 
 	dapl_assert_group_locked(soft_group_of(conn));
-	if (rdmap_peer_needs_credit(&tcp->stream, tcp->status.told) &&
-	    !(tcp->status.replies_at_once && tcp->stream.ep->recv_count == 1))
+	if (posted == status->most_posted && posted >= 2 * CREDIT_BATCH &&
+	    rdmap_peer_needs_credit(&tcp->stream, status->told))
+		soft_transmit_now(conn);
+	else if (rdmap_peer_needs_credit(&tcp->stream, status->told) &&
+		 !(status->replies_at_once && posted == 1))
 		soft_defer_transmit(conn);
+	status->most_posted = dapl_max(status->most_posted, posted);
 }
 
 /* Starts the checkup, which acknowledges the parked sends that now find their receives. */

@@ -50,7 +50,7 @@ static DAPL_COLD bool decline(struct rdmap_stream *stream, enum soft_verdict ver
 	return true;
 }
 
-DAPL_INLINE bool apply_send(struct rdmap_stream *stream, const struct rdmap_header *header,
+static bool apply_send(struct rdmap_stream *stream, const struct rdmap_header *header,
 			    const void *payload)
 {
 	const struct soft_send_part part = {
@@ -321,6 +321,10 @@ bool rdmap_apply(struct rdmap_stream *stream, const struct rdmap_header *header,
 	}
 	switch (header->opcode) {
 	case RDMAP_SEND:
+		return (header->last && !header->offset &&
+			soft_execute_whole_send(&stream->in.responder, stream->ep, payload,
+						header->length)) ||
+		       apply_send(stream, header, payload);
 	case RDMAP_SEND_INVALIDATE:
 	case RDMAP_SEND_SOLICITED:
 	case RDMAP_SEND_SOLICITED_INVALIDATE:

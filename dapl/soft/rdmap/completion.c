@@ -104,10 +104,13 @@ void rdmap_note_sent(struct rdmap_stream *stream, struct dapl_work *work)
 	count_sent(stream, work);
 }
 
-void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as)
+void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as,
+		     bool is_flushed)
 {
 	work->link_state = (uint8_t)sent_as;
 	soft_requests_push(&stream->out.requests, work);
+	if (!is_flushed && !stream->out.unflushed)
+		stream->out.unflushed = work;
 	count_sent(stream, work);
 }
 

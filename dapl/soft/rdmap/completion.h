@@ -112,7 +112,8 @@ DAPL_INLINE bool rdmap_complete_bypassed(struct rdmap_stream *stream, struct dap
 }
 
 /* Queues it instead, as the messages that sent_as names, until rdmap_retire completes it. */
-void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as);
+void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as,
+		     bool is_flushed);
 
 enum rdmap_admission {
 	RDMAP_ADMITTED,

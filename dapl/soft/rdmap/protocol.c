@@ -38,22 +38,19 @@ static_assert(sizeof(struct terminate_prefix) == 6, "RFC 5040 section 4.8");
 
 void ddp_encode(const struct rdmap_header *header, uint8_t *out)
 {
-	struct ddp_wire_header wire = {
-		.ddp_control = DDP_VERSION | (header->last ? DDP_LAST : 0),
-		.rdmap_control = RDMAP_VERSION | (header->extensions & RDMAP_RESERVED_MASK) |
-				 (header->opcode & RDMAP_OPCODE_MASK),
-		.key = htobe32(header->key),
-	};
+	struct ddp_wire_header *wire = (struct ddp_wire_header *)out;
+	bool tagged = rdmap_is_tagged(header->opcode);
 
-	if (rdmap_is_tagged(header->opcode)) {
-		wire.ddp_control |= DDP_TAGGED;
-		wire.tagged_offset = htobe64(header->offset);
-		memcpy(out, &wire, DDP_TAGGED_HEADER_SIZE);
+	wire->ddp_control = DDP_VERSION | (header->last ? DDP_LAST : 0) | (tagged ? DDP_TAGGED : 0);
+	wire->rdmap_control = RDMAP_VERSION | (header->extensions & RDMAP_RESERVED_MASK) |
+			      (header->opcode & RDMAP_OPCODE_MASK);
+	wire->key = htobe32(header->key);
+	if (tagged) {
+		wire->tagged_offset = htobe64(header->offset);
 	} else {
-		wire.queue = htobe32(ddp_queue_of(header->opcode));
-		wire.sequence = htobe32(header->sequence);
-		wire.offset = htobe32((uint32_t)header->offset);
-		memcpy(out, &wire, DDP_UNTAGGED_HEADER_SIZE);
+		wire->queue = htobe32(ddp_queue_of(header->opcode));
+		wire->sequence = htobe32(header->sequence);
+		wire->offset = htobe32((uint32_t)header->offset);
 	}
 }
 

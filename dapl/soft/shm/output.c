@@ -286,7 +286,7 @@ static DAPL_NOINLINE void finish_post(struct shm_conn *shm, struct dapl_work *wo
 
 	if (shm_load(&shm->theirs->poll_mode) == SHM_COLD)
 		shm_ring_doorbell(shm);
-	rdmap_post_sent(stream, work, sent_as);
+	rdmap_post_sent(stream, work, sent_as, true);
 	if (polls_retire_it)
 		return;
 	shm_read_status(shm);
@@ -299,13 +299,7 @@ static DAPL_NOINLINE void finish_post(struct shm_conn *shm, struct dapl_work *wo
 DAPL_INLINE void post_record(struct shm_conn *shm, struct dapl_work *work, enum dapl_way way,
 			     bool is_write)
 {
-	const struct rdmap_header header = {
-		.offset = is_write ? work->remote_address : 0,
-		.key = is_write ? work->remote_key : 0,
-		.length = work->length,
-		.opcode = (uint8_t)(is_write ? RDMAP_WRITE : rdmap_send_opcode(work)),
-		.last = true
-	};
+	const struct rdmap_header header = rdmap_whole_header(work, is_write);
 	unsigned int sent_as = is_write ? RDMAP_AS_WRITE : RDMAP_AS_SEND;
 	struct soft_cursor source = { work->segments, 0 };
 

@@ -161,12 +161,23 @@ void tcp_give_credit(struct soft_conn *conn)
 	status->most_posted = dapl_max(status->most_posted, posted);
 }
 
-/* Starts the checkup, which acknowledges the parked sends that now find their receives. */
+/*
+ * One receive seldom empties the park, so the socket is not read for each. The update starts the
+ * checkup, which acknowledges the parked sends that now find their receives.
+ */
 void tcp_resume(struct soft_conn *conn)
 {
+	struct tcp_conn *tcp = conn->wire;
+
 	dapl_assert_group_locked(soft_group_of(conn));
-	tcp_of(conn->wire)->was_active = true;
-	rdmap_link_resume(conn);
+	tcp->was_active = true;
+	rdmap_apply_parked(&tcp->stream);
+	if (!conn->needs_recv || rdmap_is_stalled(&tcp->stream) || tcp->stream.out.waits) {
+		rdmap_link_resume(conn);
+	} else if (rdmap_is_open(&tcp->stream)) {
+		soft_defer_transmit(conn);
+		tcp_update(tcp);
+	}
 }
 
 void tcp_transmit_deferred(struct soft_conn *conn)

@@ -84,7 +84,7 @@ bool rdmap_receive(struct rdmap_stream *stream, const struct rdmap_header *heade
 	return !wait_for_recv(stream) || hold(stream, header, payload);
 }
 
-static void apply_parked(struct rdmap_stream *stream)
+void rdmap_apply_parked(struct rdmap_stream *stream)
 {
 	while (stream->in.park_start != stream->in.park_end && stream->state == RDMAP_OPEN) {
 		const struct rdmap_header *header =
@@ -109,7 +109,7 @@ void rdmap_resume(struct rdmap_stream *stream, bool all)
 {
 	dapl_assert_group_locked(soft_group_of(stream->conn));
 	soft_stop_awaiting_recv(stream->conn);
-	apply_parked(stream);
+	rdmap_apply_parked(stream);
 	if (rdmap_is_open(stream) && !stream->in.has_ended) {
 		stream->in.stalled = false;
 		rdmap_service(stream, all);

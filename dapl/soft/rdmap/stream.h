@@ -280,6 +280,8 @@ bool rdmap_receive(struct rdmap_stream *stream, const struct rdmap_header *heade
 		   const void *payload);
 /* Tries again what waits for a receive. */
 void rdmap_resume(struct rdmap_stream *stream, bool all);
+/* The same, without going on to what the carrier holds. */
+void rdmap_apply_parked(struct rdmap_stream *stream);
 
 /* The same from a timer, for a caller that may be in the middle of a transmit. */
 DAPL_INLINE void rdmap_resume_soon(struct rdmap_stream *stream)

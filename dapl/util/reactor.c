@@ -35,10 +35,14 @@ static void set_clock(struct dapl_reactor *reactor, uint64_t deadline_ns)
 void dapl_timer_start_at(struct dapl_reactor *reactor, struct dapl_timer *timer,
 			 uint64_t deadline_ns)
 {
+	bool had_the_clock;
+
 	dapl_lock(&reactor->timer_lock);
+	had_the_clock =
+		dapl_timer_is_running(timer) && timer->deadline_ns == reactor->clock_deadline_ns;
 	dapl_timer_heap_add(&reactor->timers, timer, deadline_ns);
-	if (!reactor->clock_deadline_ns || deadline_ns < reactor->clock_deadline_ns)
-		set_clock(reactor, deadline_ns);
+	if (had_the_clock || !reactor->clock_deadline_ns || deadline_ns < reactor->clock_deadline_ns)
+		set_clock(reactor, reactor->timers.earliest->deadline_ns);
 	dapl_unlock(&reactor->timer_lock);
 }
 

@@ -121,7 +121,6 @@ struct soft_burst {
 	uint32_t length, first_held; /* in posts */
 	uint32_t polls; /* the lane's, at the last post */
 	uint64_t last_post_ns;
-	uint32_t untimed_posts; /* since last_post_ns */
 	struct dapl_list link;	/* in the lane's bursting, while posts are held back */
 };
 

@@ -32,14 +32,7 @@
 #define BURST_MOST 64
 /* After a burst of this length another is likely, and under the lease it is held from the start. */
 #define BURST_LONG 16
-#define HELD_POSTS_PER_CLOCK_READ 8
-/*
- * The backstop wakes the progress thread even if it was not needed, which takes a core from a
- * caller. So it grows with each burst that did without it, by a fraction of what a burst takes.
- */
-#define SHORTEST_BACKSTOP_NS (200 * DAPL_NS_PER_US)
-#define LONGEST_BACKSTOP_NS (2 * DAPL_NS_PER_MS)
-#define BACKSTOP_GROWTH_NS UINT64_C(500)
+#define BACKSTOP_NS (200 * DAPL_NS_PER_US)
 
 static struct soft_lane *next_lane(const struct soft_lane *lane)
 {
@@ -67,10 +60,23 @@ static void start_tick(struct soft_lane *lane, uint64_t delay_ns)
 	dapl_group_timer_start(lane->group, &lane->tick, lane->tick_ns);
 }
 
+static void end_bursts(struct soft_lane *lane)
+{
+	struct dapl_list *link;
+
+	dapl_group_timer_stop(lane->group, &lane->burst_backstop);
+	while ((link = dapl_list_pop(&lane->bursting))) {
+		struct soft_conn *conn = container_of(link, struct soft_conn, burst.link);
+
+		conn->link->transmit(conn);
+	}
+}
+
 static void end_lease(struct soft_lane *lane)
 {
 	dapl_group_timer_stop(lane->group, &lane->tick);
 	set_lease(lane, false);
+	end_bursts(lane);
 }
 
 static void on_tick(struct dapl_timer *tick)
@@ -90,45 +96,15 @@ static void on_tick(struct dapl_timer *tick)
 	end_lease(lane);
 }
 
-static void end_bursts(struct soft_lane *lane)
-{
-	struct dapl_list *link;
-
-	dapl_group_timer_stop(lane->group, &lane->burst_backstop);
-	while ((link = dapl_list_pop(&lane->bursting))) {
-		struct soft_conn *conn = container_of(link, struct soft_conn, burst.link);
-
-		conn->link->transmit(conn);
-	}
-}
-
 static void on_burst_backstop(struct dapl_timer *backstop)
 {
-	struct soft_lane *lane = container_of(backstop, struct soft_lane, burst_backstop);
-
-	lane->bursts_since_backstop = 0;
-	end_bursts(lane);
+	end_bursts(container_of(backstop, struct soft_lane, burst_backstop));
 }
 
-static void start_backstop(struct soft_lane *lane)
-{
-	uint64_t delay_ns =
-		SHORTEST_BACKSTOP_NS + lane->bursts_since_backstop++ * BACKSTOP_GROWTH_NS;
-
-	dapl_group_timer_start(lane->group, &lane->burst_backstop,
-			       dapl_min(delay_ns, LONGEST_BACKSTOP_NS));
-}
-
-/* While posts are held, the backstop bounds their delay, so few of them need to read the clock. */
+/* While posts are held, the backstop bounds their delay, so they need not read the clock. */
 static bool burst_has_paused(struct soft_burst *burst)
 {
-	uint64_t former_ns = burst->last_post_ns, posts = ++burst->untimed_posts;
-
-	if (!dapl_list_empty(&burst->link) && posts < HELD_POSTS_PER_CLOCK_READ)
-		return false;
-	burst->untimed_posts = 0;
-	burst->last_post_ns = dapl_now_ns();
-	return burst->last_post_ns - former_ns > posts * BURST_GAP_NS;
+	return dapl_list_empty(&burst->link) && dapl_now_ns() - burst->last_post_ns > BURST_GAP_NS;
 }
 
 /* A post that goes at once takes the held ones with it, so they need no backstop. */
@@ -149,16 +125,28 @@ void soft_transmit_now(struct soft_conn *conn)
 	conn->link->transmit(conn);
 }
 
+static void await_poll(struct soft_conn *conn)
+{
+	first_lane(conn->lane->group)->others_are_armed = false;
+	if (dapl_list_empty(&conn->burst.link))
+		dapl_list_append(&conn->lane->bursting, &conn->burst.link);
+}
+
 void soft_defer_transmit(struct soft_conn *conn)
 {
 	struct soft_lane *lane = conn->lane;
 
-	if (dapl_list_empty(&lane->bursting)) {
-		start_backstop(lane);
-		first_lane(lane->group)->others_are_armed = false;
-	}
-	if (dapl_list_empty(&conn->burst.link))
-		dapl_list_append(&lane->bursting, &conn->burst.link);
+	if (!dapl_timer_is_running(&lane->burst_backstop))
+		dapl_group_timer_start(lane->group, &lane->burst_backstop, BACKSTOP_NS);
+	await_poll(conn);
+}
+
+void soft_defer_credits(struct soft_conn *conn)
+{
+	if (conn->lane->leased)
+		await_poll(conn);
+	else
+		soft_defer_transmit(conn);
 }
 
 bool soft_hold_burst(struct soft_conn *conn, bool may_hold)
@@ -171,15 +159,14 @@ bool soft_hold_burst(struct soft_conn *conn, bool may_hold)
 				    : burst->length < BURST_LONG ? BURST_START_WITH_LEASE
 								 : 1;
 		burst->length = 0;
-		if (burst->first_held == 1)
-			soft_end_post(conn);
 	}
 	burst->polls = lane->polls;
 	if (++burst->length < burst->first_held || burst->length % BURST_MOST == 0 || !may_hold) {
 		stop_holding(conn);
 		return false;
 	}
-	soft_defer_transmit(conn);
+	if (!dapl_timer_is_running(&lane->burst_backstop) || dapl_list_empty(&burst->link))
+		soft_defer_transmit(conn);
 	return true;
 }
 

@@ -54,7 +54,6 @@ struct soft_lane {
 	/* Connections whose link holds posts back, to send them together. */
 	struct dapl_list bursting;
 	struct dapl_timer burst_backstop;
-	uint32_t bursts_since_backstop; /* each of them ended by a poll or a wait */
 };
 
 /* Control. Puts a connection that has a link and an endpoint in a lane. 0 or an errno value. */
@@ -99,6 +98,8 @@ DAPL_INLINE bool soft_skips_idle_poll(unsigned int *idle_polls)
  * soft_hold_burst returns false cancels that, as it transmits anyway.
  */
 void soft_defer_transmit(struct soft_conn *conn);
+/* The same with no timer under the lease, which would wake the progress thread in vain. */
+void soft_defer_credits(struct soft_conn *conn);
 /* Calls it now instead. */
 void soft_transmit_now(struct soft_conn *conn);
 
@@ -112,7 +113,6 @@ bool soft_hold_burst(struct soft_conn *conn, bool may_hold);
 DAPL_INLINE void soft_end_post(struct soft_conn *conn)
 {
 	conn->burst.last_post_ns = dapl_now_ns();
-	conn->burst.untimed_posts = 0;
 }
 
 /* For a link: this turn has copied so much that a waiter should check its time-out. */

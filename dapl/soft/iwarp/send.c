@@ -62,15 +62,15 @@ static uint32_t next_length(const struct tcp_conn *tcp, const struct rdmap_messa
 }
 
 /* Writes the MPA length and the DDP header of a segment. Returns the segment's whole size. */
-DAPL_INLINE size_t encode_prefix(const struct tcp_conn *tcp, struct rdmap_header header,
+DAPL_INLINE size_t encode_prefix(const struct tcp_conn *tcp, struct rdmap_header *header,
 				 uint8_t *out)
 {
-	size_t ulpdu_size = ddp_header_size(header.opcode) + header.length;
+	size_t ulpdu_size = ddp_header_size(header->opcode) + header->length;
 
-	header.sequence = tcp->sent_sequence[ddp_queue_of(header.opcode)] + 1;
+	header->sequence = tcp->sent_sequence[ddp_queue_of(header->opcode)] + 1;
 	out[0] = (uint8_t)(ulpdu_size >> 8);
 	out[1] = (uint8_t)ulpdu_size;
-	ddp_encode(&header, out + MPA_LENGTH_SIZE);
+	ddp_encode(header, out + MPA_LENGTH_SIZE);
 	return ulpdu_size;
 }
 
@@ -85,14 +85,14 @@ static bool buffer_has_room(const struct tcp_conn *tcp, uint32_t length)
 }
 
 /* The CRC is taken from the copy, so it holds even if the source changes. */
-DAPL_INLINE void buffer_fpdu(struct tcp_conn *tcp, struct rdmap_header header,
+DAPL_INLINE void buffer_fpdu(struct tcp_conn *tcp, struct rdmap_header *header,
 			     struct soft_cursor *source)
 {
 	uint8_t *fpdu = output_end(tcp);
 	size_t ulpdu_size = encode_prefix(tcp, header, fpdu);
 	size_t size = MPA_LENGTH_SIZE + ulpdu_size;
 
-	soft_cursor_gather(source, header.length, fpdu + size - header.length);
+	soft_cursor_gather(source, header->length, fpdu + size - header->length);
 	size += mpa_encode_trailer(ulpdu_size, tcp->crc,
 				   tcp->crc ? mpa_crc(MPA_CRC_START, fpdu, size) : 0, fpdu + size);
 	tcp->output_end += (uint32_t)size;
@@ -117,9 +117,8 @@ static void gather_fpdu(const struct tcp_conn *tcp, struct gathered_fpdu *fpdu, 
 			struct iovec *iov, size_t count)
 {
 	uint32_t crc = MPA_CRC_START;
-	size_t ulpdu_size =
-		encode_prefix(tcp, rdmap_message_cut(&fpdu->rest, length), fpdu->prefix);
-	size_t first = count;
+	struct rdmap_header header = rdmap_message_cut(&fpdu->rest, length);
+	size_t ulpdu_size = encode_prefix(tcp, &header, fpdu->prefix), first = count;
 
 	iov[count++] = (struct iovec){ fpdu->prefix, MPA_LENGTH_SIZE + ulpdu_size - length };
 	count += soft_cursor_list(&fpdu->rest.source, length, iov + count);
@@ -179,6 +178,7 @@ static void send_gathered(struct tcp_conn *tcp, struct rdmap_message *message)
 static bool put_some(struct tcp_conn *tcp, struct rdmap_message *message)
 {
 	uint32_t length = next_length(tcp, message), left = message->header.length;
+	struct rdmap_header header;
 
 	if (length >= TCP_GATHER_SIZE && !(tcp->crc && message->source_may_change)) {
 		tcp_offer_status(tcp, false);
@@ -189,20 +189,21 @@ static bool put_some(struct tcp_conn *tcp, struct rdmap_message *message)
 	tcp_offer_status(tcp, true);
 	if (!buffer_has_room(tcp, length) && !tcp_send_buffered(tcp))
 		return false;
-	buffer_fpdu(tcp, rdmap_message_cut(message, length), &message->source);
+	header = rdmap_message_cut(message, length);
+	buffer_fpdu(tcp, &header, &message->source);
 	return true;
 }
 
 void tcp_put_empty_write(struct tcp_conn *tcp, uint32_t key, uint64_t offset,
 			 unsigned int extensions)
 {
-	const struct rdmap_header header = { .offset = offset,
+	struct rdmap_header header = { .offset = offset,
 					     .key = key,
 					     .opcode = RDMAP_WRITE,
 					     .last = true,
 					     .extensions = (uint8_t)extensions };
 
-	buffer_fpdu(tcp, header, NULL);
+	buffer_fpdu(tcp, &header, NULL);
 }
 
 /* A datagram that does not fit is dropped, so try the socket even if it was full just now. */
@@ -242,12 +243,13 @@ DAPL_INLINE bool buffer_request(struct tcp_conn *tcp, struct dapl_work *work, bo
 	if (work->length >= TCP_GATHER_SIZE || !stream->has_status || stream->out.requests.unsent ||
 	    !rdmap_may_bypass(stream, work))
 		return false;
-	tcp_offer_status(tcp, true);
+	if (!tcp->output_end)
+		tcp_offer_status(tcp, true);
 	if (!buffer_has_room(tcp, work->length))
 		return false;
 	if (rdmap_request_asks(stream, work, sent_as))
 		header.extensions = RDMAP_ASKS_FOR_STATUS;
-	buffer_fpdu(tcp, header, &(struct soft_cursor){ work->segments, 0 });
+	buffer_fpdu(tcp, &header, &(struct soft_cursor){ work->segments, 0 });
 	tcp->sent_sequence[DDP_SENDS] += !is_write;
 	rdmap_post_sent(stream, work, sent_as, false);
 	return true;
@@ -257,20 +259,16 @@ void tcp_post(struct soft_conn *conn, struct dapl_work *work)
 {
 	bool is_held = soft_hold_burst(conn, work->length < TCP_GATHER_SIZE);
 	struct tcp_conn *tcp = conn->wire;
-	uint32_t sent_before = tcp->sent_in_turn;
 
 	dapl_assert_group_locked(soft_group_of(conn));
-	tcp_note_reply(tcp);
+	if (conn->burst.length == 1)
+		tcp_note_reply(tcp);
 	if (!(work->op == DAPL_OP_SEND && buffer_request(tcp, work, false)) &&
 	    !(work->op == DAPL_OP_WRITE && buffer_request(tcp, work, true)))
 		rdmap_post(&tcp->stream, work, !is_held);
 	else if (!is_held)
 		rdmap_transmit(&tcp->stream);
-	/*
-	 * A held post that filled the buffer has sent it. Do not count that time as a gap in the
-	 * burst.
-	 */
-	if (!is_held || tcp->sent_in_turn != sent_before)
+	if (!is_held)
 		soft_end_post(conn);
 }
 
@@ -305,11 +303,11 @@ void tcp_free_address(struct rdmap_stream *stream)
 void tcp_put_terminate(struct tcp_conn *tcp, const struct rdmap_terminate *terminate)
 {
 	const struct dapl_segment payload = { (uintptr_t)terminate->bytes, terminate->size, 0 };
-	const struct rdmap_header header = { .length = terminate->size,
+	struct rdmap_header header = { .length = terminate->size,
 					     .opcode = RDMAP_TERMINATE,
 					     .last = true };
 
-	buffer_fpdu(tcp, header, &(struct soft_cursor){ &payload, 0 });
+	buffer_fpdu(tcp, &header, &(struct soft_cursor){ &payload, 0 });
 }
 
 void tcp_end_output(struct tcp_conn *tcp)

@@ -152,12 +152,15 @@ void tcp_give_credit(struct soft_conn *conn)
 	DAT_COUNT posted = tcp->stream.ep->recv_count;
 
 	dapl_assert_group_locked(soft_group_of(conn));
-	if (posted == status->most_posted && posted >= 2 * CREDIT_BATCH &&
-	    rdmap_peer_needs_credit(&tcp->stream, status->told))
+	if (posted == status->most_posted &&
+	    rdmap_own_status(&tcp->stream).receive_limit - status->told.receive_limit >=
+		    dapl_max(CREDIT_BATCH, (uint32_t)posted / 4)) {
+		tcp_offer_status(tcp, true);
 		soft_transmit_now(conn);
-	else if (rdmap_peer_needs_credit(&tcp->stream, status->told) &&
-		 !(status->replies_at_once && posted == 1))
-		soft_defer_transmit(conn);
+	} else if (rdmap_peer_needs_credit(&tcp->stream, status->told) &&
+		   !(status->replies_at_once && posted == 1)) {
+		soft_defer_credits(conn);
+	}
 	status->most_posted = dapl_max(status->most_posted, posted);
 }
 
@@ -175,7 +178,7 @@ void tcp_resume(struct soft_conn *conn)
 	if (!conn->needs_recv || rdmap_is_stalled(&tcp->stream) || tcp->stream.out.waits) {
 		rdmap_link_resume(conn);
 	} else if (rdmap_is_open(&tcp->stream)) {
-		soft_defer_transmit(conn);
+		soft_defer_credits(conn);
 		tcp_update(tcp);
 	}
 }

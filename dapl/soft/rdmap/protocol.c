@@ -56,34 +56,33 @@ void ddp_encode(const struct rdmap_header *header, uint8_t *out)
 
 enum rdmap_error ddp_decode(const uint8_t *segment, size_t size, struct rdmap_header *header)
 {
-	struct ddp_wire_header wire = { 0 };
+	const struct ddp_wire_header *wire = (const struct ddp_wire_header *)segment;
+	struct ddp_wire_header padded = { 0 };
 	size_t header_size;
 	bool tagged;
 
-	if (likely(size >= sizeof(wire)))
-		memcpy(&wire, segment, sizeof(wire));
-	else
-		memcpy(&wire, segment, size);
-	tagged = wire.ddp_control & DDP_TAGGED;
+	if (unlikely(size < sizeof(padded)))
+		wire = memcpy(&padded, segment, size);
+	tagged = wire->ddp_control & DDP_TAGGED;
 	header_size = tagged ? DDP_TAGGED_HEADER_SIZE : DDP_UNTAGGED_HEADER_SIZE;
 	*header = (struct rdmap_header){
-		.offset = tagged ? be64toh(wire.tagged_offset) : be32toh(wire.offset),
-		.key = be32toh(wire.key),
+		.offset = tagged ? be64toh(wire->tagged_offset) : be32toh(wire->offset),
+		.key = be32toh(wire->key),
 		.length = (uint32_t)(size - dapl_min(size, header_size)),
-		.sequence = tagged ? 0 : be32toh(wire.sequence),
-		.opcode = wire.rdmap_control & RDMAP_OPCODE_MASK,
-		.last = (wire.ddp_control & DDP_LAST) != 0,
-		.extensions = wire.rdmap_control & RDMAP_RESERVED_MASK,
+		.sequence = tagged ? 0 : be32toh(wire->sequence),
+		.opcode = wire->rdmap_control & RDMAP_OPCODE_MASK,
+		.last = (wire->ddp_control & DDP_LAST) != 0,
+		.extensions = wire->rdmap_control & RDMAP_RESERVED_MASK,
 	};
 	if (size < header_size)
 		return DDP_CATASTROPHE;
-	if ((wire.ddp_control & DDP_VERSION_MASK) != DDP_VERSION)
+	if ((wire->ddp_control & DDP_VERSION_MASK) != DDP_VERSION)
 		return tagged ? DDP_BAD_TAGGED_VERSION : DDP_BAD_UNTAGGED_VERSION;
-	if ((wire.rdmap_control & RDMAP_VERSION_MASK) != RDMAP_VERSION)
+	if ((wire->rdmap_control & RDMAP_VERSION_MASK) != RDMAP_VERSION)
 		return RDMAP_BAD_VERSION;
 	if (header->opcode >= RDMAP_OPCODE_COUNT || tagged != rdmap_is_tagged(header->opcode))
 		return RDMAP_UNEXPECTED_OPCODE;
-	if (!tagged && be32toh(wire.queue) != ddp_queue_of(header->opcode))
+	if (!tagged && be32toh(wire->queue) != ddp_queue_of(header->opcode))
 		return DDP_BAD_QUEUE;
 	return RDMAP_NO_ERROR;
 }

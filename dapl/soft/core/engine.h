@@ -101,7 +101,7 @@ struct soft_link {
 	/* Data. A receive has been posted since soft_await_recv. */
 	void (*resume)(struct soft_conn *conn);
 	/* Data. Another receive has been posted, on a connection that gives_credits. */
-	void (*give_credit)(struct soft_conn *conn);
+	void (*give_credit)(struct soft_conn *conn, bool is_refilled);
 	/* Data. At any stage. */
 	struct soft_peer_state (*peer_state)(struct soft_conn *conn);
 	/* Both locks; may be NULL. The process is exiting, so the connection sends no more. */
@@ -136,6 +136,7 @@ struct soft_conn {
 
 	/* Data lock. */
 	bool needs_recv, gives_credits;
+	DAT_COUNT most_recvs;	   /* that have been posted at one time */
 	struct dapl_list srq_link; /* in its SRQ's list of connections that need a receive */
 	struct soft_burst burst;
 	struct dapl_list writer_link; /* in its lane's writers */

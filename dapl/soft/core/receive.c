@@ -27,10 +27,11 @@ void soft_post_recv(struct dapl_ep *ep)
 	dapl_assert_group_locked(ep->object.group);
 	if (!conn)
 		return;
+	conn->most_recvs = dapl_max(conn->most_recvs, ep->recv_count);
 	if (unlikely(conn->needs_recv))
 		resume(conn);
 	else if (conn->gives_credits)
-		conn->link->give_credit(conn);
+		conn->link->give_credit(conn, ep->recv_count == conn->most_recvs);
 	else
 		ep->ignores_recvs = true;
 }

@@ -243,8 +243,7 @@ DAPL_INLINE bool buffer_request(struct tcp_conn *tcp, struct dapl_work *work, bo
 	if (work->length >= TCP_GATHER_SIZE || !stream->has_status || stream->out.requests.unsent ||
 	    !rdmap_may_bypass(stream, work))
 		return false;
-	if (!tcp->output_end)
-		tcp_offer_status(tcp, true);
+	tcp_offer_status(tcp, true);
 	if (!buffer_has_room(tcp, work->length))
 		return false;
 	if (rdmap_request_asks(stream, work, sent_as))

@@ -145,14 +145,14 @@ void tcp_acknowledge(struct tcp_conn *tcp, bool has_new_input)
  * that is full again gets no more, and its program need not poll soon. A program that replies at
  * once needs no status for a single credit.
  */
-void tcp_give_credit(struct soft_conn *conn)
+void tcp_give_credit(struct soft_conn *conn, bool is_refilled)
 {
 	struct tcp_conn *tcp = conn->wire;
 	struct tcp_status *status = &tcp->status;
 	DAT_COUNT posted = tcp->stream.ep->recv_count;
 
 	dapl_assert_group_locked(soft_group_of(conn));
-	if (posted == status->most_posted &&
+	if (is_refilled &&
 	    rdmap_own_status(&tcp->stream).receive_limit - status->told.receive_limit >=
 		    dapl_max(CREDIT_BATCH, (uint32_t)posted / 4)) {
 		tcp_offer_status(tcp, true);
@@ -161,7 +161,6 @@ void tcp_give_credit(struct soft_conn *conn)
 		   !(status->replies_at_once && posted == 1)) {
 		soft_defer_credits(conn);
 	}
-	status->most_posted = dapl_max(status->most_posted, posted);
 }
 
 /*

@@ -39,10 +39,16 @@ DAPL_INLINE void publish_status(struct shm_conn *shm)
 	shm_publish(&shm->mine->status, shm->status_told);
 }
 
-/* At once, as the peer may wait for its sends before this side polls again. */
-void shm_give_credit(struct soft_conn *conn)
+/*
+ * A sender that is out of credits keeps reading the status, so each store to it misses the cache.
+ * In a stream, the credits therefore wait until the queue is full again, or for the next input.
+ */
+void shm_give_credit(struct soft_conn *conn, bool is_refilled)
 {
-	publish_status(shm_of(conn->wire));
+	struct shm_conn *shm = shm_of(conn->wire);
+
+	if (is_refilled || !shm->hot || !shm->streaming)
+		publish_status(shm);
 }
 
 DAPL_INLINE void publish_consumed(struct shm_conn *shm)

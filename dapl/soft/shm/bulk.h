@@ -18,6 +18,8 @@ struct shm_copier {
 	uint32_t chunks;
 	uint64_t usual_cost;	    /* of the chunk before a trial */
 	uint64_t first_bypass_cost; /* in the trial that started the bypass */
+	uint64_t ring_cost, shared_cost; /* of a chunk, smoothed; 0 until that way has been timed */
+	uint32_t long_transfers;
 	bool bypasses_cache;
 	bool doubted; /* the last trial favoured the other way */
 };
@@ -31,6 +33,12 @@ DAPL_INLINE bool shm_may_claim_ahead(const struct shm_copier *copier, uint32_t l
 {
 	return length < SHM_BYPASS_SIZE ||
 	       (!copier->bypasses_cache && (copier->chunks + 2) % SHM_CHUNKS_PER_TRIAL > 1);
+}
+
+/* An interrupt only ever adds time, so a cost falls at once and rises slowly. */
+DAPL_INLINE void shm_note_cost(uint64_t *cost, uint64_t sample)
+{
+	*cost = *cost ? dapl_min(sample, *cost + *cost / 8 + 1) : sample;
 }
 
 /* Takes the costs of a chunk copied the usual way and of one copied the other way. */

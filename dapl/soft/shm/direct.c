@@ -5,6 +5,19 @@
 /* A lock is held meanwhile, so after this much other connections and threads get their turn. */
 #define BYTES_PER_TURN SHM_DIRECT_CHUNK_SIZE
 
+static enum rdmap_copy time_shared_copy(struct shm_conn *shm, const struct dapl_work *work,
+					const struct shm_target *target, uint32_t *done,
+					uint32_t length)
+{
+	uint64_t start_ns = dapl_now_ns(), start = *done;
+	enum rdmap_copy outcome = shm_copy_with_peer(shm, work, target, done, length);
+
+	if (*done > start)
+		shm_note_cost(&shm->copier.shared_cost,
+			      (dapl_now_ns() - start_ns) * SHM_CHUNK_SIZE / (*done - start));
+	return outcome;
+}
+
 static enum rdmap_copy copy_piece(struct shm_conn *shm, const struct dapl_work *work,
 				  enum dapl_way way, const struct shm_target *target,
 				  uint32_t *done)
@@ -19,7 +32,7 @@ static enum rdmap_copy copy_piece(struct shm_conn *shm, const struct dapl_work *
 	}
 	shm->copied_this_turn += way == DAPL_WAY_SHARED ? length / 2 : length;
 	if (way == DAPL_WAY_SHARED)
-		return shm_copy_with_peer(shm, work, target, done, length);
+		return time_shared_copy(shm, work, target, done, length);
 	if (length == SHM_DIRECT_CHUNK_SIZE && shm->copies_until_waking)
 		shm->copies_until_waking--;
 	outcome = way == DAPL_WAY_MAPPED ? shm_copy_mapped(shm, work, target, *done, length)
@@ -59,6 +72,7 @@ enum rdmap_copy shm_copy_directly(struct rdmap_stream *stream, struct dapl_work 
 	struct shm_conn *shm = shm_of(stream);
 	enum rdmap_copy outcome = copy_pieces(shm, work, done);
 
+	shm->copier.long_transfers += outcome != RDMAP_LATER && work->length > SHM_BULK_SIZE;
 	if (outcome == RDMAP_LATER || work->op != DAPL_OP_SEND)
 		return outcome;
 	shm->send_has_receive = false;

@@ -2,6 +2,9 @@
 /* Chooses the way for each payload. */
 #include "dapl/soft/shm/offer.h"
 
+#define TRANSFERS_PER_TRIAL 128
+#define TRANSFERS_IN_TRIAL 3
+
 void shm_init_ways(struct shm_conn *shm)
 {
 	uint32_t setting = shm->host->engine->ia->settings[DAPL_SET_SOFT_SHM_WAY];
@@ -30,10 +33,26 @@ static bool asks_for_direct(const struct dapl_work *work)
 	return work->flags & DAT_DAPL_COMPLETION_DIRECT_FLAG;
 }
 
-/* A stream of what fits in the bulk ring is quicker there, as neither end waits for the other. */
-static bool is_long(const struct shm_conn *shm, const struct dapl_work *work)
+/*
+ * Between cores that share a cache, two copies through the ring beat one by the kernel, which has
+ * to pin each page. Threads move, so now and then the slower way is timed again.
+ */
+static bool ring_is_quicker(const struct shm_conn *shm)
 {
-	return work->length > SHM_BULK_SIZE || asks_for_direct(work) ||
+	const struct shm_copier *copier = &shm->copier;
+	bool is_trial = copier->long_transfers % TRANSFERS_PER_TRIAL < TRANSFERS_IN_TRIAL;
+
+	return shm->forced_way == DAPL_WAY_COUNT && copier->shared_cost && shm_peer_polls(shm) &&
+	       !shm_shares_our_cpu(shm) &&
+	       is_trial != (copier->ring_cost && !copier->bypasses_cache &&
+			    copier->ring_cost < copier->shared_cost);
+}
+
+/* A stream of what fits in the bulk ring is quicker there, as neither end waits for the other. */
+static bool is_long(const struct shm_conn *shm, const struct dapl_work *work, bool has_begun)
+{
+	return (work->length > SHM_BULK_SIZE &&
+		(has_begun || work->op == DAPL_OP_READ || !ring_is_quicker(shm))) || asks_for_direct(work) ||
 	       (work->length >= SHM_OFFER_SIZE &&
 		(shm->forced_way == DAPL_WAY_KERNEL || shm->forced_way == DAPL_WAY_SHARED));
 }
@@ -78,7 +97,7 @@ enum dapl_way shm_choose_way(struct shm_conn *shm, const struct dapl_work *work,
 		return ring;
 	/* A send has to ask where its receive lies, which only a peer that polls answers at once.
 	 */
-	if (!has_target && (work->op != DAPL_OP_SEND || !is_long(shm, work) ||
+	if (!has_target && (work->op != DAPL_OP_SEND || !is_long(shm, work, false) ||
 			    !shm_load(&shm->theirs->takes_offers) || !shm_peer_polls(shm)))
 		return ring;
 	if (has_target && !shm_find_target(shm, place, work->length, right_for(work), target))
@@ -89,7 +108,7 @@ enum dapl_way shm_choose_way(struct shm_conn *shm, const struct dapl_work *work,
 	    is_mapped(shm, target, work->length) &&
 	    (!is_atomic || target->heap_offset % sizeof(uint64_t) == 0))
 		way = DAPL_WAY_MAPPED;
-	else if (kernel_may_copy && left >= SHM_OFFER_SIZE && is_long(shm, work) &&
+	else if (kernel_may_copy && left >= SHM_OFFER_SIZE && is_long(shm, work, done || is_send) &&
 		 peer_would_help(shm, left) && shm_can_offer(shm, work))
 		way = DAPL_WAY_SHARED;
 	else if (kernel_may_copy && kernel_beats_rings(shm, work, done))

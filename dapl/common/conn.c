@@ -138,7 +138,7 @@ static void leave_ep(struct dapl_conn *conn)
 	dapl_timer_stop(&conn->object.ia->reactor, &conn->timer);
 	dapl_list_remove(&conn->link);
 	conn->ep->conn = NULL;
-	conn->ep->ignores_recvs = false;
+	conn->ep->recvs_for_notice = 0;
 	conn->ep = NULL;
 }
 

@@ -128,7 +128,7 @@ DAPL_INLINE DAT_RETURN post_recv(struct dapl_ep *ep, struct dapl_post *post)
 	dapl_recv_enqueue(ep, work);
 	if (!post->quick && ep->has_watermark)
 		dapl_ep_check_watermarks(ep);
-	if (likely(ep->ignores_recvs))
+	if (likely(ep->recv_count < ep->recvs_for_notice))
 		return DAT_SUCCESS;
 	if (post->quick || !dapl_list_empty(&ep->conns))
 		dapl_ops.post_recv(ep);

@@ -328,9 +328,10 @@ struct dapl_ep {
 	DAT_COUNT soft_watermark, hard_watermark;
 	bool has_watermark;
 	/*
-	 * The transport sets this while it needs no post_recv. The end of the connection clears it.
+	 * The transport's post_recv is called only from this many posted receives on. The transport
+	 * may raise it while it is connected, and it is 0 again afterwards.
 	 */
-	bool ignores_recvs;
+	DAT_COUNT recvs_for_notice;
 	DAT_CONN_QUAL local_qual, remote_qual;
 	union dapl_address peer;
 	bool was_active;

@@ -79,14 +79,33 @@ TEST(every_64th_post_and_one_that_cannot_wait_take_the_others_along)
 	expect_equal(links[0].transmits, 0);
 }
 
-TEST(a_pause_is_noticed_within_a_few_posts)
+TEST(the_timer_sends_what_is_held_and_a_pause_then_ends_the_burst)
 {
-	int held = 0;
-
 	fakes_start();
 	start_burst();
-	while (post_after(10 * US, true))
-		expect(++held < 8);
+	expect_equal(time_until_transmit(), SHORTEST_BACKSTOP);
+	expect(!post_after(100, true));
+}
+
+TEST(under_the_lease_a_long_burst_has_the_next_held_from_its_start)
+{
+	fakes_start();
+	earn_lease();
+	for (int post = start_burst(); post < 16; post++)
+		expect(post_after(100, true));
+	poll_times(1, 0);
+	expect_equal(start_burst(), 1);
+	poll_times(1, 0);
+	expect_equal(start_burst(), 3);
+}
+
+TEST_EACH(a_status_needs_no_timer_under_the_lease_and_goes_when_that_ends, 2)
+{
+	fakes_start();
+	if (variant)
+		earn_lease();
+	soft_defer_status(&links[0].conn);
+	expect_equal(time_until_transmit() > SHORTEST_BACKSTOP, variant);
 }
 
 TEST(the_timer_grows_while_it_is_not_needed_and_shrinks_once_it_is)

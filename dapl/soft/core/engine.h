@@ -100,8 +100,8 @@ struct soft_link {
 	void (*transmit)(struct soft_conn *conn);
 	/* Data. A receive has been posted since soft_await_recv. */
 	void (*resume)(struct soft_conn *conn);
-	/* Data. Another receive has been posted, on a connection that gives_credits. */
-	void (*give_credit)(struct soft_conn *conn, bool is_refilled);
+	/* Data. A receive has been posted, on a connection that gives_credits. */
+	void (*give_credit)(struct soft_conn *conn);
 	/* Data. At any stage. */
 	struct soft_peer_state (*peer_state)(struct soft_conn *conn);
 	/* Both locks; may be NULL. The process is exiting, so the connection sends no more. */
@@ -136,7 +136,6 @@ struct soft_conn {
 
 	/* Data lock. */
 	bool needs_recv, gives_credits;
-	DAT_COUNT most_recvs;	   /* that have been posted at one time */
 	struct dapl_list srq_link; /* in its SRQ's list of connections that need a receive */
 	struct soft_burst burst;
 	struct dapl_list writer_link; /* in its lane's writers */

@@ -32,7 +32,13 @@
 #define BURST_MOST 64
 /* After a burst of this length another is likely, and under the lease it is held from the start. */
 #define BURST_LONG 16
-#define BACKSTOP_NS (200 * DAPL_NS_PER_US)
+/*
+ * The backstop wakes the progress thread even if it was not needed, which takes a core from a
+ * caller. So it grows with each burst that did without it, by a fraction of what a burst takes.
+ */
+#define SHORTEST_BACKSTOP_NS (200 * DAPL_NS_PER_US)
+#define LONGEST_BACKSTOP_NS (2 * DAPL_NS_PER_MS)
+#define BACKSTOP_GROWTH_NS UINT64_C(500)
 
 static struct soft_lane *next_lane(const struct soft_lane *lane)
 {
@@ -98,7 +104,19 @@ static void on_tick(struct dapl_timer *tick)
 
 static void on_burst_backstop(struct dapl_timer *backstop)
 {
-	end_bursts(container_of(backstop, struct soft_lane, burst_backstop));
+	struct soft_lane *lane = container_of(backstop, struct soft_lane, burst_backstop);
+
+	lane->bursts_since_backstop = 0;
+	end_bursts(lane);
+}
+
+static void start_backstop(struct soft_lane *lane)
+{
+	uint64_t delay_ns =
+		SHORTEST_BACKSTOP_NS + lane->bursts_since_backstop++ * BACKSTOP_GROWTH_NS;
+
+	dapl_group_timer_start(lane->group, &lane->burst_backstop,
+			       dapl_min(delay_ns, LONGEST_BACKSTOP_NS));
 }
 
 /* While posts are held, the backstop bounds their delay, so they need not read the clock. */
@@ -137,11 +155,11 @@ void soft_defer_transmit(struct soft_conn *conn)
 	struct soft_lane *lane = conn->lane;
 
 	if (!dapl_timer_is_running(&lane->burst_backstop))
-		dapl_group_timer_start(lane->group, &lane->burst_backstop, BACKSTOP_NS);
+		start_backstop(lane);
 	await_poll(conn);
 }
 
-void soft_defer_credits(struct soft_conn *conn)
+void soft_defer_status(struct soft_conn *conn)
 {
 	if (conn->lane->leased)
 		await_poll(conn);

@@ -54,6 +54,7 @@ struct soft_lane {
 	/* Connections whose link holds posts back, to send them together. */
 	struct dapl_list bursting;
 	struct dapl_timer burst_backstop;
+	uint32_t bursts_since_backstop; /* each of them ended by a poll or a wait */
 };
 
 /* Control. Puts a connection that has a link and an endpoint in a lane. 0 or an errno value. */
@@ -98,8 +99,8 @@ DAPL_INLINE bool soft_skips_idle_poll(unsigned int *idle_polls)
  * soft_hold_burst returns false cancels that, as it transmits anyway.
  */
 void soft_defer_transmit(struct soft_conn *conn);
-/* The same with no timer under the lease, which would wake the progress thread in vain. */
-void soft_defer_credits(struct soft_conn *conn);
+/* The same for credits and acknowledgements. Like input, they need no timer under the lease. */
+void soft_defer_status(struct soft_conn *conn);
 /* Calls it now instead. */
 void soft_transmit_now(struct soft_conn *conn);
 

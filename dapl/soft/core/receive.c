@@ -2,6 +2,7 @@
 /* Waiting for a receive to be posted. An SRQ's impl is the list of connections that wait for it. */
 #include "dapl/soft/core/receive.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 void soft_await_recv(struct soft_conn *conn)
@@ -9,7 +10,7 @@ void soft_await_recv(struct soft_conn *conn)
 	struct dapl_srq *srq = conn->dat->ep->srq;
 
 	conn->needs_recv = true;
-	conn->dat->ep->ignores_recvs = false;
+	conn->dat->ep->recvs_for_notice = 0;
 	if (srq && dapl_list_empty(&conn->srq_link))
 		dapl_list_append(srq->impl, &conn->srq_link);
 }
@@ -27,13 +28,12 @@ void soft_post_recv(struct dapl_ep *ep)
 	dapl_assert_group_locked(ep->object.group);
 	if (!conn)
 		return;
-	conn->most_recvs = dapl_max(conn->most_recvs, ep->recv_count);
 	if (unlikely(conn->needs_recv))
 		resume(conn);
 	else if (conn->gives_credits)
-		conn->link->give_credit(conn, ep->recv_count == conn->most_recvs);
+		conn->link->give_credit(conn);
 	else
-		ep->ignores_recvs = true;
+		ep->recvs_for_notice = INT_MAX;
 }
 
 void soft_post_srq_recv(struct dapl_srq *srq)

@@ -137,7 +137,7 @@ void tcp_acknowledge(struct tcp_conn *tcp, bool has_new_input)
 	else if (has_new_input && !expects_reply(tcp))
 		rdmap_output_has_room(&tcp->stream);
 	else
-		soft_defer_transmit(conn);
+		soft_defer_status(conn);
 }
 
 /*
@@ -145,21 +145,22 @@ void tcp_acknowledge(struct tcp_conn *tcp, bool has_new_input)
  * that is full again gets no more, and its program need not poll soon. A program that replies at
  * once needs no status for a single credit.
  */
-void tcp_give_credit(struct soft_conn *conn, bool is_refilled)
+void tcp_give_credit(struct soft_conn *conn)
 {
 	struct tcp_conn *tcp = conn->wire;
 	struct tcp_status *status = &tcp->status;
 	DAT_COUNT posted = tcp->stream.ep->recv_count;
 
 	dapl_assert_group_locked(soft_group_of(conn));
-	if (is_refilled &&
+	status->most_posted = dapl_max(status->most_posted, posted);
+	if (posted == status->most_posted &&
 	    rdmap_own_status(&tcp->stream).receive_limit - status->told.receive_limit >=
 		    dapl_max(CREDIT_BATCH, (uint32_t)posted / 4)) {
 		tcp_offer_status(tcp, true);
 		soft_transmit_now(conn);
 	} else if (rdmap_peer_needs_credit(&tcp->stream, status->told) &&
 		   !(status->replies_at_once && posted == 1)) {
-		soft_defer_credits(conn);
+		soft_defer_status(conn);
 	}
 }
 
@@ -177,7 +178,7 @@ void tcp_resume(struct soft_conn *conn)
 	if (!conn->needs_recv || rdmap_is_stalled(&tcp->stream) || tcp->stream.out.waits) {
 		rdmap_link_resume(conn);
 	} else if (rdmap_is_open(&tcp->stream)) {
-		soft_defer_credits(conn);
+		soft_defer_status(conn);
 		tcp_update(tcp);
 	}
 }

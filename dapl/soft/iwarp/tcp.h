@@ -61,6 +61,7 @@ enum tcp_stage {
 struct tcp_status {
 	struct rdmap_status told;
 	uint32_t writes_told;  /* among told.executed */
+	DAT_COUNT most_posted; /* receives, at any one time */
 	bool told_of_lack; /* that a send waits here for a receive */
 	bool peer_asked, peer_lacks_receive;
 	bool replies_at_once; /* the last post followed input with no poll in between */
@@ -194,7 +195,7 @@ void tcp_acknowledge(struct tcp_conn *tcp, bool has_new_input);
 /* Before a post: learns whether the application replies soon enough to carry our statuses. */
 void tcp_note_reply(struct tcp_conn *tcp);
 /* The link's operations. */
-void tcp_give_credit(struct soft_conn *conn, bool is_refilled);
+void tcp_give_credit(struct soft_conn *conn);
 void tcp_resume(struct soft_conn *conn);
 void tcp_transmit_deferred(struct soft_conn *conn);
 

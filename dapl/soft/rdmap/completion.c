@@ -30,7 +30,7 @@ void rdmap_enable_status(struct rdmap_stream *stream)
 {
 	stream->has_status = true;
 	stream->conn->gives_credits = true;
-	stream->ep->ignores_recvs = false;
+	stream->ep->recvs_for_notice = 0;
 }
 
 enum rdmap_admission rdmap_admit(const struct rdmap_stream *stream, const struct dapl_work *work)

@@ -39,16 +39,11 @@ DAPL_INLINE void publish_status(struct shm_conn *shm)
 	shm_publish(&shm->mine->status, shm->status_told);
 }
 
-/*
- * A sender that is out of credits keeps reading the status, so each store to it misses the cache.
- * In a stream, the credits therefore wait until the queue is full again, or for the next input.
- */
-void shm_give_credit(struct soft_conn *conn, bool is_refilled)
+/* At once, as the peer may wait for its sends before this side polls again. */
+void shm_give_credit(struct soft_conn *conn)
 {
-	struct shm_conn *shm = shm_of(conn->wire);
-
-	if (is_refilled || !shm->hot || !shm->streaming)
-		publish_status(shm);
+	conn->dat->ep->recvs_for_notice = 0;
+	publish_status(shm_of(conn->wire));
 }
 
 DAPL_INLINE void publish_consumed(struct shm_conn *shm)
@@ -175,6 +170,8 @@ static DAPL_NOINLINE unsigned int take_longer_messages(struct shm_conn *shm)
  */
 static DAPL_NOINLINE void follow_stream(struct shm_conn *shm, unsigned int taken)
 {
+	/* Each store to the status would miss the cache, so the batch's credits go together. */
+	shm->stream.ep->recvs_for_notice = shm->stream.ep->recv_count + (DAT_COUNT)taken;
 	if (shm->unanswered < ONE_WAY_STREAM_RECORDS)
 		shm->unanswered += taken;
 	if (taken == RECORDS_PER_POLL) {
@@ -256,6 +253,7 @@ void shm_receive(struct rdmap_stream *stream, bool all)
 	if (unlikely(stream->in.stalled))
 		shm->fresh_position = shm->in_position + SHM_RING_SIZE;
 	shm->streaming = taken > 0;
+	stream->ep->recvs_for_notice = 0;
 	if (taken || unlikely(shm->is_held_up != is_held_up(shm)) ||
 	    !rdmap_same_status(shm->status_told, rdmap_own_status(stream)))
 		publish_progress(shm);

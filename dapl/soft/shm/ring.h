@@ -42,7 +42,7 @@ void shm_shutdown(struct rdmap_stream *stream);
 
 /* input.c: likewise. */
 void shm_receive(struct rdmap_stream *stream, bool all);
-void shm_give_credit(struct soft_conn *conn, bool is_refilled);
+void shm_give_credit(struct soft_conn *conn);
 struct soft_peer_state shm_peer_state(struct soft_conn *conn);
 void shm_close(struct rdmap_stream *stream, const struct rdmap_terminate *terminate);
 /* For a hot connection with input. True if it took whole messages, and that will do for now. */

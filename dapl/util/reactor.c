@@ -41,7 +41,8 @@ void dapl_timer_start_at(struct dapl_reactor *reactor, struct dapl_timer *timer,
 	had_the_clock =
 		dapl_timer_is_running(timer) && timer->deadline_ns == reactor->clock_deadline_ns;
 	dapl_timer_heap_add(&reactor->timers, timer, deadline_ns);
-	if (had_the_clock || !reactor->clock_deadline_ns || deadline_ns < reactor->clock_deadline_ns)
+	if (had_the_clock || !reactor->clock_deadline_ns ||
+	    deadline_ns < reactor->clock_deadline_ns)
 		set_clock(reactor, reactor->timers.earliest->deadline_ns);
 	dapl_unlock(&reactor->timer_lock);
 }

@@ -119,9 +119,9 @@ extern DAPL_HIDDEN const struct soft_link *const soft_links[];
 /* A run of posts that follow one another closely. Data lock. */
 struct soft_burst {
 	uint32_t length, first_held; /* in posts */
-	uint32_t polls; /* the lane's, at the last post */
+	uint32_t polls;		     /* the lane's, at the last post */
 	uint64_t last_post_ns;
-	struct dapl_list link;	/* in the lane's bursting, while posts are held back */
+	struct dapl_list link; /* in the lane's bursting, while posts are held back */
 };
 
 /* A connection's impl. */

@@ -32,7 +32,8 @@ bool tcp_deliver_held(struct tcp_conn *tcp)
  * shorter than that. So the end of each earlier segment is held back, and joined to the next if
  * that is short. False if the segment has to be offered again.
  */
-static DAPL_NOINLINE bool deliver(struct tcp_conn *tcp, struct rdmap_header header, const uint8_t *payload)
+static DAPL_NOINLINE bool deliver(struct tcp_conn *tcp, struct rdmap_header header,
+				  const uint8_t *payload)
 {
 	uint8_t joined[2 * SOFT_TAIL_SIZE];
 	uint32_t kept;
@@ -111,8 +112,9 @@ static bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_si
 	if (header.opcode == RDMAP_WRITE && !header.length && take_empty_write(tcp, &header))
 		return true;
 	payload = segment + ulpdu_size - header.length;
-	if (likely(header.last && !tcp->held.length) ? !rdmap_receive(&tcp->stream, &header, payload)
-						     : !deliver(tcp, header, payload))
+	if (likely(header.last && !tcp->held.length)
+		    ? !rdmap_receive(&tcp->stream, &header, payload)
+		    : !deliver(tcp, header, payload))
 		return false;
 	if (sequence && header.last)
 		++*sequence;

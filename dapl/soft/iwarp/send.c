@@ -198,10 +198,10 @@ void tcp_put_empty_write(struct tcp_conn *tcp, uint32_t key, uint64_t offset,
 			 unsigned int extensions)
 {
 	struct rdmap_header header = { .offset = offset,
-					     .key = key,
-					     .opcode = RDMAP_WRITE,
-					     .last = true,
-					     .extensions = (uint8_t)extensions };
+				       .key = key,
+				       .opcode = RDMAP_WRITE,
+				       .last = true,
+				       .extensions = (uint8_t)extensions };
 
 	buffer_fpdu(tcp, &header, NULL);
 }
@@ -303,8 +303,8 @@ void tcp_put_terminate(struct tcp_conn *tcp, const struct rdmap_terminate *termi
 {
 	const struct dapl_segment payload = { (uintptr_t)terminate->bytes, terminate->size, 0 };
 	struct rdmap_header header = { .length = terminate->size,
-					     .opcode = RDMAP_TERMINATE,
-					     .last = true };
+				       .opcode = RDMAP_TERMINATE,
+				       .last = true };
 
 	buffer_fpdu(tcp, &header, &(struct soft_cursor){ &payload, 0 });
 }

@@ -62,7 +62,7 @@ struct tcp_status {
 	struct rdmap_status told;
 	uint32_t writes_told;  /* among told.executed */
 	DAT_COUNT most_posted; /* receives, at any one time */
-	bool told_of_lack; /* that a send waits here for a receive */
+	bool told_of_lack;     /* that a send waits here for a receive */
 	bool peer_asked, peer_lacks_receive;
 	bool replies_at_once; /* the last post followed input with no poll in between */
 	uint32_t polls_at_input;

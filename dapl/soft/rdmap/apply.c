@@ -51,7 +51,7 @@ static DAPL_COLD bool decline(struct rdmap_stream *stream, enum soft_verdict ver
 }
 
 static bool apply_send(struct rdmap_stream *stream, const struct rdmap_header *header,
-			    const void *payload)
+		       const void *payload)
 {
 	const struct soft_send_part part = {
 		.payload = payload,

@@ -44,13 +44,12 @@ DAPL_INLINE enum rdmap_opcode rdmap_send_opcode(const struct dapl_work *work)
 /* Of a send or a plain write that goes as one segment. */
 DAPL_INLINE struct rdmap_header rdmap_whole_header(const struct dapl_work *work, bool is_write)
 {
-	return (struct rdmap_header){
-		.offset = is_write ? work->remote_address : 0,
-		.key = is_write ? work->remote_key : 0,
-		.length = work->length,
-		.opcode = (uint8_t)(is_write ? RDMAP_WRITE : rdmap_send_opcode(work)),
-		.last = true
-	};
+	return (struct rdmap_header){ .offset = is_write ? work->remote_address : 0,
+				      .key = is_write ? work->remote_key : 0,
+				      .length = work->length,
+				      .opcode = (uint8_t)(is_write ? RDMAP_WRITE
+								   : rdmap_send_opcode(work)),
+				      .last = true };
 }
 
 #endif

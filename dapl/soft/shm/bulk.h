@@ -16,8 +16,8 @@
 /* One for each ring, under the data lock. All zeros is the start. */
 struct shm_copier {
 	uint32_t chunks;
-	uint64_t usual_cost;	    /* of the chunk before a trial */
-	uint64_t first_bypass_cost; /* in the trial that started the bypass */
+	uint64_t usual_cost;		 /* of the chunk before a trial */
+	uint64_t first_bypass_cost;	 /* in the trial that started the bypass */
 	uint64_t ring_cost, shared_cost; /* of a chunk, smoothed; 0 until that way has been timed */
 	uint32_t long_transfers;
 	bool bypasses_cache;

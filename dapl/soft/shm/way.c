@@ -52,7 +52,8 @@ static bool ring_is_quicker(const struct shm_conn *shm)
 static bool is_long(const struct shm_conn *shm, const struct dapl_work *work, bool has_begun)
 {
 	return (work->length > SHM_BULK_SIZE &&
-		(has_begun || work->op == DAPL_OP_READ || !ring_is_quicker(shm))) || asks_for_direct(work) ||
+		(has_begun || work->op == DAPL_OP_READ || !ring_is_quicker(shm))) ||
+	       asks_for_direct(work) ||
 	       (work->length >= SHM_OFFER_SIZE &&
 		(shm->forced_way == DAPL_WAY_KERNEL || shm->forced_way == DAPL_WAY_SHARED));
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "test/encryption/keys.h"
@@ -35,12 +36,14 @@ static int halves_in_mapping(int memory, uintptr_t start, uintptr_t end)
 	static uint8_t bytes[64 * KIB + 2 * (size_t)HALF_KEY];
 	const size_t page = (size_t)getpagesize();
 	const uint8_t starts[] = { key_byte(KEY_A, 0), key_byte(KEY_A, HALF_KEY) };
-	unsigned char is_resident;
+	static unsigned char is_resident[LARGEST_MAPPING / (4 * KIB)];
 	int count = 0;
 
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	if (mincore((void *)start, end - start, is_resident))
+		return 0;
 	for (uintptr_t at = start; at < end; at += page) {
-		/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-		if (mincore((void *)at, page, &is_resident) || !(is_resident & 1) ||
+		if (!(is_resident[(at - start) / page] & 1) ||
 		    pread(memory, bytes, page + 2 * (size_t)HALF_KEY, (off_t)at) <= 0)
 			continue;
 		for (size_t i = 0; i < page; i++)
@@ -79,14 +82,15 @@ static int halves_of_key(bool is_dumped)
 
 TEST(the_key_is_in_no_core_file_and_no_forked_child)
 {
-	struct peer child;
+	int status = -1;
+	pid_t child;
 
 	connect_within(node_with_key(KEY_A));
 	expect_equal(halves_of_key(true), 0);
-	if (peer_fork(&child)) {
-		expect_equal(halves_of_key(true) + halves_of_key(false), 0);
-		_exit(EXIT_SUCCESS);
-	}
-	peer_finish(&child);
+	child = fork();
+	if (!child)
+		_exit(halves_of_key(true) || halves_of_key(false));
+	expect_equal(waitpid(child, &status, 0), child);
+	expect_equal(status, 0);
 	expect_equal(halves_of_key(false), 2);
 }

@@ -83,7 +83,6 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/roce/qp.h \
 	dapl/soft/roce/requester.c \
 	dapl/soft/roce/responder.c \
-	dapl/soft/roce/roce.h \
 	dapl/soft/shm/bulk.c \
 	dapl/soft/shm/bulk.h \
 	dapl/soft/shm/connect.c \

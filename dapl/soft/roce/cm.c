@@ -28,13 +28,6 @@ int roce_cm_find_path(struct roce_id *id)
 	return roce_path_get(id->host, &id->peer, key, &id->path);
 }
 
-void roce_cm_establish(struct roce_id *id, const void *private_data, size_t size)
-{
-	if (id->qp)
-		roce_qp_open(id->qp);
-	soft_conn_opened(id->conn, private_data, size);
-}
-
 /*
  * Makes the QP, and fills in what a request and a reply have in common. The counts of retries are
  * for the peer's requester. Returns 0 or an errno value.
@@ -143,7 +136,9 @@ void roce_cm_accept(struct soft_conn *conn, const void *private_data, size_t siz
 	/* As on the other links, the event comes at once. Posted work waits for the peer's RTU. */
 	dapl_ia_lock(id->host->ia);
 	roce_id_send(id, id->datagram ? ROCE_ID_ESTABLISHED : ROCE_ID_REPLYING, &reply);
-	roce_cm_establish(id, NULL, 0);
+	if (id->qp)
+		roce_qp_open(id->qp);
+	soft_conn_opened(conn, NULL, 0);
 	dapl_ia_unlock(id->host->ia);
 }
 

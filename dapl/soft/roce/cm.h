@@ -110,8 +110,6 @@ void roce_cm_disconnect(struct soft_conn *conn);
 void roce_cm_request(struct roce_id *id, uint32_t mtu);
 /* Any lock. Repeats the RTU, which draws a REJ from a host where the connection is gone. */
 void roce_cm_probe(const struct roce_id *id);
-/* Data. Opens the QP, if there is one, and reports the connection. */
-void roce_cm_establish(struct roce_id *id, const void *private_data, size_t size);
 /* Returns 0 or an errno value. */
 int roce_cm_find_path(struct roce_id *id);
 

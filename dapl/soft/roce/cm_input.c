@@ -17,56 +17,49 @@ static bool fits_route(const struct roce_host *host, const union dapl_address *p
 	return error || mtu <= route_mtu;
 }
 
-/* 0 if a request for one of our listeners can be offered to it. */
-static enum roce_reject_reason flaw_of(struct roce_host *host, const union dapl_address *peer,
-				       const struct roce_mad *request)
+/* Offers a request to its listener. Returns why it cannot, or 0. */
+static enum roce_reject_reason offer(struct roce_host *host, const union dapl_address *peer,
+				     const struct roce_mad *request)
 {
-	if (request->flaw)
-		return request->flaw;
+	struct soft_acceptor *acceptor =
+		host->listeners[dapl_address_port(&request->destination)].acceptor;
+	struct dapl_conn_request offered = { .private_data = request->private_data,
+					     .private_data_size = request->private_data_size };
+	struct soft_conn *conn;
+	struct roce_id *id;
+
+	if (!acceptor || request->flaw)
+		return acceptor ? request->flaw : ROCE_REJ_NO_LISTENER;
 	if (!dapl_address_same_host(&request->source, peer) ||
 	    !dapl_address_same_host(&request->destination, &host->port.address))
 		return ROCE_REJ_BAD_GID;
 	if (request->kind == ROCE_REQ && !fits_route(host, peer, request->mtu))
 		return ROCE_REJ_BAD_MTU;
-	return 0;
-}
-
-/* False if memory runs out. */
-static bool offer(struct soft_acceptor *acceptor, const union dapl_address *peer,
-		  struct roce_mad *request)
-{
-	struct soft_conn *conn = soft_conn_create(acceptor->engine);
-	struct roce_id *id = conn ? roce_id_create(conn, peer, request) : NULL;
-
+	conn = soft_conn_create(acceptor->engine);
+	id = conn ? roce_id_create(conn, peer, request) : NULL;
 	if (!id) {
 		if (conn)
 			soft_conn_destroy(conn);
-		return false;
+		return ROCE_REJ_NO_RESOURCES;
 	}
+	offered.peer = id->peer;
+	offered.datagram = id->datagram;
 	soft_conn_arrives(acceptor, conn);
-	soft_request_arrived(conn, &(struct dapl_conn_request){
-					   .peer = id->peer,
-					   .datagram = id->datagram,
-					   .private_data = request->private_data,
-					   .private_data_size = request->private_data_size });
-	return true;
+	soft_request_arrived(conn, &offered);
+	return 0;
 }
 
 static void receive_request(struct roce_host *host, const union dapl_address *peer,
-			    struct roce_mad *request)
+			    const struct roce_mad *request)
 {
-	struct soft_acceptor *acceptor =
-		host->listeners[dapl_address_port(&request->destination)].acceptor;
-	enum roce_reject_reason flaw =
-		acceptor ? flaw_of(host, peer, request) : ROCE_REJ_NO_LISTENER;
-	struct roce_mad refusal;
+	enum roce_reject_reason flaw = offer(host, peer, request);
+	struct roce_mad refusal = roce_mad_refusal(request, flaw);
 
-	if (!flaw && offer(acceptor, peer, request))
+	if (!flaw)
 		return;
-	flaw = flaw ? flaw : ROCE_REJ_NO_RESOURCES;
-	dapl_log(acceptor ? DAPL_LOG_WARN : DAPL_LOG_CM, "refused a RoCE request from %s: %s",
-		 DAPL_ADDRESS_TEXT(peer), roce_reject_text(flaw));
-	refusal = roce_mad_refusal(request, flaw);
+	dapl_log(flaw == ROCE_REJ_NO_LISTENER ? DAPL_LOG_CM : DAPL_LOG_WARN,
+		 "refused a RoCE request from %s: %s", DAPL_ADDRESS_TEXT(peer),
+		 roce_reject_text(flaw));
 	roce_send_mad(host, peer, &refusal);
 }
 
@@ -130,11 +123,13 @@ static void receive_reply(struct roce_id *id, struct roce_mad *reply)
 	 * open.
 	 */
 	dapl_ia_lock(id->host->ia);
-	if (id->datagram)
+	if (id->datagram) {
 		roce_id_enter(id, ROCE_ID_ESTABLISHED);
-	else
+	} else {
 		roce_id_send(id, ROCE_ID_ESTABLISHED, &answer);
-	roce_cm_establish(id, reply->private_data, reply->private_data_size);
+		roce_qp_open(id->qp);
+	}
+	soft_conn_opened(id->conn, reply->private_data, reply->private_data_size);
 	dapl_ia_unlock(id->host->ia);
 }
 

@@ -73,27 +73,34 @@ static void start_service(struct roce_host *host, struct roce_service *service)
 	watch_service(&service->pause);
 }
 
-/* Finds the MTU of the IA's interface. Returns false if loopback is down. */
-static bool survey_interfaces(const struct roce_host *host, uint32_t *link_mtu)
+/* Finds the MTU of the IA's interface, and whether loopback is up. */
+static int check_interfaces(struct roce_host *host, char cause[DAPL_CAUSE_SIZE])
 {
+	struct ifreq request = { .ifr_mtu = UINT16_MAX };
 	struct ifaddrs *all = NULL;
-	bool has_loopback = false;
+	bool has_loopback = getifaddrs(&all) != 0;
+	union dapl_address address;
 
-	if (getifaddrs(&all))
-		return true;
 	for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
-		struct ifreq request = { 0 };
-		union dapl_address address;
-
 		has_loopback |= (each->ifa_flags & IFF_LOOPBACK) && (each->ifa_flags & IFF_UP);
-		(void)snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", each->ifa_name);
-		if (each->ifa_addr && dapl_address_copy(&address, each->ifa_addr) &&
-		    dapl_address_same_host(&address, &host->port.address) &&
-		    !ioctl(host->port.data_fd, SIOCGIFMTU, &request))
-			*link_mtu = (uint32_t)request.ifr_mtu;
+		if (dapl_address_copy(&address, each->ifa_addr) &&
+		    dapl_address_same_host(&address, &host->port.address))
+			(void)snprintf(request.ifr_name, IF_NAMESIZE, "%s", each->ifa_name);
 	}
 	freeifaddrs(all);
-	return has_loopback;
+	ioctl(host->port.data_fd, SIOCGIFMTU, &request);
+	host->ia->datagram_size = roce_mtu_within((uint32_t)request.ifr_mtu);
+	if (!has_loopback && host->port.slot > 1) {
+		(void)snprintf(
+			cause, DAPL_CAUSE_SIZE,
+			"IAs that share RoCE's UDP port need the loopback interface; run 'ip link set lo up'");
+		return ENETDOWN;
+	}
+	if (host->ia->datagram_size)
+		return 0;
+	(void)snprintf(cause, DAPL_CAUSE_SIZE, "the interface's MTU of %d is too small for RoCE",
+		       request.ifr_mtu);
+	return EINVAL;
 }
 
 /* Gives "" for a file that cannot be read, as an unused entry of a GID table. */
@@ -144,24 +151,6 @@ static int check_for_adapter(const struct roce_host *host, char cause[DAPL_CAUSE
 	}
 	globfree(&gids);
 	return error;
-}
-
-static int check_interfaces(struct roce_host *host, char cause[DAPL_CAUSE_SIZE])
-{
-	uint32_t link_mtu = UINT16_MAX;
-
-	if (!survey_interfaces(host, &link_mtu) && host->port.slot > 1) {
-		(void)snprintf(
-			cause, DAPL_CAUSE_SIZE,
-			"IAs that share RoCE's UDP port need the loopback interface; run 'ip link set lo up'");
-		return ENETDOWN;
-	}
-	host->ia->datagram_size = roce_mtu_within(link_mtu);
-	if (host->ia->datagram_size)
-		return 0;
-	(void)snprintf(cause, DAPL_CAUSE_SIZE, "the interface's MTU of %u is too small for RoCE",
-		       link_mtu);
-	return EINVAL;
 }
 
 /* All the IAs of the port watch its listener and QP 1, and one that is running serves them. */
@@ -236,19 +225,21 @@ void *roce_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 	return host;
 }
 
-bool roce_host_must_linger(void *host, uint64_t waited_ns)
+bool roce_host_must_linger(void *state, uint64_t waited_ns)
 {
-	struct soft_peer_state peers = { .lacks_end =
-						 ((struct roce_host *)host)->disconnecting_count };
+	const struct roce_host *host = state;
+	struct soft_peer_state peers = { .lacks_end = host->disconnecting_count };
 
 	return soft_must_linger(peers, waited_ns);
 }
 
 /* A turn ends at the latest when a DREQ is repeated. */
-void roce_host_close(void *host)
+void roce_host_close(void *state)
 {
-	for (uint64_t start_ns = dapl_now_ns();
-	     roce_host_must_linger(host, dapl_now_ns() - start_ns);)
-		dapl_reactor_turn(&((struct roce_host *)host)->ia->reactor);
+	struct roce_host *host = state;
+	uint64_t start_ns = dapl_now_ns();
+
+	while (roce_host_must_linger(host, dapl_now_ns() - start_ns))
+		dapl_reactor_turn(&host->ia->reactor);
 	destroy(host);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * RoCE v2 on UDP sockets: what the QPs and connections of one IA share.
+ * RoCE v2 on UDP sockets (docs/roce.md): what the QPs and connections of one IA share.
  *
  * They share one receiving socket, so a RoCE IA has one data lock. "Control" and "data" name the
  * locks as in dapl/common/transport.h.
@@ -84,7 +84,8 @@ struct roce_host {
 	uint32_t backlog;     /* datagrams read since the socket was last found empty */
 	uint64_t overflow_ns; /* when it dropped a packet, if it has not been empty since; or 0 */
 	struct dapl_list due; /* QPs that have something to send */
-	struct dapl_list unasked; /* QPs that owe an ACK which was not asked for, oldest first */
+	struct dapl_list unasked;     /* QPs that owe an ACK which was not asked for */
+	uint64_t unasked_ns;	      /* when the first of them began to */
 	struct dapl_list foreign_qps; /* open, and with a peer that is not this library */
 	struct dapl_timer next_turn;  /* serves what a turn's budget left due */
 	union dapl_address input_source;
@@ -96,6 +97,8 @@ struct roce_host {
 	struct roce_addressee *addressees[1 << ROCE_MOST_INDEX_BITS]; /* changed under both locks */
 	struct roce_hold_pool hold_pool;
 };
+
+extern DAPL_HIDDEN const struct soft_link roce_link;
 
 static inline struct dapl_group *roce_group_of(const struct roce_host *host)
 {
@@ -111,8 +114,8 @@ static inline struct roce_host *roce_host_of(const struct soft_engine *engine)
 
 /* The link's operations. Closing and exiting wait briefly for the DREPs that are still due. */
 void *roce_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE]);
-void roce_host_close(void *host);
-bool roce_host_must_linger(void *host, uint64_t waited_ns);
+void roce_host_close(void *state);
+bool roce_host_must_linger(void *state, uint64_t waited_ns);
 
 /* Control. Gives a QP a random number that is free. False if there is none. */
 bool roce_host_add_qp(struct roce_host *host, struct roce_addressee *addressee);
@@ -120,12 +123,12 @@ void roce_host_remove_qp(struct roce_host *host, const struct roce_addressee *ad
 
 /* input.c. Data. */
 
-/* Reads a bounded amount, for the application's poll. True if it found a packet. */
-bool roce_poll(struct roce_host *host);
+/* Reads a bounded amount, for the application's poll. */
+void roce_poll(struct soft_poller *poller);
 /* The same for the library's own threads. It leaves no ACK waiting. */
 void roce_read_input(struct roce_host *host);
-/* Lets every QP that is due transmit. */
-void roce_serve_due(struct roce_host *host);
+/* Under a lease the progress thread does not watch the socket, and ACKs may wait. */
+void roce_set_lease(struct roce_host *host, bool leased);
 /* Control, at the open. Returns 0 or an errno value. */
 int roce_start_input(struct roce_host *host);
 

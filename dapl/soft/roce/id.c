@@ -14,6 +14,8 @@
 #define ANSWER_LIFE_NS (10 * DAPL_NS_PER_S)
 #define FINISHED_LIFE_NS (2 * DAPL_NS_PER_S)
 #define MOST_FINISHED 1024
+/* InfiniBand's time-outs are this times a power of two. */
+#define TIMEOUT_UNIT_NS UINT64_C(4096)
 
 static struct roce_id_bucket *local_bucket(struct roce_host *host, uint32_t local_id)
 {
@@ -95,7 +97,7 @@ static uint64_t patience_ns(const struct roce_id *id)
 {
 	const struct dapl_ia *ia = id->host->ia;
 	const uint32_t *settings = ia->settings;
-	uint64_t cm_ns = roce_timeout_ns(settings[DAPL_SET_MAX_CM_RESPONSE_TIME]) *
+	uint64_t cm_ns = (TIMEOUT_UNIT_NS << settings[DAPL_SET_MAX_CM_RESPONSE_TIME]) *
 			 (settings[DAPL_SET_MAX_CM_RETRIES] + 1);
 	uint64_t attempts = settings[DAPL_SET_CM_ARP_RETRY_COUNT] + 1;
 	uint64_t attempt_ns = dapl_setting_ns(ia, DAPL_SET_CM_ARP_TIMEOUT_MS);

@@ -203,26 +203,23 @@ static void serve(struct roce_host *host, bool acks_may_wait)
 	}
 }
 
-/* Schedules the ACKs that have gone unasked for since before this time. */
-static void volunteer_acks(struct roce_host *host, uint64_t before_ns)
+/* These QPs held an ACK back for a reply that was not posted, so they stop doing that. */
+static void serve_overdue(struct roce_host *host)
 {
-	dapl_list_for_each (link, &host->unasked) {
-		struct roce_qp *qp = container_of(link, struct roce_qp, unasked_link);
-
-		if (qp->unasked_ns >= before_ns)
-			return;
-		roce_responder_volunteer_ack(qp);
-	}
-}
-
-void roce_serve_due(struct roce_host *host)
-{
-	if (!host->leased)
-		volunteer_acks(host, UINT64_MAX);
-	/* These QPs held an ACK back for a reply that was not posted, so they stop doing that. */
 	dapl_list_for_each (link, &host->due)
 		container_of(link, struct roce_qp, due_link)->replies_at_once = false;
 	serve(host, false);
+}
+
+void roce_set_lease(struct roce_host *host, bool leased)
+{
+	dapl_assert_group_locked(roce_group_of(host));
+	if (host->leased == leased)
+		return;
+	host->leased = leased;
+	dapl_watch_set(&host->ia->progress, &host->data_input, leased ? 0 : EPOLLIN);
+	roce_volunteer_acks(host);
+	serve_overdue(host);
 }
 
 static bool read_turn(struct roce_host *host, unsigned int most_datagrams)
@@ -257,22 +254,26 @@ static bool read_turn(struct roce_host *host, unsigned int most_datagrams)
 }
 
 /* After an empty poll only one datagram is read, so that no further call delays its event. */
-bool roce_poll(struct roce_host *host)
+void roce_poll(struct soft_poller *poller)
 {
-	if (++host->polls % POLLS_PER_CLOCK_READ == 0 && !dapl_list_empty(&host->unasked))
-		volunteer_acks(host, dapl_now_ns() - LONGEST_UNASKED_WAIT_NS);
+	struct roce_host *host = container_of(poller, struct roce_host, poller);
+
+	if (++host->polls % POLLS_PER_CLOCK_READ == 0 && !dapl_list_empty(&host->unasked) &&
+	    dapl_now_ns() - host->unasked_ns > LONGEST_UNASKED_WAIT_NS)
+		roce_volunteer_acks(host);
 	if (!dapl_list_empty(&host->due))
-		roce_serve_due(host);
+		serve_overdue(host);
 	host->input_was_empty = !read_turn(host, host->input_was_empty ? 1 : DATAGRAMS_PER_TURN);
 	if (!dapl_list_empty(&host->due))
 		serve(host, host->leased);
-	return !host->input_was_empty;
+	if (!host->input_was_empty)
+		poller->idle_polls = 0;
 }
 
 void roce_read_input(struct roce_host *host)
 {
 	read_turn(host, DATAGRAMS_PER_TURN);
-	volunteer_acks(host, UINT64_MAX);
+	roce_volunteer_acks(host);
 	serve(host, false);
 }
 

@@ -1,19 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The operations that the core calls. A connection's wire is its struct roce_id. */
 #include "dapl/soft/roce/cm.h"
-#include "dapl/soft/roce/roce.h"
 
 /* A longer message fills batches by itself. */
 #define LONGEST_HELD_POST (16 << 10)
-
-/* Without a DREQ, a peer of another make might retry for ever. */
-static void exit_conn(struct soft_conn *conn)
-{
-	struct roce_id *id = conn->wire;
-
-	if (id->qp && id->state != ROCE_ID_REQUESTING)
-		roce_cm_disconnect(conn);
-}
 
 /* Listening */
 
@@ -122,33 +112,16 @@ static void resume(struct soft_conn *conn)
 	transmit(conn);
 }
 
-static void poll_host(struct soft_poller *poller)
-{
-	dapl_assert_group_locked(poller->lane->group);
-	if (roce_poll(container_of(poller, struct roce_host, poller)))
-		poller->idle_polls = 0;
-}
-
 static int add_conn(void *host, struct soft_poller **poller)
 {
 	*poller = &((struct roce_host *)host)->poller;
-	(*poller)->poll = poll_host;
+	(*poller)->poll = roce_poll;
 	return 0;
-}
-
-static void set_lease(struct roce_host *host, bool leased)
-{
-	dapl_assert_group_locked(roce_group_of(host));
-	if (host->leased == leased)
-		return;
-	host->leased = leased;
-	dapl_watch_set(&host->ia->progress, &host->data_input, leased ? 0 : EPOLLIN);
-	roce_serve_due(host);
 }
 
 static void lease_changed(struct soft_poller *poller)
 {
-	set_lease(container_of(poller, struct roce_host, poller), poller->lane->leased);
+	roce_set_lease(container_of(poller, struct roce_host, poller), poller->lane->leased);
 }
 
 /* UD QPs outlast their connections, so the progress thread goes on watching the socket. */
@@ -157,7 +130,7 @@ static void destroy_poller(struct soft_poller *poller)
 	struct roce_host *host = container_of(poller, struct roce_host, poller);
 
 	dapl_ia_lock(host->ia);
-	set_lease(host, false);
+	roce_set_lease(host, false);
 	dapl_ia_unlock(host->ia);
 }
 
@@ -169,7 +142,8 @@ const struct soft_link roce_link = {
 	.open = roce_host_open,
 	.close = roce_host_close,
 	.exit = roce_host_must_linger,
-	.exit_conn = exit_conn,
+	/* Without a DREQ, a peer of another make might retry for ever. */
+	.exit_conn = roce_cm_disconnect,
 	.release_ep = roce_datagram_release,
 	.bind = bind_listener,
 	.listen = start_listener,

@@ -96,14 +96,6 @@ static void decode_field(const struct field *field, struct roce_mad *mad, const 
 }
 
 /* An IPv4 address takes the last four of the sixteen bytes. */
-static void encode_address(uint8_t *bytes, const union dapl_address *address)
-{
-	if (address->any.sa_family == AF_INET)
-		memcpy(bytes + 12, &address->v4.sin_addr, 4);
-	else
-		memcpy(bytes, &address->v6.sin6_addr, 16);
-}
-
 static void decode_address(union dapl_address *address, bool ipv4, const uint8_t *bytes,
 			   uint64_t port)
 {
@@ -134,8 +126,10 @@ static void encode_request(const struct roce_mad *mad, uint8_t *body)
 	encode_service_id(body + 8, mad);
 	cma[1] = mad->source.any.sa_family == AF_INET ? 0x40 : 0x60;
 	roce_put(cma + 2, 2, dapl_address_port(&mad->source));
-	encode_address(cma + 4, &mad->source);
-	encode_address(cma + 20, &mad->destination);
+	memcpy(cma + 4, gids, sizeof(gids));
+	/* Here an IPv4 address follows zeros, without the 0xffff that maps it to a GID. */
+	if (mad->source.any.sa_family == AF_INET)
+		cma[14] = cma[15] = cma[30] = cma[31] = 0;
 	roce_put(body + (mad->kind == ROCE_REQ ? 48 : 4), 2, DEFAULT_PKEY);
 	if (mad->kind != ROCE_REQ)
 		return;

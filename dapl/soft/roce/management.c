@@ -99,13 +99,6 @@ static bool is_mad(const struct roce_packet *packet)
 	       packet->qpn == (packet->length == ROCE_MAD_SIZE ? ROCE_CM_QPN : MTU_PROBE_QPN);
 }
 
-static void count_drop(struct roce_host *host, enum dapl_packet_counter counter)
-{
-	dapl_ia_lock(host->ia);
-	host->counters[counter]++;
-	dapl_ia_unlock(host->ia);
-}
-
 static void on_shared_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)
 {
 	struct roce_host *host = container_of(watch, struct roce_host, shared_mads);
@@ -115,17 +108,20 @@ static void on_shared_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUS
 				&(socklen_t){ sizeof(sender) });
 	struct roce_packet packet;
 	struct roce_flow flow;
+	bool is_whole;
 
 	if (size < 0)
 		return;
 	roce_flow_init(&flow, &sender, &host->port.address);
-	if (!roce_packet_decode(&packet, bytes, (size_t)size) ||
-	    !roce_icrc_check(&flow, bytes, (uint32_t)size, 0))
-		count_drop(host, DAPL_PACKETS_CORRUPT);
-	else if (!is_mad(&packet))
-		count_drop(host, DAPL_PACKETS_STRAY);
-	else
+	is_whole = roce_packet_decode(&packet, bytes, (size_t)size) &&
+		   roce_icrc_check(&flow, bytes, (uint32_t)size, 0);
+	if (is_whole && is_mad(&packet)) {
 		route(host, &sender, packet.payload);
+	} else {
+		dapl_ia_lock(host->ia);
+		host->counters[is_whole ? DAPL_PACKETS_STRAY : DAPL_PACKETS_CORRUPT]++;
+		dapl_ia_unlock(host->ia);
+	}
 }
 
 /* An error counts only if it quotes one of our IDs, which a stranger does not know. */

@@ -140,12 +140,6 @@ DAPL_INLINE bool roce_psn_before(uint32_t psn, uint32_t other)
 /* The time that the code of an RNR NAK stands for. */
 uint64_t roce_rnr_delay_ns(unsigned int code);
 
-/* InfiniBand's time-outs are 4.096 microseconds times a power of two. */
-static inline uint64_t roce_timeout_ns(unsigned int exponent)
-{
-	return UINT64_C(4096) << exponent;
-}
-
 /* Big-endian fields of up to eight bytes, at any alignment. */
 
 DAPL_INLINE uint64_t roce_get(const uint8_t *bytes, size_t size)

@@ -116,7 +116,6 @@ struct roce_qp {
 	/* The application tends to post before it polls again, so an ACK can wait for that post. */
 	bool replies_at_once;
 	uint64_t handshake_ns; /* when our REQ or REP first went */
-	uint64_t unasked_ns;   /* since when it has been in host->unasked */
 	uint32_t request_poll; /* host->polls when a request last arrived */
 
 	struct dapl_timer timer;
@@ -212,8 +211,8 @@ void roce_requester_send_keepalive(struct roce_qp *qp);
 void roce_responder_receive(struct roce_qp *qp, struct roce_packet *packet);
 /* False if responses are left that could go at once, as one turn sends only so many. */
 bool roce_responder_transmit(struct roce_qp *qp);
-/* Takes the QP out of host->unasked, and has it acknowledge what it has executed. */
-void roce_responder_volunteer_ack(struct roce_qp *qp);
+/* Empties host->unasked, and has those QPs acknowledge what they have executed. */
+void roce_volunteer_acks(struct roce_host *host);
 /* A CNP has come. */
 void roce_responder_slow_down(struct roce_qp *qp);
 /* A receive has been posted. */

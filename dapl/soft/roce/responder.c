@@ -101,22 +101,27 @@ static bool gap_is_reported(const struct roce_responder *responder)
 	return roce_psn_before(responder->expected_psn, responder->gap_end);
 }
 
-void roce_responder_volunteer_ack(struct roce_qp *qp)
+void roce_volunteer_acks(struct roce_host *host)
 {
-	dapl_list_remove(&qp->unasked_link);
-	owe_ack(&qp->responder);
-	roce_qp_schedule(qp);
+	for (struct dapl_list *link; (link = dapl_list_pop(&host->unasked));) {
+		struct roce_qp *qp = container_of(link, struct roce_qp, unasked_link);
+
+		owe_ack(&qp->responder);
+		roce_qp_schedule(qp);
+	}
 }
 
 /* A peer of ours expects every message to be acknowledged soon, even if it did not ask. */
 static void owe_ack_soon(struct roce_qp *qp)
 {
-	if (!qp->host->leased) {
+	struct roce_host *host = qp->host;
+
+	if (dapl_list_empty(&host->unasked))
+		host->unasked_ns = host->now_ns;
+	if (!host->leased)
 		owe_ack(&qp->responder);
-	} else if (dapl_list_empty(&qp->unasked_link)) {
-		qp->unasked_ns = qp->host->now_ns;
-		dapl_list_append(&qp->host->unasked, &qp->unasked_link);
-	}
+	else if (dapl_list_empty(&qp->unasked_link))
+		dapl_list_append(&host->unasked, &qp->unasked_link);
 }
 
 static enum roce_verdict execute(struct roce_qp *qp, struct roce_packet *packet)

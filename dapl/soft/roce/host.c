@@ -103,31 +103,21 @@ static int check_interfaces(struct roce_host *host, char cause[DAPL_CAUSE_SIZE])
 	return EINVAL;
 }
 
-/* Gives "" for a file that cannot be read, as an unused entry of a GID table. */
-static void read_word(const char *path, char word[INET6_ADDRSTRLEN])
-{
-	FILE *file = fopen(path, "re");
-
-	if (!file || !fgets(word, INET6_ADDRSTRLEN, file))
-		*word = '\0';
-	word[strcspn(word, "\n")] = '\0';
-	if (file)
-		(void)fclose(file);
-}
-
+/* An unused entry of a GID table cannot be read. */
 static bool is_roce_v2_gid_of(const char *gid_path, const union dapl_address *address)
 {
 	struct in6_addr gid, wanted = dapl_address_as_v6(address);
 	const char *index = strrchr(gid_path, '/');
 	char word[INET6_ADDRSTRLEN], type_path[PATH_MAX];
 
-	read_word(gid_path, word);
+	dapl_read_file(gid_path, word, sizeof(word));
+	word[strcspn(word, "\n")] = '\0';
 	if (inet_pton(AF_INET6, word, &gid) != 1 || !IN6_ARE_ADDR_EQUAL(&gid, &wanted))
 		return false;
 	(void)snprintf(type_path, sizeof(type_path), "%.*s/../gid_attrs/types%s",
 		       (int)(index - gid_path), gid_path, index);
-	read_word(type_path, word);
-	return !strcmp(word, "RoCE v2");
+	dapl_read_file(type_path, word, sizeof(word));
+	return !strcmp(word, "RoCE v2\n");
 }
 
 /* An adapter takes the packets for port 4791 before the kernel sees them, so nothing would come. */

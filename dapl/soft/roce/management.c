@@ -127,13 +127,14 @@ static void on_shared_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUS
 /* An error counts only if it quotes one of our IDs, which a stranger does not know. */
 static void read_bounce(struct roce_host *host)
 {
-	struct roce_bounce bounce;
+	uint8_t bytes[UD_HEADER_SIZE + ROCE_MAD_SIZE];
+	struct dapl_bounce bounce;
 	struct roce_mad mad;
 	struct roce_id *id;
 
-	if (!roce_take_bounce(host->own_mads.fd, &bounce) || bounce.error != ECONNREFUSED ||
-	    bounce.size < UD_HEADER_SIZE + ROCE_MAD_SIZE ||
-	    !roce_mad_decode(&mad, bounce.bytes + UD_HEADER_SIZE, ROCE_MAD_SIZE))
+	if (!dapl_socket_take_bounce(host->own_mads.fd, &bounce, bytes, sizeof(bytes)) ||
+	    bounce.error.ee_errno != ECONNREFUSED || bounce.size < sizeof(bytes) ||
+	    !roce_mad_decode(&mad, bytes + UD_HEADER_SIZE, ROCE_MAD_SIZE))
 		return;
 	id = roce_id_find_local(host, &bounce.destination, mad.local_id);
 	/* A request that bounced may have been repeated since, with success. */

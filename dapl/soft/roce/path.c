@@ -1,12 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The sending sockets, the paths that own them, and the errors that the network reports. */
 #include <netinet/udp.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-
-/* It needs struct timespec. */
-#include <linux/errqueue.h>
 
 #include "dapl/soft/roce/qp.h"
 
@@ -162,45 +156,19 @@ void roce_path_try_widening(struct roce_path *path)
 	path->narrowed_ns = 0;
 }
 
-/* A raw system call is used, as libc's is a cancellation point. */
-bool roce_take_bounce(int fd, struct roce_bounce *bounce)
-{
-	union {
-		struct cmsghdr header;
-		char space[CMSG_SPACE(sizeof(struct sock_extended_err) +
-				      sizeof(union dapl_address))];
-	} control = { 0 };
-	struct iovec iov = { bounce->bytes, sizeof(bounce->bytes) };
-	struct msghdr message = { .msg_name = &bounce->destination,
-				  .msg_namelen = sizeof(bounce->destination),
-				  .msg_iov = &iov,
-				  .msg_iovlen = 1,
-				  .msg_control = &control,
-				  .msg_controllen = sizeof(control) };
-	long size = syscall(SYS_recvmsg, fd, &message, MSG_ERRQUEUE);
-	struct sock_extended_err details;
-
-	if (size < 0)
-		return false;
-	memcpy(&details, CMSG_DATA(&control.header), sizeof(details));
-	bounce->error = (int)details.ee_errno;
-	bounce->link_mtu = details.ee_info;
-	bounce->size = (size_t)size;
-	return true;
-}
-
 bool roce_path_read_bounces(struct roce_path *path)
 {
-	struct roce_bounce bounce;
+	struct dapl_bounce bounce;
+	uint8_t bth[ROCE_BTH_SIZE];
 	bool any = false;
 
-	for (; roce_take_bounce(path->fd, &bounce); any = true) {
-		if (bounce.error == EMSGSIZE)
-			roce_path_narrow(path, roce_mtu_within(bounce.link_mtu));
-		else if (bounce.error == ECONNREFUSED && bounce.size >= ROCE_BTH_SIZE)
+	for (; dapl_socket_take_bounce(path->fd, &bounce, bth, sizeof(bth)); any = true) {
+		if (bounce.error.ee_errno == EMSGSIZE)
+			roce_path_narrow(path, roce_mtu_within(bounce.error.ee_info));
+		else if (bounce.error.ee_errno == ECONNREFUSED && bounce.size == sizeof(bth))
 			dapl_list_for_each (link, &path->qps)
 				roce_qp_note_bounce(container_of(link, struct roce_qp, path_link),
-						    bounce.bytes);
+						    bth);
 	}
 	return any;
 }

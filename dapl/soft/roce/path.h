@@ -74,15 +74,6 @@ struct roce_path {
 	struct roce_batch unsent;
 };
 
-/* An error that the kernel or ICMP reports, with the start of the packet that caused it. */
-struct roce_bounce {
-	int error;
-	uint32_t link_mtu; /* with EMSGSIZE */
-	union dapl_address destination;
-	size_t size;
-	uint8_t bytes[512];
-};
-
 /* path.c */
 
 /*
@@ -95,9 +86,6 @@ int roce_open_sender(const struct roce_host *host, unsigned int traffic_class, i
 
 /* The same address with RoCE's port, and with the IA's scope if it is link-local. */
 union dapl_address roce_destination(const struct roce_host *host, const union dapl_address *peer);
-
-/* Takes the next error from a sending socket's queue. False if there is none. */
-bool roce_take_bounce(int fd, struct roce_bounce *bounce);
 
 /* Control lock. The largest RoCE MTU of the route to a peer. Returns 0 or an errno value. */
 int roce_route_mtu(const struct roce_host *host, const union dapl_address *peer, uint32_t *mtu);

@@ -8,11 +8,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "dapl/soft/roce/packet.h"
-#include "dapl/util/log.h"
 
 /* In the abstract names. It changes with the layout of the store or of the directory. */
 #define NAME_PREFIX "dapl-roce3"
@@ -32,24 +30,14 @@
 /* Time for the kernel to close the sockets of a process that has died. */
 #define CLEANUP_PAUSE_MS 100
 
-enum name_use { CLAIM, CALL };
-
-/* Binds or connects a new Unix socket to an abstract name. After a failure *fd is -1. */
-static int open_name(const struct roce_port *port, enum name_use use, const char *role,
+static int open_name(const struct roce_port *port, enum dapl_name_use use, const char *role,
 		     unsigned int slot, int *fd)
 {
-	struct sockaddr_un name = { .sun_family = AF_UNIX };
 	bool ipv6 = port->address.any.sa_family == AF_INET6;
-	socklen_t size = offsetof(struct sockaddr_un, sun_path) + 1 +
-			 snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1,
-				  NAME_PREFIX "/%s%%%u/%s%u", DAPL_ADDRESS_TEXT(&port->address),
-				  ipv6 ? port->address.v6.sin6_scope_id : 0, role, slot);
 
-	*fd = dapl_socket_open(AF_UNIX, SOCK_SEQPACKET, 0);
-	if (*fd >= 0 && !(use == CLAIM ? bind : connect)(*fd, (struct sockaddr *)&name, size))
-		return 0;
-	dapl_close_fd(fd);
-	return errno;
+	return dapl_socket_open_abstract(fd, use, NAME_PREFIX "/%s%%%u/%s%u",
+					 DAPL_ADDRESS_TEXT(&port->address),
+					 ipv6 ? port->address.v6.sin6_scope_id : 0, role, slot);
 }
 
 static void close_all(int *fds, size_t count)
@@ -131,7 +119,7 @@ static unsigned int count_blocks(const struct roce_port *port)
 /* Makes the store hold this block. ETIMEDOUT if another IA is adding blocks. */
 static int grow_store(const struct roce_port *port, unsigned int block)
 {
-	int lock_fd, error = open_name(port, CLAIM, "grow", 0, &lock_fd);
+	int lock_fd, error = open_name(port, DAPL_BIND, "grow", 0, &lock_fd);
 
 	if (error)
 		return error == EADDRINUSE ? ETIMEDOUT : error;
@@ -193,7 +181,7 @@ static int found_group(struct roce_port *port)
 static int ask_to_join(struct roce_port *port)
 {
 	struct pollfd answer = { .events = POLLIN };
-	int error = open_name(port, CALL, "join", 0, &answer.fd);
+	int error = open_name(port, DAPL_CONNECT, "join", 0, &answer.fd);
 
 	if (!error)
 		error = dapl_check_same_user(answer.fd, NULL);
@@ -227,7 +215,7 @@ static int explain_silence(void)
 /* EADDRINUSE means that something else has the UDP port, and ETIMEDOUT that no IA has answered. */
 static int get_shared_fds(struct roce_port *port)
 {
-	int error = open_name(port, CLAIM, "join", 0, &port->shared_fds[ROCE_JOIN_LISTENER]);
+	int error = open_name(port, DAPL_BIND, "join", 0, &port->shared_fds[ROCE_JOIN_LISTENER]);
 
 	if (error == EADDRINUSE) {
 		error = ask_to_join(port);
@@ -250,7 +238,7 @@ static int claim_slot(struct roce_port *port)
 		return errno;
 	set_slot_count(port, port->directory->slot_count);
 	while (error == EADDRINUSE && port->slot < port->slot_count)
-		error = open_name(port, CLAIM, "slot", ++port->slot, &port->slot_name_fd);
+		error = open_name(port, DAPL_BIND, "slot", ++port->slot, &port->slot_name_fd);
 	return error == EADDRINUSE ? EUSERS : error;
 }
 
@@ -330,7 +318,7 @@ bool roce_port_slot_is_held(const struct roce_port *port, unsigned int slot)
 
 	if (!slot || slot > port->slot_count)
 		return false;
-	error = open_name(port, CLAIM, "slot", slot, &fd);
+	error = open_name(port, DAPL_BIND, "slot", slot, &fd);
 	dapl_close_fd(&fd);
 	if (error && error != EADDRINUSE)
 		dapl_log(DAPL_LOG_WARN,

@@ -51,17 +51,12 @@ bool roce_qp_pacer_allows(struct roce_qp *qp, const struct roce_pacer *pacer)
 	return false;
 }
 
-static DAPL_COLD void break_for_silence(struct roce_qp *qp)
+static DAPL_COLD void break_for_mtu(struct roce_qp *qp, const char *symptom)
 {
-	if (!qp->peer_is_ours && roce_requester_suspects_mtu(qp))
-		roce_qp_break(
-			qp,
-			"it answers small packets, but none of %u bytes; give both interfaces "
-			"an MTU that every hop between them carries",
-			qp->mtu);
-	else
-		roce_qp_break(qp, "it has acknowledged nothing for DAPL_SOFT_PEER_TIMEOUT_MS%s",
-			      qp->peer_is_ours ? ", and TCP finds no stopped process there" : "");
+	roce_qp_break(
+		qp,
+		"%s of %u bytes; give both interfaces an MTU that every hop between them carries",
+		symptom, qp->mtu);
 }
 
 /*
@@ -74,8 +69,11 @@ static void count_silence(struct roce_qp *qp, uint64_t *sum_ns, uint64_t waited_
 
 	if (!qp->path->peer_is_stopped)
 		*sum_ns += waited_ns;
-	if (*sum_ns > limit_ns)
-		break_for_silence(qp);
+	if (*sum_ns > limit_ns && !qp->peer_is_ours && roce_requester_suspects_mtu(qp))
+		break_for_mtu(qp, "it answers small packets, but none");
+	else if (*sum_ns > limit_ns)
+		roce_qp_break(qp, "it has acknowledged nothing for DAPL_SOFT_PEER_TIMEOUT_MS%s",
+			      qp->peer_is_ours ? ", and TCP finds no stopped process there" : "");
 	else if (*sum_ns > limit_ns / KEEPALIVES_PER_PEER_TIMEOUT)
 		roce_liveness_check(qp->path);
 }
@@ -336,11 +334,7 @@ void roce_qp_transmit(struct roce_qp *qp)
 	roce_output_flush(host);
 	/* RC's MTU is fixed at connect, and only a peer of ours takes fragments. */
 	if (unlikely(qp->path->mtu < qp->mtu) && !qp->peer_is_ours)
-		roce_qp_break(
-			qp,
-			"the path no longer carries packets of %u bytes; give both interfaces "
-			"an MTU that every hop between them carries",
-			qp->mtu);
+		break_for_mtu(qp, "the path no longer carries packets");
 	if (unlikely(qp->state != ROCE_QP_OPEN))
 		return;
 	roce_requester_note_sent(qp, qp->requester.next_psn != next_psn);

@@ -189,14 +189,3 @@ void roce_cm_disconnect(struct soft_conn *conn)
 	else
 		leave_connection(id);
 }
-
-void roce_cm_probe(const struct roce_id *id)
-{
-	const struct roce_mad rtu = { .kind = ROCE_RTU,
-				      .transaction = id->transaction,
-				      .local_id = id->local_id,
-				      .remote_id = id->remote_id };
-
-	if (id->qp->peer_is_ours)
-		roce_send_mad(id->host, &id->peer, &rtu);
-}

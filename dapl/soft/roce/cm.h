@@ -108,8 +108,6 @@ void roce_cm_disconnect(struct soft_conn *conn);
 
 /* Sends the REQ that has waited for the probes, with no larger MTU than this. */
 void roce_cm_request(struct roce_id *id, uint32_t mtu);
-/* Any lock. Repeats the RTU, which draws a REJ from a host where the connection is gone. */
-void roce_cm_probe(const struct roce_id *id);
 /* Returns 0 or an errno value. */
 int roce_cm_find_path(struct roce_id *id);
 

@@ -1,24 +1,27 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Decodes a peer's requests for the core's responder. */
-#include "dapl/soft/roce/qp.h"
+#include "dapl/soft/roce/cm.h"
 
 #define MESSAGE_KINDS (ROCE_IS_SEND | ROCE_IS_WRITE)
 
-static DAPL_COLD enum roce_verdict refuse(struct roce_qp *qp, enum roce_syndrome syndrome,
-					  const char *cause)
+static DAPL_COLD bool refuse(struct roce_qp *qp, enum roce_syndrome syndrome, const char *cause)
 {
 	qp->responder.refusal = (uint8_t)syndrome;
 	qp->responder.refusal_cause = cause;
-	return ROCE_REFUSED;
+	return false;
 }
 
 /* Takes a verdict other than SOFT_EXECUTED. */
-static DAPL_COLD enum roce_verdict decline(struct roce_qp *qp, enum soft_verdict verdict)
+static DAPL_COLD bool decline(struct roce_qp *qp, enum soft_verdict verdict)
 {
 	enum roce_syndrome syndrome = ROCE_NAK_ACCESS;
 
-	if (verdict == SOFT_NEEDS_RECV)
-		return ROCE_NEEDS_RECV;
+	if (verdict == SOFT_NEEDS_RECV) {
+		qp->responder.needs_recv = true;
+		qp->responder.answer = ROCE_KIND_RNR_NAK;
+		soft_await_recv(qp->id->conn);
+		return false;
+	}
 	if (verdict == SOFT_MISALIGNED || verdict == SOFT_RECV_TOO_SHORT)
 		syndrome = ROCE_NAK_INVALID_REQUEST;
 	else if (verdict == SOFT_RECV_FREED)
@@ -26,8 +29,8 @@ static DAPL_COLD enum roce_verdict decline(struct roce_qp *qp, enum soft_verdict
 	return refuse(qp, syndrome, soft_verdict_text(verdict));
 }
 
-DAPL_INLINE enum roce_verdict advance(struct roce_responder *responder, unsigned int traits,
-				      uint32_t length, uint32_t psns)
+DAPL_INLINE bool advance(struct roce_responder *responder, unsigned int traits, uint32_t length,
+			 uint32_t psns)
 {
 	bool last = traits & ROCE_ENDS_MESSAGE;
 
@@ -35,11 +38,11 @@ DAPL_INLINE enum roce_verdict advance(struct roce_responder *responder, unsigned
 	responder->received = last ? 0 : responder->received + length;
 	responder->msn += last;
 	responder->expected_psn += psns;
-	return ROCE_EXECUTED;
+	return true;
 }
 
 /* DAT has no send with immediate data, so a peer's arrives as a plain send. */
-static enum roce_verdict execute_send(struct roce_qp *qp, const struct roce_packet *packet)
+static bool execute_send(struct roce_qp *qp, const struct roce_packet *packet)
 {
 	struct roce_responder *responder = &qp->responder;
 	unsigned int traits = roce_traits(packet);
@@ -60,7 +63,7 @@ static enum roce_verdict execute_send(struct roce_qp *qp, const struct roce_pack
 }
 
 /* All that is left of it is checked for each packet, as the key may have been revoked meanwhile. */
-static enum roce_verdict execute_write(struct roce_qp *qp, const struct roce_packet *packet)
+static bool execute_write(struct roce_qp *qp, const struct roce_packet *packet)
 {
 	struct roce_responder *responder = &qp->responder;
 	uint32_t offset = responder->received, length = packet->length, left;
@@ -84,7 +87,7 @@ static enum roce_verdict execute_write(struct roce_qp *qp, const struct roce_pac
 	if (unlikely(verdict))
 		return decline(qp, verdict);
 	if ((traits & ROCE_HAS_IMMEDIATE) && !soft_claim_recv(&responder->core, qp->ep))
-		return ROCE_NEEDS_RECV;
+		return decline(qp, SOFT_NEEDS_RECV);
 	roce_shift_by_tail(responder->tail, &payload, &length, &offset, last);
 	if (memory)
 		soft_place_write(memory + offset, (char *)payload, length, last);
@@ -95,7 +98,7 @@ static enum roce_verdict execute_write(struct roce_qp *qp, const struct roce_pac
 }
 
 /* A peer that has more in flight than was agreed loses the oldest response. */
-static enum roce_verdict owe_response(struct roce_qp *qp, struct roce_response response)
+static bool owe_response(struct roce_qp *qp, struct roce_response response)
 {
 	struct roce_responder *responder = &qp->responder;
 	uint32_t psn = responder->expected_psn, psns = roce_packet_count(qp, response.length);
@@ -109,7 +112,7 @@ static enum roce_verdict owe_response(struct roce_qp *qp, struct roce_response r
 	return advance(responder, ROCE_ENDS_MESSAGE, 0, psns);
 }
 
-static enum roce_verdict execute_read(struct roce_qp *qp, const struct roce_packet *packet)
+static bool execute_read(struct roce_qp *qp, const struct roce_packet *packet)
 {
 	enum soft_verdict verdict;
 	char *memory;
@@ -126,7 +129,7 @@ static enum roce_verdict execute_read(struct roce_qp *qp, const struct roce_pack
 							.length = packet->dma_length });
 }
 
-static enum roce_verdict execute_atomic(struct roce_qp *qp, const struct roce_packet *packet)
+static bool execute_atomic(struct roce_qp *qp, const struct roce_packet *packet)
 {
 	bool adds = packet->opcode == ROCE_FETCH_ADD;
 	const struct soft_atomic atomic = soft_plain_atomic(
@@ -140,7 +143,7 @@ static enum roce_verdict execute_atomic(struct roce_qp *qp, const struct roce_pa
 	return owe_response(qp, (struct roce_response){ .atomic = true, .address = original });
 }
 
-enum roce_verdict roce_execute(struct roce_qp *qp, const struct roce_packet *packet)
+bool roce_execute(struct roce_qp *qp, const struct roce_packet *packet)
 {
 	unsigned int traits = roce_traits(packet);
 

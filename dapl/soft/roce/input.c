@@ -41,14 +41,6 @@ static DAPL_COLD void note_socket_drops(struct roce_host *host, uint32_t drops)
 		host->overflow_ns = dapl_now_ns();
 }
 
-/* The dropped packets may be any QP's. A peer of ours finds its own losses within a round trip. */
-static DAPL_COLD void ask_for_dropped_packets(struct roce_host *host)
-{
-	host->overflow_ns = 0;
-	dapl_list_for_each (link, &host->foreign_qps)
-		roce_responder_suspect_loss(container_of(link, struct roce_qp, foreign_link));
-}
-
 /* Before Linux 4.12 the kernel cannot be asked, and the last count that it gave has to do. */
 static uint32_t count_socket_drops(const struct roce_host *host)
 {
@@ -65,7 +57,7 @@ static DAPL_NOINLINE void end_backlog(struct roce_host *host)
 	if (host->backlog >= SHORTEST_FULL_BACKLOG && !dapl_list_empty(&host->foreign_qps))
 		note_socket_drops(host, count_socket_drops(host));
 	if (host->overflow_ns)
-		ask_for_dropped_packets(host);
+		roce_ask_for_dropped_packets(host);
 	host->backlog = 0;
 }
 
@@ -245,7 +237,7 @@ static bool read_turn(struct roce_host *host, unsigned int most_datagrams)
 		}
 	}
 	if (unlikely(host->overflow_ns) && host->now_ns > host->overflow_ns + LONGEST_DRAIN_NS)
-		ask_for_dropped_packets(host);
+		roce_ask_for_dropped_packets(host);
 	/* If that was the last datagram, no event would bring the read that finds none. */
 	if (host->backlog >= SHORTEST_FULL_BACKLOG && !dapl_list_empty(&host->foreign_qps) &&
 	    !dapl_timer_is_running(&host->next_turn))

@@ -68,9 +68,9 @@ static int bind_slot(const struct roce_port *port, unsigned int slot, int *fd)
 					     BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, port->index_bits),
 					     BPF_STMT(BPF_RET | BPF_A, 0) };
 	const struct sock_fprog program = { ARRAY_SIZE(select_slot), select_slot };
-	const union dapl_address *address = &port->address;
+	union dapl_address address = port->address;
 
-	*fd = dapl_socket_open(address->any.sa_family, SOCK_DGRAM, 0);
+	*fd = dapl_socket_open(address.any.sa_family, SOCK_DGRAM, 0);
 	if (*fd < 0 || dapl_socket_set(*fd, SOL_SOCKET, SO_REUSEPORT, 1) ||
 	    (!slot &&
 	     setsockopt(*fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof(program))))
@@ -80,9 +80,9 @@ static int bind_slot(const struct roce_port *port, unsigned int slot, int *fd)
 	if (slot)
 		dapl_socket_set(*fd, SOL_UDP, UDP_GRO, 1);
 	/* Adapters and rxe send a UDP checksum of 0, on IPv6 too. */
-	if (address->any.sa_family == AF_INET6)
+	if (address.any.sa_family == AF_INET6)
 		dapl_socket_set(*fd, SOL_UDP, UDP_NO_CHECK6_RX, 1);
-	return bind(*fd, &address->any, dapl_address_size(address)) ? errno : 0;
+	return dapl_socket_bind(*fd, &address);
 }
 
 static void set_slot_count(struct roce_port *port, unsigned int slot_count)
@@ -138,8 +138,8 @@ static int grow_store(const struct roce_port *port, unsigned int block)
  */
 static int take_data_socket(struct roce_port *port)
 {
-	unsigned int block = (port->slot - 1) / BLOCK_SLOTS,
-		     count = (port->slot - 1) % BLOCK_SLOTS + 1;
+	unsigned int block = (port->slot - 1) / BLOCK_SLOTS;
+	unsigned int count = (port->slot - 1) % BLOCK_SLOTS + 1;
 	int fds[BLOCK_SLOTS], store_fd = port->shared_fds[ROCE_STORE_READ_END];
 	int error = count_blocks(port) > block ? 0 : grow_store(port, block);
 	uint8_t number = (uint8_t)block;

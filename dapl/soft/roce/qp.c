@@ -78,15 +78,39 @@ static void count_silence(struct roce_qp *qp, uint64_t *sum_ns, uint64_t waited_
 		roce_liveness_check(qp->path);
 }
 
+/*
+ * Repeats an empty write that was acknowledged long ago, which any responder answers with an ACK.
+ * Read responses may be what a narrow hop drops, so after a time-out the peer is told the MTU. One
+ * that has been silent also gets the RTU again, which draws a REJ if it no longer has the
+ * connection.
+ */
+static void send_keepalive(struct roce_qp *qp, bool was_silent)
+{
+	const struct roce_mad rtu = { .kind = ROCE_RTU,
+				      .transaction = qp->id->transaction,
+				      .local_id = qp->id->local_id,
+				      .remote_id = qp->id->remote_id };
+	struct roce_packet packet = { .opcode = ROCE_WRITE_ONLY,
+				      .wants_ack = true,
+				      .qpn = qp->peer_qpn,
+				      .psn = qp->requester.unacked_psn - 1 };
+
+	if (qp->peer_is_ours && was_silent)
+		roce_send_mad(qp->host, &qp->id->peer, &rtu);
+	if (qp->peer_is_ours && qp->requester.timeouts) {
+		packet.address = ROCE_MTU_NOTICE;
+		packet.key = qp->path->mtu;
+	}
+	roce_output(qp->path, &packet, NULL);
+}
+
 static void keep_alive(struct roce_qp *qp, uint64_t now)
 {
 	uint64_t interval_ns = keepalive_interval_ns(qp);
 
-	if (qp->silent_ns)
-		roce_cm_probe(qp->id);
 	qp->heard_ns = now;
 	qp->keepalive_ns = 2 * interval_ns;
-	roce_requester_send_keepalive(qp);
+	send_keepalive(qp, qp->silent_ns > 0);
 	/* The peer has stopped repairing any gap, and other QPs may need the pool. */
 	if (!qp->responder.needs_recv)
 		roce_responder_drop_held(qp);
@@ -99,10 +123,8 @@ static void time_out(struct roce_qp *qp)
 	struct roce_requester *requester = &qp->requester;
 	uint64_t waited_ns = roce_requester_expire(qp);
 
-	if (requester->stalled_ns + waited_ns >= ROCE_PROBE_AFTER_NS) {
-		roce_cm_probe(qp->id);
-		roce_requester_send_keepalive(qp);
-	}
+	if (requester->stalled_ns + waited_ns >= ROCE_PROBE_AFTER_NS)
+		send_keepalive(qp, true);
 	count_silence(qp, &requester->stalled_ns, waited_ns);
 }
 
@@ -112,8 +134,7 @@ static void probe_peer(struct roce_qp *qp)
 	roce_path_read_bounces(qp->path);
 	qp->peer_standing = ROCE_PEER_PROBED;
 	qp->keepalive_ns = 0;
-	roce_cm_probe(qp->id);
-	roce_requester_send_keepalive(qp);
+	send_keepalive(qp, true);
 }
 
 static void on_timer(struct dapl_timer *timer)

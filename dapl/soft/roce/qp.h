@@ -31,9 +31,8 @@ struct roce_requester {
 	struct roce_pacer pacer;
 	uint32_t recovery_end; /* a loss before this PSN has shrunk the window already */
 	uint32_t since_ack_request;
-	uint32_t
-		forced_ack_requests; /* after a loss, this many more messages each ask for an ACK */
-	bool probing;		     /* one packet at a time, until something is acknowledged */
+	uint32_t forced_ack_requests; /* after a loss, this many messages each ask for an ACK */
+	bool probing;		      /* one packet at a time, until something is acknowledged */
 
 	/* Time-outs. */
 	uint64_t deadline_ns; /* 0 while nothing is unacknowledged */
@@ -204,8 +203,6 @@ void roce_requester_slow_down(struct roce_qp *qp);
 bool roce_requester_suspects_mtu(const struct roce_qp *qp);
 /* Completes the work that the peer's DREQ covers, in case its ACK or NAK was lost. */
 void roce_requester_conclude(struct roce_qp *qp, const struct roce_mad *dreq);
-/* Repeats an empty write that was acknowledged long ago. Any responder answers with an ACK. */
-void roce_requester_send_keepalive(struct roce_qp *qp);
 
 /* responder.c */
 void roce_responder_receive(struct roce_qp *qp, struct roce_packet *packet);
@@ -220,14 +217,12 @@ void roce_responder_resume(struct roce_qp *qp);
 void roce_responder_drop_held(struct roce_qp *qp);
 /* Gives the pool's memory back, if it has gone unused for a while. */
 void roce_trim_hold_pool(struct roce_host *host);
-/* The socket has dropped packets. Asks for them again, which spares the peer its time-out. */
-void roce_responder_suspect_loss(struct roce_qp *qp);
+/* The socket has dropped packets. Asks for them again, which spares the peers a time-out. */
+void roce_ask_for_dropped_packets(struct roce_host *host);
 
 /* execute.c */
-
-enum roce_verdict { ROCE_EXECUTED, ROCE_NEEDS_RECV, ROCE_REFUSED };
-
-/* Carries out the request that has the expected PSN. */
-enum roce_verdict roce_execute(struct roce_qp *qp, const struct roce_packet *packet);
+/* Carries out the request that has the expected PSN. If it cannot, it sets needs_recv or refusal.
+ */
+bool roce_execute(struct roce_qp *qp, const struct roce_packet *packet);
 
 #endif

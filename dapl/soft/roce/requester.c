@@ -307,21 +307,6 @@ void roce_requester_transmit(struct roce_qp *qp)
 	}
 }
 
-/* Read responses may be what a narrow hop drops, so after a time-out the peer is told the MTU. */
-void roce_requester_send_keepalive(struct roce_qp *qp)
-{
-	struct roce_packet packet = { .opcode = ROCE_WRITE_ONLY,
-				      .wants_ack = true,
-				      .qpn = qp->peer_qpn,
-				      .psn = qp->requester.unacked_psn - 1 };
-
-	if (qp->peer_is_ours && qp->requester.timeouts) {
-		packet.address = ROCE_MTU_NOTICE;
-		packet.key = qp->path->mtu;
-	}
-	roce_output(qp->path, &packet, NULL);
-}
-
 /* Time-outs */
 
 /* The limit leaves room for 16 tries before the peer counts as dead. */

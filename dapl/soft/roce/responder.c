@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Puts a peer's requests in order, and answers them. execute.c has what each one does. */
-#include "dapl/soft/roce/cm.h"
-#include "dapl/util/tsan.h"
+#include "dapl/soft/roce/qp.h"
 
 #define RESPONSE_BYTES_PER_TURN (256 << 10)
 /* After a CNP, read responses go in bursts of this size, with a pause that each CNP doubles. */
@@ -124,27 +123,22 @@ static void owe_ack_soon(struct roce_qp *qp)
 		dapl_list_append(&host->unasked, &qp->unasked_link);
 }
 
-static enum roce_verdict execute(struct roce_qp *qp, struct roce_packet *packet)
+static bool execute(struct roce_qp *qp, struct roce_packet *packet)
 {
 	struct roce_responder *responder = &qp->responder;
-	enum roce_verdict verdict = roce_execute(qp, packet);
 
-	responder->needs_recv = verdict == ROCE_NEEDS_RECV;
-	if (unlikely(verdict == ROCE_NEEDS_RECV)) {
-		responder->answer = ROCE_KIND_RNR_NAK;
-		soft_await_recv(qp->id->conn);
-	} else if (likely(verdict == ROCE_EXECUTED)) {
-		/* A NAK that has not gone yet is out of date, so an ACK takes its place. */
-		if (responder->answer ||
-		    (packet->wants_ack && (roce_traits(packet) & ROCE_HAS_PAYLOAD)))
-			responder->answer = ROCE_ACK_WITHOUT_CREDITS;
-		else if (qp->peer_is_ours && !packet->wants_ack && !responder->arriving)
-			owe_ack_soon(qp);
-		if (!gap_is_reported(responder))
-			responder->gap_end = responder->expected_psn;
-		qp->keepalive_ns = 0;
-	}
-	return verdict;
+	responder->needs_recv = false;
+	if (unlikely(!roce_execute(qp, packet)))
+		return false;
+	/* A NAK that has not gone yet is out of date, so an ACK takes its place. */
+	if (responder->answer || (packet->wants_ack && (roce_traits(packet) & ROCE_HAS_PAYLOAD)))
+		responder->answer = ROCE_ACK_WITHOUT_CREDITS;
+	else if (qp->peer_is_ours && !packet->wants_ack && !responder->arriving)
+		owe_ack_soon(qp);
+	if (!gap_is_reported(responder))
+		responder->gap_end = responder->expected_psn;
+	qp->keepalive_ns = 0;
+	return true;
 }
 
 static void execute_held(struct roce_qp *qp)
@@ -154,8 +148,7 @@ static void execute_held(struct roce_qp *qp)
 
 	while ((held = responder->first_held) &&
 	       !roce_psn_before(responder->expected_psn, held->packet.psn)) {
-		if (held->packet.psn == responder->expected_psn &&
-		    execute(qp, &held->packet) != ROCE_EXECUTED)
+		if (held->packet.psn == responder->expected_psn && !execute(qp, &held->packet))
 			return;
 		release_first_held(qp);
 		owe_ack(responder);
@@ -208,15 +201,19 @@ static void receive_early(struct roce_qp *qp, const struct roce_packet *packet)
 	}
 }
 
-void roce_responder_suspect_loss(struct roce_qp *qp)
+/* The dropped packets may be any QP's. A peer of ours finds its own losses within a round trip. */
+void roce_ask_for_dropped_packets(struct roce_host *host)
 {
-	struct roce_responder *responder = &qp->responder;
+	host->overflow_ns = 0;
+	dapl_list_for_each (link, &host->foreign_qps) {
+		struct roce_qp *qp = container_of(link, struct roce_qp, foreign_link);
 
-	if (responder->needs_recv)
-		return;
-	report_gap(responder, responder->expected_psn + 1);
-	responder->last_early_psn = responder->expected_psn;
-	roce_qp_schedule(qp);
+		if (qp->responder.needs_recv)
+			continue;
+		report_gap(&qp->responder, qp->responder.expected_psn + 1);
+		qp->responder.last_early_psn = qp->responder.expected_psn;
+		roce_qp_schedule(qp);
+	}
 }
 
 /* A read is served again from the memory that it named at first; an atomic is never run again. */
@@ -250,11 +247,11 @@ void roce_responder_receive(struct roce_qp *qp, struct roce_packet *packet)
 		return;
 	packet->psn = roce_psn_extend(packet->psn, responder->expected_psn);
 	if (likely(packet->psn == responder->expected_psn)) {
-		enum roce_verdict verdict = execute(qp, packet);
+		bool executed = execute(qp, packet);
 
-		if (unlikely(verdict == ROCE_NEEDS_RECV))
+		if (unlikely(responder->needs_recv))
 			hold(qp, packet);
-		else if (unlikely(responder->first_held) && verdict == ROCE_EXECUTED)
+		else if (unlikely(responder->first_held) && executed)
 			execute_held(qp);
 		qp->request_poll = qp->host->polls;
 	} else if (roce_psn_before(responder->expected_psn, packet->psn)) {

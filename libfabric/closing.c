@@ -93,8 +93,8 @@ static bool has_left_all(const void *argument)
 		say_goodbye(peer);
 		if (can_leave(peer))
 			datfi_session_end(peer, DATFI_CLOSED, FI_ECANCELED);
-		else
-			has_left = false;
+		has_left &=
+			peer->fate == DATFI_CLOSED && peer->connection.state == DATFI_UNCONNECTED;
 	}
 	return has_left;
 }

@@ -18,6 +18,8 @@
 #define SHM_EAGER_LIMIT (8 << 10)
 /* How long either side may lack the memory or descriptors for a connection before it fails. */
 #define SHORTAGE_US 1000000
+/* A peer on this host that is running ends a copy within this time. */
+#define COPY_US 2000
 /* A listener with no descriptor left could not even refuse, and its callers would wait for ever. */
 #define SPARE_DESCRIPTORS 16
 
@@ -109,13 +111,38 @@ static void log_posts(const struct datfi_peer *peer, const char *purpose, uint64
 			     DATFI_NAME_TEXT(&peer->name));
 }
 
-void datfi_connection_free(struct datfi_peer *peer)
+static bool peer_is_copying(const struct datfi_peer *peer)
+{
+	return DAT_GET_TYPE(dat_dapl_ep_stop_copies(peer->connection.handle)) ==
+	       DAT_TIMEOUT_EXPIRED;
+}
+
+/* DAT would wait for the peer's copy, and so stop the whole domain. False if it does not end soon.
+ */
+static bool stop_copies(struct datfi_peer *peer)
+{
+	struct datfi_connection *connection = &peer->connection;
+	int64_t deadline_us = datfi_now_us() + COPY_US;
+
+	while (!connection->is_stuck && peer_is_copying(peer))
+		connection->is_stuck = datfi_now_us() >= deadline_us;
+	if (!connection->is_stuck)
+		return true;
+	connection->state = DATFI_BREAKING;
+	connection->drops_packets = true;
+	datfi_defer(peer);
+	return false;
+}
+
+bool datfi_connection_free(struct datfi_peer *peer)
 {
 	struct datfi_connection *connection = &peer->connection;
 	struct datfi_domain *domain = peer->ep->domain;
 
 	if (connection->state == DATFI_UNCONNECTED)
-		return;
+		return true;
+	if (!stop_copies(peer))
+		return false;
 	log_posts(peer, "messages", connection->posts - connection->rma_posts);
 	log_posts(peer, "RMA", connection->rma_posts);
 	datfi_map_remove(&domain->connections, &connection->node);
@@ -125,6 +152,7 @@ void datfi_connection_free(struct datfi_peer *peer)
 	datfi_slab_free(connection->receives);
 	datfi_interrupt_transfers(peer);
 	*connection = (struct datfi_connection){ .state = DATFI_UNCONNECTED };
+	return true;
 }
 
 static DAT_RETURN disconnect_abruptly(DAT_EP_HANDLE handle)
@@ -134,7 +162,7 @@ static DAT_RETURN disconnect_abruptly(DAT_EP_HANDLE handle)
 
 void datfi_connection_break(struct datfi_peer *peer)
 {
-	if (peer->connection.state == DATFI_BREAKING)
+	if (peer->connection.state == DATFI_BREAKING || !stop_copies(peer))
 		return;
 	peer->connection.state = DATFI_BREAKING;
 	datfi_revoke(disconnect_abruptly, peer->connection.handle);
@@ -390,16 +418,28 @@ static void replace_connection(struct datfi_peer *peer)
 		datfi_session_end(peer, DATFI_CLOSED, FI_ECONNRESET);
 	} else if (peer->connection.drops_packets || peer == peer->ep->loop_end) {
 		dial_later(peer);
-	} else {
-		datfi_connection_free(peer);
+	} else if (datfi_connection_free(peer)) {
 		datfi_dial(peer);
 	}
+}
+
+void datfi_connection_retry_free(struct datfi_peer *peer)
+{
+	peer->connection.is_stuck = peer_is_copying(peer);
+	if (peer->connection.is_stuck)
+		datfi_defer(peer);
+	else if (peer->pending_error)
+		datfi_session_end(peer, peer->pending_fate, peer->pending_error);
+	else
+		replace_connection(peer);
 }
 
 void datfi_connection_event(struct datfi_peer *peer, const DAT_EVENT *event)
 {
 	const DAT_CONNECTION_EVENT_DATA *data = &event->event_data.connect_event_data;
 
+	if (peer->connection.is_stuck)
+		return;
 	switch (event->event_number) {
 	case DAT_CONNECTION_EVENT_ESTABLISHED:
 		establish(peer, data);

@@ -225,8 +225,12 @@ void datfi_connection_event(struct datfi_peer *peer, const DAT_EVENT *event);
 void datfi_connection_try_start(struct datfi_peer *peer);
 /* The connection is replaced when the event of its end arrives. */
 void datfi_connection_break(struct datfi_peer *peer);
-/* Afterwards DAT touches none of the buffers that were posted. The session stays. */
-void datfi_connection_free(struct datfi_peer *peer);
+/*
+ * Afterwards DAT touches none of the buffers that were posted. The session stays. False if the
+ * connection is stuck: then the deferred work calls datfi_connection_retry_free until it is gone.
+ */
+bool datfi_connection_free(struct datfi_peer *peer);
+void datfi_connection_retry_free(struct datfi_peer *peer);
 struct datfi_peer *datfi_peer_of_handle(struct datfi_domain *domain, DAT_EP_HANDLE handle);
 
 /* closing.c */

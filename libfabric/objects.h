@@ -208,6 +208,7 @@ struct datfi_connection {
 	uint64_t posts, last_signalled, completed;
 	uint64_t rma_posts; /* those among them for RMA and atomics */
 	bool is_established, has_received;
+	bool is_stuck;	       /* it is to be freed, and waits for a copy that the peer has begun */
 	bool drops_packets;    /* one could not be taken, so no later one may be */
 	uint64_t refused_post; /* the post that broke the connection, or 0 */
 	int refusal;
@@ -275,6 +276,9 @@ struct datfi_peer {
 	enum datfi_fate fate;
 	int error; /* why the last session ended, until another is tried; else 0 */
 	int loss;  /* why completed sends were dropped, until an operation reports it; else 0 */
+	/* How the session is to end once a stuck connection is freed. With no error it goes on. */
+	enum datfi_fate pending_fate;
+	int pending_error;
 	bool wants_connection, is_deferred;
 	int64_t shortage_deadline_us, goodbye_deadline_us; /* 0 unless they are running */
 	size_t addresses; /* the entries of ep->peers that name it */

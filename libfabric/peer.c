@@ -170,7 +170,12 @@ static void drop_session(struct datfi_peer *peer, int error, uint16_t next_numbe
 
 void datfi_session_end(struct datfi_peer *peer, enum datfi_fate fate, int error)
 {
-	datfi_connection_free(peer);
+	if (!datfi_connection_free(peer)) {
+		peer->pending_fate = fate;
+		peer->pending_error = error;
+		return;
+	}
+	peer->pending_error = 0;
 	peer->fate = fate;
 	peer->error = error;
 	peer->wants_connection = false;
@@ -274,6 +279,8 @@ static void run_deferred(struct datfi_peer *peer)
 		session->credit_is_late = session->credits_owed;
 		if (session->credit_is_late)
 			datfi_defer(peer);
+	} else if (peer->connection.is_stuck) {
+		datfi_connection_retry_free(peer);
 	} else if (can_be_forgotten(peer)) {
 		free_peer(peer);
 	} else if (peer->connection.state == DATFI_UNCONNECTED && peer->wants_connection) {

@@ -130,6 +130,10 @@ static DAT_RETURN endpoint_op(struct dapl_ep *ep, DAT_EXTENDED_OP op, va_list ar
 		return post_datagram(ep, arguments);
 	case DAT_IB_UD_AH_FREE_OP:
 		return free_address_handle(ep, arguments);
+	case DAT_DAPL_EP_STOP_COPIES_OP:
+		return dapl_ops.stop_copies(&ep->object)
+			       ? DAPL_ERROR(DAT_TIMEOUT_EXPIRED, DAT_NO_SUBTYPE)
+			       : DAT_SUCCESS;
 	default:
 		/*
 		 * There is no separate CM object to free: the address handle owns the whole path.
@@ -171,6 +175,7 @@ DAT_RETURN dapl_handle_extendedop(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list
 	case DAT_IB_UD_SEND_OP:
 	case DAT_IB_UD_AH_FREE_OP:
 	case DAT_IB_UD_CM_FREE_OP:
+	case DAT_DAPL_EP_STOP_COPIES_OP:
 		ep = dapl_data_begin(handle, DAPL_EP);
 		if (!ep)
 			return dapl_bad_handle(DAPL_EP);

@@ -314,8 +314,12 @@ TEST_EACH(a_copy_that_does_not_end_fails_the_call_until_it_has, IA_CLOSE)
 
 	revoker_start(&revoker, &session, variant);
 	expect_result(revoker_join(&revoker), DAT_TIMEOUT_EXPIRED);
+	if (variant == EP_FREE)
+		expect_result(dat_dapl_ep_stop_copies(session.endpoint.ep), DAT_TIMEOUT_EXPIRED);
 	peer_signal(&session.peer);
 	peer_await(&session.peer);
+	if (variant == EP_FREE)
+		expect_ok(dat_dapl_ep_stop_copies(session.endpoint.ep));
 	revoker_start(&revoker, &session, variant);
 	expect_ok(revoker_join(&revoker));
 	peer_signal(&session.peer);

@@ -308,12 +308,21 @@ STATION_TEST_IN(shm_group, a_region_stays_open_while_a_peer_may_write_to_it, 1)
 	expect_equal(window.data[0], 0);
 }
 
-STATION_TEST_IN(shm_group, a_close_gives_back_no_buffer_that_a_peer_is_reading, 1)
+STATION_TEST_IN(shm_group, a_close_waits_for_a_buffer_that_a_peer_is_reading_and_the_domain_goes_on,
+		1)
 {
 	struct peer peer;
 	struct closer closer = { .station = start_with_stuck_peer(&peer, NULL) };
+	struct name name;
+	struct fid_ep *other = station_add_endpoint(closer.station, &name);
+	fi_addr_t self = station_insert(closer.station, &name);
 
 	expect_close_to_wait(&closer, PAST_THE_GOODBYE_US);
+	post(fi_tinject(other, NULL, 0, self, 2));
+	post(fi_trecv(other, NULL, 0, NULL, FI_ADDR_UNSPEC, 2, 0, context_of(2)));
+	expect_success(closer.station, context_of(2));
+	expect(!closer.is_done);
+	expect_zero(fi_close(&other->fid));
 	peer_signal(&peer);
 	expect_close_to_end(&closer);
 	station_dismiss(&peer);

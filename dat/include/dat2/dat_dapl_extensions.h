@@ -88,6 +88,17 @@ static inline DAT_RETURN dat_dapl_lmr_alloc(DAT_PZ_HANDLE pz, DAT_VLEN length,
 				lmr_context, rmr_context);
 }
 
+#define DAT_DAPL_EP_STOP_COPIES_OP 0x0803
+
+/*
+ * The first step of dat_ep_free, without its wait: a peer on this host begins no more copies.
+ * The result is DAT_TIMEOUT_EXPIRED for as long as it is inside one.
+ */
+static inline DAT_RETURN dat_dapl_ep_stop_copies(DAT_EP_HANDLE ep)
+{
+	return dat_extension_op(ep, DAT_DAPL_EP_STOP_COPIES_OP);
+}
+
 /* As dat_evd_dequeue, but takes up to capacity events for one lock and one poll. */
 static inline DAT_RETURN dat_dapl_evd_dequeue_batch(DAT_EVD_HANDLE evd, DAT_EVENT *events,
 						    DAT_COUNT capacity, DAT_COUNT *count)

@@ -22,6 +22,8 @@ void soft_dial_finish(struct soft_conn *conn);
 void soft_dial_failed(struct soft_conn *conn, int error);
 /* The error for a listener that hung up before the request was sent. */
 #define SOFT_DROPPED ENETRESET
+/* The error with which a link asks for another attempt at once. */
+#define SOFT_DIAL_AGAIN ERESTART
 /* The error for an ICMP "host unreachable" that a router or a firewall may have sent. */
 #define SOFT_REPORTED_UNREACHABLE ECOMM
 /* For a link: ends the connect with this event, and logs the cause. It frees the wire. */
@@ -29,15 +31,8 @@ DAPL_PRINTF(3)
 void soft_dial_give_up(struct soft_conn *conn, DAT_EVENT_NUMBER why, const char *format, ...);
 /* For a link: something listens there, so from here only the caller's time-out applies. */
 void soft_dial_reached(struct soft_conn *conn);
-/*
- * After soft_dial_reached, for a link that would not notice a dead host: calls is_silent
- * periodically until the reply comes.
- */
-void soft_dial_watch_peer(struct soft_conn *conn, bool (*is_silent)(const struct soft_conn *conn));
-/* Whether a listener has appeared on a preferred link since this attempt found none there. */
+/* Whether a listener has appeared on the local link since this attempt found none there. */
 bool soft_dial_missed_listener(const struct soft_conn *conn);
-/* For the network's link, before it sends its request. True if a preferred link has taken over. */
-bool soft_dial_reconsider(struct soft_conn *conn);
 /* For a link: the peer has rejected the request. It frees the wire. */
 void soft_dial_rejected(struct soft_conn *conn, const void *private_data, size_t size);
 

@@ -11,7 +11,7 @@
 #include "dapl/util/retry.h"
 
 #define MOST_EVICTIONS 100
-#define SILENCE_CHECK_NS (250 * DAPL_NS_PER_MS)
+#define SILENCE_CHECKS_PER_TIMEOUT 16
 /* Address resolution fails after three seconds, unless the attempt joins one that is under way. */
 #define FASTER_THAN_ARP_NS (2 * DAPL_NS_PER_S)
 #define FAST_REPORTS_OF_A_FIREWALL 2
@@ -23,9 +23,7 @@ struct soft_dial {
 	struct dapl_retry retry;
 	uint64_t start_ns, attempt_ns;
 	uint32_t address_tries, route_tries, evictions, fast_reports;
-	const struct soft_link *unlistened; /* a preferred link on which nobody listened */
-	bool awaits_reply;
-	bool (*is_silent)(const struct soft_conn *conn);
+	bool found_no_local_listener, awaits_reply;
 	/* The address that the caller gave, and then others that may be meant by it. */
 	union dapl_address addresses[DAPL_MAX_ALIASES + 1];
 	size_t address_count, address_index;
@@ -36,36 +34,30 @@ static void start_timer(struct soft_conn *conn, uint64_t delay_ns)
 	dapl_timer_start(&conn->engine->ia->reactor, &conn->dial->timer, delay_ns);
 }
 
-static void stop_timer(struct soft_conn *conn)
-{
-	dapl_timer_stop(&conn->engine->ia->reactor, &conn->dial->timer);
-}
-
 static void set_awaits_reply(struct soft_conn *conn, bool awaits_reply)
 {
 	conn->dial->awaits_reply = awaits_reply;
-	conn->dial->is_silent = NULL;
 	conn->dat->awaited = awaits_reply ? "the reply to the connection request"
 					  : "the peer's host to take the connection";
 }
 
 void soft_dial_reached(struct soft_conn *conn)
 {
-	stop_timer(conn);
-	set_awaits_reply(conn, true);
-}
+	struct dapl_ia *ia = conn->engine->ia;
 
-void soft_dial_watch_peer(struct soft_conn *conn, bool (*is_silent)(const struct soft_conn *conn))
-{
-	conn->dial->is_silent = is_silent;
-	start_timer(conn, SILENCE_CHECK_NS);
+	set_awaits_reply(conn, true);
+	if (conn->link->is_silent)
+		start_timer(conn, dapl_setting_ns(ia, DAPL_SET_SOFT_PEER_TIMEOUT_MS) /
+					  SILENCE_CHECKS_PER_TIMEOUT);
+	else
+		dapl_timer_stop(&ia->reactor, &conn->dial->timer);
 }
 
 void soft_dial_finish(struct soft_conn *conn)
 {
 	if (!conn->dial)
 		return;
-	stop_timer(conn);
+	dapl_timer_stop(&conn->engine->ia->reactor, &conn->dial->timer);
 	free(conn->dial);
 	conn->dial = NULL;
 }
@@ -101,22 +93,17 @@ static void pause_before_retry(struct soft_conn *conn)
 	start_timer(conn, dapl_retry_pause_ns(&conn->dial->retry));
 }
 
-static int dial_link(struct soft_conn *conn, const struct soft_link *link)
+static int dial_link(struct soft_conn *conn, enum soft_reach reach)
 {
 	int error;
 
-	conn->link = link;
+	conn->link = conn->engine->links[reach];
 	error = soft_join_lane(conn);
 	if (!error)
-		error = link->dial(conn);
+		error = conn->link->dial(conn);
 	if (error)
 		soft_conn_release(conn);
 	return error;
-}
-
-static const struct soft_link *network_link(const struct soft_conn *conn)
-{
-	return conn->engine->links[SOFT_NETWORK];
 }
 
 static int dial_network(struct soft_conn *conn)
@@ -124,7 +111,7 @@ static int dial_network(struct soft_conn *conn)
 	set_awaits_reply(conn, false);
 	conn->dial->attempt_ns = dapl_now_ns();
 	start_timer(conn, dapl_setting_ns(conn->engine->ia, DAPL_SET_CM_ARP_TIMEOUT_MS));
-	return dial_link(conn, network_link(conn));
+	return dial_link(conn, SOFT_NETWORK);
 }
 
 /* The setting of the verbs providers applies here too, unless the software one has been changed. */
@@ -198,6 +185,9 @@ static void retry_unreachable(struct soft_conn *conn, int error)
 static void network_failed(struct soft_conn *conn, int error)
 {
 	switch (error) {
+	case SOFT_DIAL_AGAIN:
+		start_timer(conn, 0);
+		break;
 	case ECONNREFUSED:
 		retry_refused(conn);
 		break;
@@ -227,7 +217,7 @@ void soft_explain_fallback(char fallback[SOFT_FALLBACK_SIZE], const struct soft_
 }
 
 /* Returns the error of the network's link, if that is tried instead and fails at once. */
-static int preferred_failed(struct soft_conn *conn, int error)
+static int local_failed(struct soft_conn *conn, int error)
 {
 	uint64_t patience_ns = dapl_setting_ns(conn->engine->ia, DAPL_SET_SOFT_HANDSHAKE_MS);
 
@@ -236,7 +226,7 @@ static int preferred_failed(struct soft_conn *conn, int error)
 		pause_before_retry(conn);
 		return 0;
 	}
-	conn->dial->unlistened = error == ECONNREFUSED ? conn->link : NULL;
+	conn->dial->found_no_local_listener = error == ECONNREFUSED;
 	soft_explain_fallback(conn->fallback, conn->link, conn->link->explain(error));
 	return dial_network(conn);
 }
@@ -249,8 +239,8 @@ static int attempt(struct soft_conn *conn)
 	memcpy(conn->fallback, conn->engine->fallback, sizeof(conn->fallback));
 	if (!conn->engine->links[SOFT_LOCAL])
 		return dial_network(conn);
-	error = dial_link(conn, conn->engine->links[SOFT_LOCAL]);
-	return error ? preferred_failed(conn, error) : 0;
+	error = dial_link(conn, SOFT_LOCAL);
+	return error ? local_failed(conn, error) : 0;
 }
 
 /*
@@ -275,31 +265,16 @@ void soft_dial_failed(struct soft_conn *conn, int error)
 		return;
 	if (error == SOFT_DROPPED)
 		error = ECONNRESET;
-	if (conn->link != network_link(conn))
-		error = preferred_failed(conn, error);
+	if (soft_reach_of(conn->link) == SOFT_LOCAL)
+		error = local_failed(conn, error);
 	if (error)
 		network_failed(conn, error);
 }
 
 bool soft_dial_missed_listener(const struct soft_conn *conn)
 {
-	return conn->dial->unlistened && conn->dial->unlistened->has_listener(&conn->dat->peer);
-}
-
-/* A listener on this host may have appeared between the two attempts. */
-bool soft_dial_reconsider(struct soft_conn *conn)
-{
-	int error;
-
-	if (!soft_dial_missed_listener(conn))
-		return false;
-	soft_conn_release(conn);
-	stop_timer(conn);
-	error = attempt(conn);
-	conn->dial->unlistened = NULL;
-	if (error)
-		network_failed(conn, error);
-	return true;
+	return conn->dial->found_no_local_listener &&
+	       conn->engine->links[SOFT_LOCAL]->has_listener(&conn->dat->peer);
 }
 
 static void on_timer(struct dapl_timer *timer)
@@ -309,8 +284,8 @@ static void on_timer(struct dapl_timer *timer)
 	int error;
 
 	dapl_ia_unlock(ia);
-	if (conn->wire && conn->dial->is_silent && !conn->dial->is_silent(conn))
-		start_timer(conn, SILENCE_CHECK_NS);
+	if (conn->wire && conn->dial->awaits_reply && !conn->link->is_silent(conn))
+		soft_dial_reached(conn);
 	else if (conn->wire)
 		soft_dial_failed(conn, ETIMEDOUT);
 	else if ((error = attempt(conn)))
@@ -337,9 +312,7 @@ static bool is_out_of_reach(struct soft_conn *conn)
 		soft_dial_give_up(conn, DAT_CONNECTION_EVENT_UNREACHABLE,
 				  "this IA is on loopback, which cannot reach another host; "
 				  "%s-%s can",
-				  *network_link(conn)->selector ? network_link(conn)->selector
-								: "soft",
-				  netdev);
+				  *conn->link->selector ? conn->link->selector : "soft", netdev);
 	else
 		soft_dial_give_up(conn, DAT_CONNECTION_EVENT_UNREACHABLE,
 				  "this IA is on loopback, which cannot reach another host, "
@@ -362,7 +335,7 @@ DAT_RETURN soft_connect(struct dapl_conn *dat)
 							       dial->addresses + 1);
 		conn->dat = dat;
 		conn->dial = dial;
-		conn->link = network_link(conn);
+		conn->link = conn->engine->links[SOFT_NETWORK];
 		set_impl(dat, conn);
 		error = is_out_of_reach(conn) ? 0 : attempt(conn);
 	}

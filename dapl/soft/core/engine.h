@@ -88,6 +88,9 @@ struct soft_link {
 
 	/* Control. Sets conn->wire. A later failure goes to soft_dial_failed. */
 	int (*dial)(struct soft_conn *conn);
+	/* Control; may be NULL. Whether the host whose reply a dial awaits has stopped answering.
+	 */
+	bool (*is_silent)(const struct soft_conn *conn);
 	/* Control. A failed accept goes to soft_request_failed. */
 	void (*accept)(struct soft_conn *conn, const void *private_data, size_t size);
 	void (*reject)(struct soft_conn *conn, const void *private_data, size_t size);
@@ -142,8 +145,9 @@ struct soft_conn {
 	struct dapl_timer drain_check;
 	struct soft_peer_state last_peer_state; /* when a disconnect last looked */
 
-	struct dapl_list engine_link;	   /* control lock: in engine->conns */
-	struct soft_dial *dial;		   /* control lock; NULL unless this side is connecting */
+	struct dapl_list engine_link; /* control lock: in engine->conns */
+	struct soft_dial *dial;	      /* control lock; NULL unless this side is connecting */
+	bool version_was_refused;     /* control lock: the link's, from one attempt to the next */
 	struct dapl_handshake handshake;   /* control lock */
 	char fallback[SOFT_FALLBACK_SIZE]; /* control lock until it is open, then data lock */
 };

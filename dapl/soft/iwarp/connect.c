@@ -1,75 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Making a TCP connection, and the MPA handshake on it. Control lock. */
-#include <errno.h>
-#include <stdlib.h>
-
 #include "dapl/soft/core/connect.h"
 #include "dapl/soft/iwarp/socket.h"
 #include "dapl/util/mptcp.h"
-#include "dapl/util/os.h"
 
 /* The read depth of a peer that states none. MPA revision 1 has no field for it. */
 #define ASSUMED_READ_DEPTH 1
-
-static const int on = 1;
-
-static struct dapl_ia *ia_of(const struct tcp_conn *tcp)
-{
-	return tcp->host->engine->ia;
-}
-
-static int new_socket(const union dapl_address *address, bool multipath, int *fd)
-{
-	int family = address->any.sa_family;
-
-	*fd = multipath ? tcp_multipath_socket(family) : -1;
-	if (*fd < 0)
-		*fd = DAPL_OWN_FD(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-	return *fd < 0 || setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ? errno : 0;
-}
-
-static int tcp_bind(const struct dapl_ia *ia, union dapl_address *address, int *fd)
-{
-	socklen_t size = dapl_address_size(address);
-	union dapl_address bound = *address;
-	int error = new_socket(address, tcp_wants_multipath(ia, NULL), fd);
-
-	if (error)
-		return error;
-	/*
-	 * Multipath TCP's extra subflows arrive at this host's other addresses, so listen on all.
-	 */
-	if (dapl_mptcp_is_in_use(*fd)) {
-		bound = (union dapl_address){ .v6.sin6_family = address->any.sa_family };
-		dapl_address_set_port(&bound, dapl_address_port(address));
-	}
-	if (bind(*fd, &bound.any, size) || getsockname(*fd, &bound.any, &size))
-		return errno;
-	dapl_address_set_port(address, dapl_address_port(&bound));
-	return 0;
-}
-
-/* Binds the IA's address. connect picks the port, so that one port can serve many peers. */
-static int start_connecting(const struct dapl_ia *ia, union dapl_address peer, int *fd)
-{
-	bool v6 = peer.any.sa_family == AF_INET6;
-	int tos = (int)ia->settings[DAPL_SET_CM_TOS];
-	int error = new_socket(&peer, tcp_wants_multipath(ia, &peer), fd);
-
-	if (error)
-		return error;
-	if (v6 && IN6_IS_ADDR_LINKLOCAL(&peer.v6.sin6_addr))
-		peer.v6.sin6_scope_id = ia->address.v6.sin6_scope_id;
-	if (tos)
-		setsockopt(*fd, v6 ? IPPROTO_IPV6 : IPPROTO_IP, v6 ? IPV6_TCLASS : IP_TOS, &tos,
-			   sizeof(tos));
-	setsockopt(*fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
-	tcp_keep_icmp(*fd, peer.any.sa_family, true);
-	if (bind(*fd, &ia->address.any, dapl_address_size(&ia->address)))
-		return errno;
-	return connect(*fd, &peer.any, dapl_address_size(&peer)) && errno != EINPROGRESS ? errno
-											 : 0;
-}
 
 /* A fresh socket always has room for a frame. */
 int tcp_send_frame(struct tcp_conn *tcp, const struct mpa_frame *frame)
@@ -104,14 +40,13 @@ static int receive_frame(struct tcp_conn *tcp, bool reply, struct mpa_frame *fra
 static void open_stream(struct tcp_conn *tcp, const struct mpa_frame *theirs,
 			const void *private_data, size_t size)
 {
-	struct dapl_ia *ia = ia_of(tcp);
+	struct dapl_ia *ia = tcp_ia_of(tcp);
 	struct dapl_conn *dat = tcp->stream.conn->dat;
-	socklen_t address_size = sizeof(dat->local);
 
 	tcp->stage = TCP_ANSWERED;
 	dapl_watch_remove(&ia->reactor, &tcp->socket);
 	soft_conn_lock(tcp->stream.conn);
-	getsockname(tcp->socket.fd, &dat->local.any, &address_size);
+	dapl_socket_local(tcp->socket.fd, &dat->local);
 	dat->crc = tcp->crc ? DAPL_CRC_ON : DAPL_CRC_OFF;
 	dat->encrypted = tcp->tls != NULL;
 	rdmap_open(&tcp->stream,
@@ -121,7 +56,7 @@ static void open_stream(struct tcp_conn *tcp, const struct mpa_frame *theirs,
 	if (dat->active && theirs->offers_status && theirs->peer_to_peer && !dat->datagram)
 		tcp_enable_extensions(tcp);
 	/* Send ready-to-receive. A responder of revision 1 also waits for the first FPDU. */
-	if (dat->active && (theirs->peer_to_peer || tcp->revision == 1))
+	if (dat->active && (theirs->peer_to_peer || tcp->stream.conn->version_was_refused))
 		tcp_send_probe(tcp);
 	tcp_record_paths(tcp);
 	tcp_start_polling(tcp);
@@ -133,12 +68,9 @@ static int connect_result(const struct tcp_conn *tcp)
 {
 	const union dapl_address *peer = &tcp->stream.conn->dat->peer;
 	union dapl_address local = { 0 };
-	socklen_t size = sizeof(int);
-	int error = 0;
+	int error = dapl_socket_take_error(tcp->socket.fd);
 
-	getsockopt(tcp->socket.fd, SOL_SOCKET, SO_ERROR, &error, &size);
-	size = sizeof(local);
-	if (!error && !getsockname(tcp->socket.fd, &local.any, &size) &&
+	if (!error && !dapl_socket_local(tcp->socket.fd, &local) &&
 	    dapl_address_same_host(&local, peer) &&
 	    dapl_address_port(&local) == dapl_address_port(peer))
 		return ECONNREFUSED;
@@ -153,52 +85,26 @@ static bool peer_has_left(const struct tcp_conn *tcp)
 	return !size || (size < 0 && errno != EAGAIN);
 }
 
-/* Returns the error for soft_dial_failed, or 0 if the connect has ended, and the wire with it. */
-static int explain_failed_connect(struct tcp_conn *tcp, int error)
+static bool is_silent(const struct soft_conn *conn)
 {
-	struct soft_conn *conn = tcp->stream.conn;
-	union dapl_address sender;
-
-	switch (tcp_take_icmp(tcp->socket.fd, &ia_of(tcp)->address, &conn->dat->peer, &sender)) {
-	case TCP_ICMP_FIREWALL:
-		soft_dial_give_up(conn, DAT_CONNECTION_EVENT_UNREACHABLE,
-				  "a firewall at %s rejected the connection (by ICMP)",
-				  DAPL_ADDRESS_TEXT(&sender));
-		return 0;
-	case TCP_ICMP_NO_NEIGHBOUR:
-		return error;
-	default:
-		/*
-		 * The listener closed on our first request because it was leaving, not over the
-		 * revision.
-		 */
-		if (error == ECONNREFUSED && tcp->revision == 1)
-			return ECONNRESET;
-		return error == EHOSTUNREACH ? SOFT_REPORTED_UNREACHABLE : error;
-	}
-}
-
-static bool has_fallen_silent(const struct soft_conn *conn)
-{
-	const struct tcp_conn *tcp = conn->wire;
-
-	return tcp->stage != TCP_CONNECTING && tcp_query_liveness(tcp).is_silent;
+	return tcp_query_liveness(conn->wire).is_silent;
 }
 
 /* TLS already detects corruption, so the CRC would only cost time. */
 static bool wants_crc(const struct tcp_conn *tcp)
 {
-	return ia_of(tcp)->settings[DAPL_SET_SOFT_CRC] && !tcp->tls;
+	return tcp_ia_of(tcp)->settings[DAPL_SET_SOFT_CRC] && !tcp->tls;
 }
 
 static int send_request(struct tcp_conn *tcp)
 {
 	const struct dapl_conn *dat = tcp->stream.conn->dat;
+	bool is_enhanced = !tcp->stream.conn->version_was_refused;
 	const struct mpa_frame request = {
 		.datagram = dat->datagram,
 		.crc = wants_crc(tcp),
-		.revision = tcp->revision,
-		.enhanced = tcp->revision == 2,
+		.revision = is_enhanced ? 2 : 1,
+		.enhanced = is_enhanced,
 		.peer_to_peer = true,
 		.write_rtr = true,
 		.reads_in = DAPL_MAX_READS,
@@ -214,23 +120,25 @@ static int send_request(struct tcp_conn *tcp)
 	return tcp_send_frame(tcp, &request);
 }
 
+/* Only while connecting: later a transient ICMP error would end the connection. */
+static void keep_icmp_errors(int fd, const union dapl_address *peer, bool keep)
+{
+	dapl_socket_set_ip(fd, peer->any.sa_family, IP_RECVERR, IPV6_RECVERR, keep);
+}
+
 static int on_connected(struct tcp_conn *tcp)
 {
 	const struct dapl_conn *dat = tcp->stream.conn->dat;
 	int error = connect_result(tcp);
 
 	if (error)
-		return explain_failed_connect(tcp, error);
-	tcp_keep_icmp(tcp->socket.fd, dat->peer.any.sa_family, false);
-	if (soft_dial_reconsider(tcp->stream.conn))
-		return 0;
+		return tcp_explain_failed_connect(tcp, error);
+	if (soft_dial_missed_listener(tcp->stream.conn))
+		return SOFT_DIAL_AGAIN;
+	keep_icmp_errors(tcp->socket.fd, &dat->peer, false);
 	soft_dial_reached(tcp->stream.conn);
 	tcp_configure(tcp);
-	tcp_limit_request_time(tcp, true);
-	/* Multipath TCP has no time-out of its own that we can set. */
-	if (tcp->multipath)
-		soft_dial_watch_peer(tcp->stream.conn, has_fallen_silent);
-	error = dapl_watch_set(&ia_of(tcp)->reactor, &tcp->socket, EPOLLIN);
+	error = dapl_watch_set(&tcp_ia_of(tcp)->reactor, &tcp->socket, EPOLLIN);
 	if (error)
 		return error;
 	if (!tcp->host->tls)
@@ -263,28 +171,11 @@ static int refuse_reply(struct tcp_conn *tcp, enum rdmap_error error, const char
 static bool revision_was_refused(const struct tcp_conn *tcp, int error,
 				 const struct mpa_frame *reply)
 {
-	if (tcp->revision == 1 || tcp->stream.conn->dat->datagram || tcp->tls)
+	if (tcp->stream.conn->version_was_refused || tcp->stream.conn->dat->datagram || tcp->tls)
 		return false;
 	if (error)
 		return error == ECONNRESET && !tcp->input_end;
 	return reply->rejected && reply->revision == 1 && !reply->private_data_size;
-}
-
-static int redial_with_revision_1(struct tcp_conn *tcp)
-{
-	struct dapl_ia *ia = ia_of(tcp);
-	int error;
-
-	dapl_log(DAPL_LOG_CM, "%s did not take MPA revision 2: trying revision 1",
-		 DAPL_ADDRESS_TEXT(&tcp->stream.conn->dat->peer));
-	tcp_socket_close(tcp);
-	tcp->revision = 1;
-	tcp->stage = TCP_CONNECTING;
-	error = start_connecting(ia, tcp->stream.conn->dat->peer, &tcp->socket.fd);
-	if (error)
-		return error;
-	tcp_limit_request_time(tcp, true);
-	return dapl_watch_set(&ia->reactor, &tcp->socket, EPOLLOUT);
 }
 
 static int on_reply(struct tcp_conn *tcp)
@@ -292,8 +183,12 @@ static int on_reply(struct tcp_conn *tcp)
 	struct mpa_frame reply = { 0 };
 	int error = receive_frame(tcp, true, &reply);
 
-	if (revision_was_refused(tcp, error, &reply))
-		return redial_with_revision_1(tcp);
+	if (revision_was_refused(tcp, error, &reply)) {
+		dapl_log(DAPL_LOG_CM, "%s did not take MPA revision 2: trying revision 1",
+			 DAPL_ADDRESS_TEXT(&tcp->stream.conn->dat->peer));
+		tcp->stream.conn->version_was_refused = true;
+		return SOFT_DIAL_AGAIN;
+	}
 	if (error == EPROTO && tcp_peer_has_key(tcp))
 		return tcp_refuse_keyed_peer(tcp);
 	/* A crowded listener may have dropped the TLS handshake just as this side finished it. */
@@ -315,7 +210,6 @@ static int on_reply(struct tcp_conn *tcp)
 		return refuse_reply(tcp, MPA_TOO_MANY_READS, "it wants too many reads in flight");
 	if (reply.private_data_size > DAPL_MAX_PRIVATE_DATA)
 		return refuse_reply(tcp, MPA_LOCAL_CATASTROPHE, "too much private data");
-	tcp_limit_request_time(tcp, false);
 	soft_dial_finish(tcp->stream.conn);
 	open_stream(tcp, &reply, reply.private_data, reply.private_data_size);
 	return 0;
@@ -353,12 +247,11 @@ static int on_request(struct tcp_conn *tcp)
 {
 	struct dapl_conn_request request = { 0 };
 	struct mpa_frame *frame = &tcp->request;
-	socklen_t size = sizeof(request.peer);
 	int error = receive_frame(tcp, false, frame);
 
 	if (error == EPROTO && tcp_peer_has_key(tcp))
 		return tcp_refuse_keyed_peer(tcp);
-	if (error == EAGAIN || getpeername(tcp->socket.fd, &request.peer.any, &size))
+	if (error == EAGAIN || dapl_socket_peer(tcp->socket.fd, &request.peer))
 		return error ? error : errno;
 	if (error == EPROTO)
 		dapl_log(DAPL_LOG_WARN, "%s did not send an MPA request",
@@ -377,7 +270,7 @@ static int on_request(struct tcp_conn *tcp)
 	request.private_data = frame->private_data;
 	request.private_data_size = frame->private_data_size;
 	tcp->stage = TCP_AWAIT_CONSUMER;
-	error = dapl_watch_set(&ia_of(tcp)->reactor, &tcp->socket, EPOLLRDHUP);
+	error = dapl_watch_set(&tcp_ia_of(tcp)->reactor, &tcp->socket, EPOLLRDHUP);
 	if (!error)
 		soft_request_arrived(tcp->stream.conn, &request);
 	return error;
@@ -429,26 +322,50 @@ static int make_wire(struct soft_conn *conn, int fd, enum tcp_stage stage)
 	}
 	*tcp = (struct tcp_conn){ .host = soft_host_of(conn->engine, &tcp_link),
 				  .stage = stage,
-				  .revision = 2,
 				  .socket = { .ready = on_socket, .fd = fd },
 				  .buffers = dapl_map_private(sizeof(*tcp->buffers)) };
 	dapl_list_init(&tcp->host_link);
 	if (!rdmap_init(&tcp->stream, conn, &carrier) || !tcp->buffers)
 		return ENOMEM;
-	return dapl_watch_set(&ia_of(tcp)->reactor, &tcp->socket,
+	return dapl_watch_set(&tcp_ia_of(tcp)->reactor, &tcp->socket,
 			      stage == TCP_CONNECTING ? EPOLLOUT : EPOLLIN);
 }
 
 static int bind_socket(struct soft_acceptor *acceptor, union dapl_address *address)
 {
-	return tcp_bind(acceptor->engine->ia, address,
-			&acceptor->base.sockets[SOFT_NETWORK].watch.fd);
+	int fd = tcp_open_socket(acceptor->engine->ia, NULL), error;
+	union dapl_address bound = *address;
+
+	if (fd < 0)
+		return errno;
+	acceptor->base.sockets[SOFT_NETWORK].watch.fd = fd;
+	/* The further subflows of Multipath TCP may come to any address of this host. */
+	if (dapl_mptcp_is_in_use(fd)) {
+		bound = (union dapl_address){ .v6.sin6_family = address->any.sa_family };
+		dapl_address_set_port(&bound, dapl_address_port(address));
+	}
+	error = dapl_socket_bind(fd, &bound);
+	dapl_address_set_port(address, dapl_address_port(&bound));
+	return error;
 }
 
+/* Binds the IA's address. connect picks the port, so that one port can serve many peers. */
 static int dial(struct soft_conn *conn)
 {
-	int fd, error = start_connecting(conn->engine->ia, conn->dat->peer, &fd);
+	const struct dapl_ia *ia = conn->engine->ia;
+	union dapl_address source = ia->address, peer = conn->dat->peer;
+	int fd = tcp_open_socket(ia, &peer), tos = (int)ia->settings[DAPL_SET_CM_TOS], error;
 
+	if (fd < 0)
+		return errno;
+	if (peer.any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&peer.v6.sin6_addr))
+		peer.v6.sin6_scope_id = source.v6.sin6_scope_id;
+	if (tos)
+		dapl_socket_set_ip(fd, peer.any.sa_family, IP_TOS, IPV6_TCLASS, tos);
+	dapl_socket_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+	keep_icmp_errors(fd, &peer, true);
+	error = bind(fd, &source.any, dapl_address_size(&source)) ? errno
+								  : dapl_socket_connect(fd, &peer);
 	if (!error)
 		return make_wire(conn, fd, TCP_CONNECTING);
 	dapl_close_fd(&fd);
@@ -509,6 +426,7 @@ const struct soft_link tcp_link = {
 	.destroy_poller = tcp_destroy_poller,
 	.lease_changed = tcp_lease_changed,
 	.dial = dial,
+	.is_silent = is_silent,
 	.accept = accept_request,
 	.reject = reject_request,
 	.release = tcp_release,

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Socket options, and detecting a TCP peer that is dead or unreachable. */
-#include <errno.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 
 #include "dapl/soft/iwarp/socket.h"
@@ -21,22 +19,10 @@
 #define IPV4_TCP_OVERHEAD 52 /* with timestamps */
 #define IPV6_TCP_OVERHEAD 72
 
-static struct dapl_ia *ia_of(const struct tcp_conn *tcp)
-{
-	return tcp->host->engine->ia;
-}
-
-static void set_option(const struct tcp_conn *tcp, int level, int option, uint64_t value)
-{
-	int number = (int)value;
-
-	setsockopt(tcp->socket.fd, level, option, &number, sizeof(number));
-}
-
 /* An FPDU should fit one TCP segment (RFC 5044 section 4.5), but this library takes any size. */
 static uint32_t largest_ulpdu(const struct tcp_conn *tcp)
 {
-	bool v6 = ia_of(tcp)->address.any.sa_family == AF_INET6;
+	bool v6 = tcp_ia_of(tcp)->address.any.sa_family == AF_INET6;
 	int mtu = ETHERNET_MTU,
 	    overhead = (v6 ? IPV6_TCP_OVERHEAD : IPV4_TCP_OVERHEAD) + MPA_CRC_SIZE;
 	socklen_t size = sizeof(mtu);
@@ -54,46 +40,33 @@ static uint32_t largest_ulpdu(const struct tcp_conn *tcp)
 /* Keepalive covers a connection that is idle, and the checkup one that has output outstanding. */
 void tcp_configure(struct tcp_conn *tcp)
 {
-	uint32_t timeout_ms = ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS];
+	uint32_t timeout_ms = tcp_ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS];
 	uint32_t timeout_s = timeout_ms / 1000;
 	uint64_t idle_s = dapl_min(dapl_max(timeout_s / 2, 1), LONGEST_KEEPALIVE_S);
 	uint64_t probing_s = dapl_max(timeout_s - idle_s, 1);
 	uint64_t probes = dapl_min(probing_s, KEEPALIVE_PROBES);
+	int fd = tcp->socket.fd;
 
 	tcp_check_multipath(tcp);
-	set_option(tcp, IPPROTO_TCP, TCP_NODELAY, 1);
-	set_option(tcp, IPPROTO_TCP, TCP_KEEPIDLE, idle_s);
-	set_option(tcp, IPPROTO_TCP, TCP_KEEPINTVL, probing_s / probes);
-	/*
-	 * A subflow that keepalive closes is lost for good, so it gets time for its link to return.
-	 */
-	set_option(tcp, IPPROTO_TCP, TCP_KEEPCNT, tcp->multipath ? MOST_KEEPALIVE_PROBES : probes);
-	set_option(tcp, SOL_SOCKET, SO_KEEPALIVE, 1);
-	/*
-	 * Otherwise the probes of a closed window come ever more rarely, up to two minutes apart.
-	 */
-	set_option(tcp, IPPROTO_TCP, RTO_MAX_MS_OPTION,
-		   dapl_min(dapl_max(timeout_ms / 4, SHORTEST_RTO_MAX_MS), LONGEST_RTO_MAX_MS));
+	dapl_socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	/* A subflow that keepalive closes is lost for good, so its link gets time to return. */
+	dapl_socket_keep_alive(fd, (int)idle_s, (int)(probing_s / probes),
+			       tcp->multipath ? MOST_KEEPALIVE_PROBES : (int)probes);
+	/* Otherwise the probes of a closed window grow up to two minutes apart. */
+	dapl_socket_set(
+		fd, IPPROTO_TCP, RTO_MAX_MS_OPTION,
+		(int)dapl_min(dapl_max(timeout_ms / 4, SHORTEST_RTO_MAX_MS), LONGEST_RTO_MAX_MS));
 	/* Within a host there is no network to share, and pacing would only cost time. */
-	if (dapl_address_same_host(&tcp->stream.conn->dat->peer, &ia_of(tcp)->address))
-		setsockopt(tcp->socket.fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+	if (dapl_address_same_host(&tcp->stream.conn->dat->peer, &tcp_ia_of(tcp)->address))
+		setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 	/*
 	 * Linux sizes a receive buffer by what is read in a round trip, so short reads keep the
 	 * window too small. Since 4.18 a low-water mark raises it, and unlike SO_RCVBUF lets it
 	 * grow.
 	 */
-	set_option(tcp, SOL_SOCKET, SO_RCVLOWAT, LEAST_WINDOW);
-	set_option(tcp, SOL_SOCKET, SO_RCVLOWAT, 1);
+	dapl_socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, LEAST_WINDOW);
+	dapl_socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, 1);
 	tcp->max_ulpdu = largest_ulpdu(tcp);
-}
-
-/*
- * TCP_USER_TIMEOUT ends a connection whose window stays closed, which an MPA request never fills.
- */
-void tcp_limit_request_time(const struct tcp_conn *tcp, bool limited)
-{
-	set_option(tcp, IPPROTO_TCP, TCP_USER_TIMEOUT,
-		   limited ? ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS] : 0);
 }
 
 void tcp_schedule_checkup(struct tcp_conn *tcp)
@@ -129,10 +102,8 @@ bool tcp_peer_is_there(struct rdmap_stream *stream)
 /* SIOCOUTQ does not fall after a reset, so look for an error too. */
 static bool is_dead(struct tcp_conn *tcp)
 {
-	socklen_t size = sizeof(int);
-	int error = 0;
+	int error = dapl_socket_take_error(tcp->socket.fd);
 
-	getsockopt(tcp->socket.fd, SOL_SOCKET, SO_ERROR, &error, &size);
 	if (error)
 		tcp_socket_failed(tcp, error);
 	return tcp->output_failed || tcp_query_liveness(tcp).is_silent;
@@ -178,9 +149,9 @@ static void give_up_on_peer(struct tcp_conn *tcp)
 {
 	dapl_log(DAPL_LOG_WARN, "%s has been silent for %u ms (DAPL_SOFT_PEER_TIMEOUT_MS)",
 		 DAPL_ADDRESS_TEXT(&tcp->stream.conn->dat->peer),
-		 ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS]);
+		 tcp_ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS]);
 	tcp_socket_failed(tcp, ETIMEDOUT);
-	tcp_socket_end_input(tcp);
+	shutdown(tcp->socket.fd, SHUT_RD);
 }
 
 static bool may_probe(const struct tcp_conn *tcp)
@@ -199,7 +170,7 @@ void tcp_checkup(struct dapl_timer *checkup)
 	/* Before Linux 6.10, Multipath TCP ignores our times for keepalive. */
 	bool probes_idle_paths =
 		tcp->multipath &&
-		liveness.silent_ms >= ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS] / 2;
+		liveness.silent_ms >= tcp_ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS] / 2;
 
 	tcp->was_active = false;
 	tcp_record_paths(tcp);
@@ -215,7 +186,9 @@ void tcp_checkup(struct dapl_timer *checkup)
 		tcp_send_probe(tcp);
 	} else if (!was_active && tcp->is_large && !tcp->output_end &&
 		   tcp->input_start == tcp->input_end) {
-		tcp_socket_trim(tcp);
+		dapl_map_discard(tcp->buffers, sizeof(*tcp->buffers), false);
+		if (tcp->tls)
+			tls_trim(tcp->tls);
 		tcp->is_large = false;
 	}
 	if (!rdmap_output_is_closed(&tcp->stream))

@@ -14,16 +14,12 @@
 #define SHORTEST_CHECK_NS DAPL_NS_PER_MS
 #define LONGEST_CHECK_NS (100 * DAPL_NS_PER_MS)
 
-static struct dapl_ia *ia_of(const struct tcp_conn *tcp)
-{
-	return tcp->host->engine->ia;
-}
-
 static void free_wire(struct tcp_conn *tcp)
 {
-	dapl_timer_stop(&ia_of(tcp)->reactor, &tcp->linger);
+	dapl_timer_stop(&tcp_ia_of(tcp)->reactor, &tcp->linger);
 	dapl_list_remove(&tcp->host_link);
-	tcp_socket_close(tcp);
+	dapl_watch_close(&tcp_ia_of(tcp)->reactor, &tcp->socket);
+	tls_session_destroy(tcp->tls);
 	dapl_unmap(tcp->buffers, sizeof(*tcp->buffers));
 	free(tcp);
 }
@@ -31,7 +27,7 @@ static void free_wire(struct tcp_conn *tcp)
 /* False once the socket can be closed. */
 static bool linger(struct tcp_conn *tcp)
 {
-	struct dapl_reactor *reactor = &ia_of(tcp)->reactor;
+	struct dapl_reactor *reactor = &tcp_ia_of(tcp)->reactor;
 	uint64_t waited_ns = dapl_now_ns() - tcp->released_ns;
 	uint32_t events;
 
@@ -64,7 +60,7 @@ static void on_lingering_socket(struct dapl_watch *watch, uint32_t events DAPL_U
 static void on_linger_timer(struct dapl_timer *timer)
 {
 	struct tcp_conn *tcp = container_of(timer, struct tcp_conn, linger);
-	struct dapl_ia *ia = ia_of(tcp);
+	struct dapl_ia *ia = tcp_ia_of(tcp);
 
 	dapl_ia_unlock(ia);
 	linger_or_free(tcp);
@@ -76,7 +72,7 @@ void tcp_release(struct soft_conn *conn)
 	struct tcp_conn *tcp = conn->wire;
 
 	if (tcp->stage == TCP_ANSWERED)
-		dapl_reactor_quiesce(&ia_of(tcp)->progress);
+		dapl_reactor_quiesce(&tcp_ia_of(tcp)->progress);
 	rdmap_release(&tcp->stream);
 	if (tcp->stage != TCP_ANSWERED) {
 		free_wire(tcp);

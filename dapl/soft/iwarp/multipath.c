@@ -3,26 +3,38 @@
  * Whether a connection runs over Multipath TCP (RFC 8684). The kernel chooses the paths, as
  * "ip mptcp" tells it to. Control lock, unless it says otherwise.
  */
-#include <errno.h>
 #include <stdio.h>
 
 #include "dapl/soft/iwarp/tcp.h"
 #include "dapl/util/mptcp.h"
-#include "dapl/util/os.h"
+#include "dapl/util/socket.h"
 
-bool tcp_wants_multipath(const struct dapl_ia *ia, const union dapl_address *peer)
+/* Within a host there is only one path. */
+static bool wants_multipath(const struct dapl_ia *ia, const union dapl_address *peer)
 {
 	return ia->settings[DAPL_SET_SOFT_MULTIPATH] && !dapl_address_is_loopback(&ia->address) &&
 	       !(peer &&
 		 (dapl_address_is_loopback(peer) || dapl_address_same_host(peer, &ia->address)));
 }
 
-int tcp_multipath_socket(int family)
+/* -1 if the kernel has no Multipath TCP that we can use. */
+static int multipath_socket(int family)
 {
-	int fd = DAPL_OWN_FD(
-		socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, IPPROTO_MPTCP));
+	int fd = dapl_socket_open(family, SOCK_STREAM, IPPROTO_MPTCP);
 
 	if (fd >= 0 && !dapl_mptcp_is_in_use(fd))
+		dapl_close_fd(&fd);
+	return fd;
+}
+
+int tcp_open_socket(const struct dapl_ia *ia, const union dapl_address *peer)
+{
+	int family = (peer ? peer : &ia->address)->any.sa_family;
+	int fd = wants_multipath(ia, peer) ? multipath_socket(family) : -1;
+
+	if (fd < 0)
+		fd = dapl_socket_open(family, SOCK_STREAM, 0);
+	if (fd >= 0 && dapl_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1))
 		dapl_close_fd(&fd);
 	return fd;
 }
@@ -30,15 +42,14 @@ int tcp_multipath_socket(int family)
 bool tcp_came_to_ia_address(const struct dapl_ia *ia, int fd)
 {
 	union dapl_address local = { 0 };
-	socklen_t size = sizeof(local);
 
-	return !tcp_wants_multipath(ia, NULL) || (!getsockname(fd, &local.any, &size) &&
-						  dapl_address_same_host(&local, &ia->address));
+	return !wants_multipath(ia, NULL) ||
+	       (!dapl_socket_local(fd, &local) && dapl_address_same_host(&local, &ia->address));
 }
 
 static const char *why_not_multipath(const struct dapl_ia *ia)
 {
-	int fd = tcp_multipath_socket(ia->address.any.sa_family);
+	int fd = multipath_socket(ia->address.any.sa_family);
 	bool kernel_has_it = fd >= 0;
 
 	dapl_close_fd(&fd);
@@ -48,10 +59,10 @@ static const char *why_not_multipath(const struct dapl_ia *ia)
 
 void tcp_check_multipath(struct tcp_conn *tcp)
 {
-	const struct dapl_ia *ia = tcp->host->engine->ia;
+	const struct dapl_ia *ia = tcp_ia_of(tcp);
 	struct soft_conn *conn = tcp->stream.conn;
 
-	if (!tcp_wants_multipath(ia, &conn->dat->peer))
+	if (!wants_multipath(ia, &conn->dat->peer))
 		return;
 	tcp->multipath = dapl_mptcp_is_in_use(tcp->socket.fd);
 	if (tcp->multipath)

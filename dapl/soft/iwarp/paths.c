@@ -71,7 +71,7 @@ static bool is_open_subflow(const struct tcp_info *path)
 
 struct tcp_liveness tcp_query_liveness(const struct tcp_conn *tcp)
 {
-	uint32_t timeout_ms = tcp->host->engine->ia->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS];
+	uint32_t timeout_ms = tcp_ia_of(tcp)->settings[DAPL_SET_SOFT_PEER_TIMEOUT_MS];
 	struct tcp_liveness liveness = { .silent_ms = UINT32_MAX, .is_silent = true };
 	struct path_list list;
 	bool are_subflows;
@@ -88,15 +88,6 @@ struct tcp_liveness tcp_query_liveness(const struct tcp_conn *tcp)
 	return liveness;
 }
 
-static void copy_host(struct in6_addr *to, const union dapl_address *from)
-{
-	if (from->any.sa_family == AF_INET6)
-		*to = from->v6.sin6_addr;
-	else
-		*to = (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff),
-							from->v4.sin_addr.s_addr } };
-}
-
 /* The two lists are in the same order, unless a subflow came or went between the calls. */
 static void record_subflows(const struct tcp_conn *tcp, const struct path_list *list,
 			    struct dapl_tcp_record *record)
@@ -109,8 +100,8 @@ static void record_subflows(const struct tcp_conn *tcp, const struct path_list *
 		return;
 	record->subflows = list->header.count;
 	for (uint32_t i = 0; i < dapl_min(record->subflows, DAPL_RECORDED_SUBFLOWS); i++) {
-		copy_host(&record->subflow[i].local, &addresses.subflows[i].local.address);
-		copy_host(&record->subflow[i].peer, &addresses.subflows[i].peer.address);
+		record->subflow[i].local = dapl_address_as_v6(&addresses.subflows[i].local.address);
+		record->subflow[i].peer = dapl_address_as_v6(&addresses.subflows[i].peer.address);
 		record->subflow[i].answers =
 			is_open_subflow(&list->paths[i]) && !gets_no_answer(&list->paths[i]);
 	}

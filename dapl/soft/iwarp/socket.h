@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The byte stream of a connection. Every read, write, shutdown and close of its socket goes through
- * here, and through TLS if there is a cluster key. Locks as for the wire's buffers.
+ * The byte stream of a connection. Every read and write of its socket, and the end of its output,
+ * goes through here, and through TLS if there is a cluster key. Locks as for the wire's buffers.
  *
  * Sends and receives return as the system calls do, and are no cancellation points.
  */
@@ -15,7 +15,7 @@
 
 #include "dapl/soft/iwarp/tcp.h"
 #include "dapl/tls/tls.h"
-#include "dapl/util/os.h"
+#include "dapl/util/socket.h"
 
 /* Sends what TLS holds first, and only that if size is 0. */
 DAPL_INLINE long tcp_socket_send(struct tcp_conn *tcp, const void *bytes, size_t size, int flags)
@@ -89,28 +89,6 @@ static inline size_t tcp_socket_unread(const struct tcp_conn *tcp)
 
 	ioctl(tcp->socket.fd, SIOCINQ, &bytes);
 	return (size_t)bytes + (tcp->tls ? TLS_MOST_HELD_INPUT : 0);
-}
-
-/* The input ends after what has already arrived. */
-static inline void tcp_socket_end_input(struct tcp_conn *tcp)
-{
-	shutdown(tcp->socket.fd, SHUT_RD);
-}
-
-/* Gives back the memory of the connection's buffers, in which MPA has left nothing. */
-static inline void tcp_socket_trim(struct tcp_conn *tcp)
-{
-	dapl_map_discard(tcp->buffers, sizeof(*tcp->buffers), false);
-	if (tcp->tls)
-		tls_trim(tcp->tls);
-}
-
-/* Control, with no data lock. */
-static inline void tcp_socket_close(struct tcp_conn *tcp)
-{
-	dapl_watch_close(&tcp->host->engine->ia->reactor, &tcp->socket);
-	tls_session_destroy(tcp->tls);
-	tcp->tls = NULL;
 }
 
 #endif

@@ -115,7 +115,6 @@ struct tcp_conn {
 	/* Control lock. */
 	struct dapl_list host_link; /* in host->lingering */
 	enum tcp_stage stage;
-	uint8_t revision; /* of the request that this side sends */
 	struct mpa_frame request;
 	struct dapl_timer linger;
 	uint64_t released_ns;
@@ -131,6 +130,11 @@ DAPL_INLINE struct tcp_conn *tcp_of(struct rdmap_stream *stream)
 DAPL_INLINE struct tcp_poller *tcp_poller_of(const struct tcp_conn *tcp)
 {
 	return container_of(tcp->stream.conn->poller, struct tcp_poller, base);
+}
+
+static inline struct dapl_ia *tcp_ia_of(const struct tcp_conn *tcp)
+{
+	return tcp->host->engine->ia;
 }
 
 /* connect.c. Control. Returns 0 or an errno value. */
@@ -218,8 +222,6 @@ void tcp_checkup(struct dapl_timer *checkup);
 void tcp_schedule_checkup(struct tcp_conn *tcp);
 /* Control. */
 void tcp_configure(struct tcp_conn *tcp);
-/* Control. Sets TCP_USER_TIMEOUT, from the MPA request until its reply. */
-void tcp_limit_request_time(const struct tcp_conn *tcp, bool limited);
 
 /* linger.c */
 
@@ -251,25 +253,14 @@ bool tcp_find_place(struct tcp_conn *tcp, struct tcp_place *place);
 /* Must follow tcp_find_place at once. Returns as recv does; room is how much it asked for. */
 long tcp_read_in_place(struct tcp_conn *tcp, const struct tcp_place *place, size_t *room);
 
-/* icmp.c. No lock needed. */
-
-enum tcp_icmp {
-	TCP_ICMP_UNCLEAR, /* or there was none, or the kernel keeps none for this socket */
-	TCP_ICMP_FIREWALL,
-	TCP_ICMP_NO_NEIGHBOUR, /* this host's own report that address resolution failed */
-};
-
-/* Sets IP_RECVERR. Only while connecting: later a transient ICMP error would end the connection. */
-void tcp_keep_icmp(int fd, int family, bool keep);
-enum tcp_icmp tcp_take_icmp(int fd, const union dapl_address *local, const union dapl_address *peer,
-			    union dapl_address *sender);
+/* icmp.c. Control. The error for soft_dial_failed, or 0 if the connect has ended, and the wire too.
+ */
+int tcp_explain_failed_connect(struct tcp_conn *tcp, int error);
 
 /* multipath.c. Control. */
 
-/* peer is NULL for a listener. Within a host there is only one path. */
-bool tcp_wants_multipath(const struct dapl_ia *ia, const union dapl_address *peer);
-/* -1 if the kernel has no Multipath TCP that we can use. */
-int tcp_multipath_socket(int family);
+/* A socket for the IA, or -1. peer is NULL for a listener. */
+int tcp_open_socket(const struct dapl_ia *ia, const union dapl_address *peer);
 /* A multipath listener takes its port on every address, but only for further subflows. */
 bool tcp_came_to_ia_address(const struct dapl_ia *ia, int fd);
 /* Once connected: sets tcp->multipath, or says why the connection is plain TCP after all. */

@@ -104,7 +104,7 @@ void dapl_ep_check_watermarks(struct dapl_ep *ep)
 	    ep->conn && !ep->conn->abort_event) {
 		dapl_log(DAPL_LOG_WARN, "EP %p: holds more receives than its hard watermark of %d",
 			 ep->object.handle, ep->hard_watermark);
-		dapl_conn_abort_after(ep->conn, DAT_CONNECTION_EVENT_BROKEN, 0);
+		dapl_conn_break(ep->conn);
 	}
 }
 

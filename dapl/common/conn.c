@@ -468,6 +468,14 @@ void dapl_conn_abort_after(struct dapl_conn *conn, DAT_EVENT_NUMBER event, uint6
 	dapl_timer_start(&conn->object.ia->reactor, &conn->timer, delay_ns);
 }
 
+void dapl_conn_break(struct dapl_conn *conn)
+{
+	if (conn->abort_event == DAT_CONNECTION_EVENT_BROKEN)
+		return;
+	conn->abort_due_ns = dapl_now_ns();
+	dapl_conn_abort_after(conn, DAT_CONNECTION_EVENT_BROKEN, 0);
+}
+
 void dapl_conn_drained(struct dapl_conn *conn)
 {
 	if (conn->state == DAPL_CONN_DRAINING && !conn->abort_event)

@@ -190,6 +190,9 @@ void dapl_conn_established(struct dapl_conn *conn, const void *private_data, siz
  */
 void dapl_conn_ended(struct dapl_conn *conn, DAT_EVENT_NUMBER why);
 
+/* Data. Has abort called, once stop_copies allows it, and reports the connection as broken. */
+void dapl_conn_break(struct dapl_conn *conn);
+
 /* Data. A graceful disconnect has no request left to wait for, so shutdown follows. */
 void dapl_conn_drained(struct dapl_conn *conn);
 

@@ -162,12 +162,6 @@ static inline enum soft_reach soft_reach_of(const struct soft_link *link)
 	return link->selector ? SOFT_NETWORK : SOFT_LOCAL;
 }
 
-static inline unsigned int soft_link_index(const struct soft_engine *engine DAPL_UNUSED,
-					   const struct soft_link *link)
-{
-	return soft_reach_of(link);
-}
-
 /* What the link's open returned, or NULL for a local link that did not open. */
 static inline void *soft_host_of(const struct soft_engine *engine, const struct soft_link *link)
 {

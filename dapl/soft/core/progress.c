@@ -367,7 +367,7 @@ static void add_poller(struct soft_lane *lane, unsigned int index, struct soft_p
 
 int soft_join_lane(struct soft_conn *conn)
 {
-	unsigned int index = soft_link_index(conn->engine, conn->link);
+	unsigned int index = soft_reach_of(conn->link);
 	struct dapl_group *group = soft_group_of(conn);
 	struct soft_lane *lane = group->impl ? group->impl : create_lane(group);
 	struct soft_poller *poller;
@@ -398,7 +398,7 @@ void soft_leave_lane(struct soft_conn *conn)
 	if (!poller || --poller->conn_count)
 		return;
 	dapl_group_lock(lane->group);
-	lane->pollers[soft_link_index(conn->engine, conn->link)] = NULL;
+	lane->pollers[soft_reach_of(conn->link)] = NULL;
 	dapl_group_unlock(lane->group);
 	conn->link->destroy_poller(poller);
 	destroy_lane_if_unused(lane);

@@ -9,7 +9,7 @@
 
 #include "dapl/soft/iwarp/tcp.h"
 #include "dapl/tls/tls.h"
-#include "dapl/util/os.h"
+#include "dapl/util/socket.h"
 
 #define EVENTS_PER_POLL 32
 /*
@@ -109,11 +109,9 @@ static void consider_as_busiest(struct tcp_poller *poller, struct tcp_conn *tcp)
 
 static DAPL_COLD void note_hang_up(struct tcp_conn *tcp)
 {
-	socklen_t size = sizeof(int);
-	int error = 0;
+	int error = dapl_socket_take_error(tcp->socket.fd);
 
 	tcp->hung_up = true;
-	getsockopt(tcp->socket.fd, SOL_SOCKET, SO_ERROR, &error, &size);
 	if (error)
 		tcp_socket_failed(tcp, error);
 	else

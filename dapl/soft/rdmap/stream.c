@@ -7,8 +7,6 @@
 #include "dapl/soft/rdmap/completion.h"
 #include "dapl/util/os.h"
 
-#define COPY_RECHECK_NS DAPL_NS_PER_MS
-
 #define PEER(stream) DAPL_ADDRESS_TEXT(&(stream)->conn->dat->peer)
 
 static void resume_input(struct dapl_timer *resume)
@@ -16,18 +14,11 @@ static void resume_input(struct dapl_timer *resume)
 	rdmap_resume(container_of(resume, struct rdmap_stream, in.resume), false);
 }
 
-static void end_after_copy(struct dapl_timer *recheck)
-{
-	rdmap_end(container_of(recheck, struct rdmap_stream, copy_recheck),
-		  DAT_CONNECTION_EVENT_BROKEN);
-}
-
 bool rdmap_init(struct rdmap_stream *stream, struct soft_conn *conn,
 		const struct rdmap_carrier *carrier)
 {
 	stream->conn = conn;
 	stream->carrier = carrier;
-	stream->copy_recheck.expired = end_after_copy;
 	stream->in.resume.expired = resume_input;
 	/* Left uninitialised, so that they take no memory until they are needed. */
 	stream->out.responses = malloc(DAPL_MAX_READS * sizeof(*stream->out.responses));
@@ -68,7 +59,6 @@ static void close_stream(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATUS 
 	stream->ep = NULL;
 	soft_conn_closed(stream->conn);
 	dapl_group_timer_stop(soft_group_of(stream->conn), &stream->in.resume);
-	dapl_group_timer_stop(soft_group_of(stream->conn), &stream->copy_recheck);
 }
 
 static bool seal(struct rdmap_stream *stream)
@@ -77,32 +67,19 @@ static bool seal(struct rdmap_stream *stream)
 }
 
 /*
- * The application may reuse its memory once it hears of the end, so that has to wait for a copy
- * that the peer has begun. Meanwhile the stream discards its input and sends nothing.
+ * The application may reuse its memory once it hears of the end, so a stream that this side
+ * breaks waits for a copy that the peer has begun. Meanwhile it discards input and sends nothing.
  */
-static bool awaits_copy(struct rdmap_stream *stream)
-{
-	uint64_t now = dapl_now_ns(), waited_ns;
-
-	if (!stream->broken_ns)
-		stream->broken_ns = now;
-	waited_ns = now - stream->broken_ns;
-	if (!seal(stream) ||
-	    waited_ns >= dapl_setting_ns(stream->conn->engine->ia, DAPL_SET_REVOKE_TIMEOUT_MS))
-		return false;
-	stream->in.diverted = true;
-	stream->out.state = RDMAP_OUTPUT_CLOSED;
-	dapl_group_timer_start(soft_group_of(stream->conn), &stream->copy_recheck, COPY_RECHECK_NS);
-	return true;
-}
-
 void rdmap_end(struct rdmap_stream *stream, DAT_EVENT_NUMBER why)
 {
 	if (!rdmap_is_open(stream))
 		return;
 	if (stream->state == RDMAP_REFUSING) {
-		if (awaits_copy(stream))
+		if (seal(stream)) {
+			stream->out.state = RDMAP_OUTPUT_CLOSED;
+			dapl_conn_break(stream->conn->dat);
 			return;
+		}
 		why = DAT_CONNECTION_EVENT_BROKEN;
 	}
 	close_stream(stream, DAT_DTO_SUCCESS);

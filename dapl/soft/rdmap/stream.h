@@ -173,9 +173,6 @@ struct rdmap_stream {
 	bool is_exiting;			    /* this process, so no end is reported */
 	bool address_is_free, peer_address_is_free; /* of a datagram path */
 	struct rdmap_terminate terminate;	    /* while it is refusing */
-	/* Runs while a stream that this side has broken waits for the peer's last copy. */
-	struct dapl_timer copy_recheck;
-	uint64_t broken_ns;
 };
 
 DAPL_INLINE bool rdmap_is_open(const struct rdmap_stream *stream)

@@ -322,6 +322,18 @@ static void push_accepted(struct dapl_ep *ep, struct dapl_node *accepted)
 	*place = accepted;
 }
 
+/* This tells the consumer that the endpoint will take no more from its SRQ. */
+static void post_srq_notice(struct dapl_conn *conn, struct dapl_group *locked)
+{
+	if (!conn->async_notice)
+		return;
+	dapl_ia_lock_within(locked);
+	dapl_async_post(conn->object.ia, conn->async_notice, DAT_ASYNC_ERROR_EP_BROKEN,
+			conn->ep->object.handle, DAT_EP_OTHER_ERROR);
+	dapl_ia_unlock_within(locked);
+	conn->async_notice = NULL;
+}
+
 static void post_event(struct dapl_conn *conn, struct dapl_notice **reserved,
 		       DAT_EVENT_NUMBER number, const void *private_data, size_t size)
 {
@@ -346,6 +358,9 @@ static void post_event(struct dapl_conn *conn, struct dapl_notice **reserved,
 		push_accepted(ep, &notice->node);
 	else
 		dapl_evd_push(ep->connect_evd, &notice->node, true);
+	/* Whoever finds one of the two events under the IA's lock alone must find the other too. */
+	if (reserved == &conn->end_notice && dapl_notice_group(ep) != ep->object.group)
+		post_srq_notice(conn, dapl_notice_group(ep));
 	unlock_notices(ep);
 }
 
@@ -404,14 +419,8 @@ static void end_reliable(struct dapl_conn *conn, bool was_open, DAT_EVENT_NUMBER
 			   private_data, size);
 		dapl_ep_flush(ep);
 	}
-	/* This tells the consumer that the endpoint will take no more from its SRQ. */
-	if (event && was_open && conn->async_notice) {
-		dapl_ia_lock_within(ep->object.group);
-		dapl_async_post(ep->object.ia, conn->async_notice, DAT_ASYNC_ERROR_EP_BROKEN,
-				ep->object.handle, DAT_EP_OTHER_ERROR);
-		dapl_ia_unlock_within(ep->object.group);
-		conn->async_notice = NULL;
-	}
+	if (event && was_open)
+		post_srq_notice(conn, ep->object.group);
 	leave_ep(conn);
 }
 

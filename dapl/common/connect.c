@@ -219,15 +219,6 @@ static DAT_RETURN disconnect_datagram(struct dapl_ep *ep)
 	return DAT_SUCCESS;
 }
 
-/* Data lock. A wait on a connection EVD in another group cannot arm this endpoint's group. */
-static void arm_for_disconnect(const struct dapl_ep *ep)
-{
-	struct dapl_evd *evd = ep->request_evd ? ep->request_evd : ep->recv_evd;
-
-	if (evd && dapl_notice_group(ep) != ep->object.group)
-		dapl_ops.arm(evd);
-}
-
 /* Data lock. True if the connection is to be aborted instead. */
 static bool begin_disconnect(struct dapl_ep *ep, bool graceful, DAT_RETURN *result)
 {
@@ -249,7 +240,6 @@ static bool begin_disconnect(struct dapl_ep *ep, bool graceful, DAT_RETURN *resu
 			dapl_ops.drain(ep->conn);
 		else
 			dapl_conn_drained(ep->conn);
-		arm_for_disconnect(ep);
 		return false;
 	default:
 		*result = dapl_ep_state_error(ep);

@@ -49,6 +49,11 @@ struct dapl_group {
 	struct dapl_lmr *lmrs[DAPL_CACHED_KEYS];
 	struct dapl_region *regions[DAPL_CACHED_KEYS];
 
+	/* No lock. The thread that last earned a lease here, while the group is in that list. */
+	_Atomic pthread_t lease_holder;
+	struct dapl_group *next_leased; /* the IA's lock: in ia->leased_groups */
+	struct dapl_timer lease_return; /* on the progress thread */
+
 	struct dapl_group *next; /* fixed: in locks->groups */
 	/* Control lock. */
 	struct dapl_list members;
@@ -118,5 +123,11 @@ static inline void dapl_group_timer_stop(struct dapl_group *group, struct dapl_t
 	dapl_assert_group_locked(group);
 	dapl_timer_heap_remove(&group->timers, timer);
 }
+
+/*
+ * Under the group's lock. The transport has begun to rely on this thread's polls. If the thread
+ * goes to sleep in the root group, as on a shared connection EVD, its end_lease is called soon.
+ */
+void dapl_group_note_lease(struct dapl_group *group);
 
 #endif

@@ -134,6 +134,8 @@ struct dapl_transport {
 	 * EVD of its group must be reported all the same.
 	 */
 	void (*arm)(struct dapl_evd *evd);
+	/* Data; only for a transport that calls dapl_group_note_lease. As arm, with no EVD. */
+	void (*end_lease)(struct dapl_group *group);
 
 	/* Optional; the control lock and both groups' locks. Leaves from->impl NULL. */
 	void (*merge_groups)(struct dapl_group *from, struct dapl_group *to);

@@ -141,6 +141,7 @@ struct dapl_ia {
 	struct dapl_keys *keys;
 	struct dapl_pool *async_notices; /* those that connections set aside */
 	struct dapl_records records;
+	struct dapl_group *leased_groups; /* see dapl_group_note_lease */
 	struct dapl_list ended_conns;
 	struct dapl_timer conn_reaper;
 	_Atomic(struct dapl_pool *) garbage; /* no lock */

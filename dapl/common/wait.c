@@ -208,9 +208,49 @@ static void sleep_until_done(struct dapl_waiter *waiter, uint64_t deadline_ns)
 	}
 }
 
+static void return_lease(struct dapl_timer *timer)
+{
+	struct dapl_group *group = container_of(timer, struct dapl_group, lease_return);
+
+	dapl_group_lock(group);
+	dapl_ops.end_lease(group);
+	dapl_group_unlock(group);
+}
+
+void dapl_group_note_lease(struct dapl_group *group)
+{
+	struct dapl_ia *ia = group->locks->ia;
+
+	if (group == ia->object.group || atomic_exchange(&group->lease_holder, pthread_self()))
+		return;
+	dapl_ia_lock(ia);
+	/* The progress thread may be reading it, so it is written only once. */
+	if (!group->lease_return.expired)
+		group->lease_return.expired = return_lease;
+	group->next_leased = ia->leased_groups;
+	ia->leased_groups = group;
+	dapl_ia_unlock(ia);
+}
+
+/* The IA's lock, under which no other group's may be taken. So the progress thread does that. */
+static void return_own_leases(struct dapl_ia *ia)
+{
+	for (struct dapl_group **place = &ia->leased_groups, *group; (group = *place);) {
+		pthread_t self = pthread_self();
+
+		if (group->lease_holder != self ||
+		    !atomic_compare_exchange_strong(&group->lease_holder, &self, 0)) {
+			place = &group->next_leased;
+			continue;
+		}
+		*place = group->next_leased;
+		dapl_timer_start(&ia->progress, &group->lease_return, 0);
+	}
+}
+
 void dapl_wait(struct dapl_waiter *waiter, DAT_TIMEOUT timeout_us)
 {
-	const struct dapl_ia *ia = ((const struct dapl_object *)waiter->target)->ia;
+	struct dapl_ia *ia = ((const struct dapl_object *)waiter->target)->ia;
 	uint64_t timeout_ns = timeout_us * DAPL_NS_PER_US, spent_ns = 0;
 	uint64_t spin_ns = ia->settings[DAPL_SET_WAIT_SPIN_US] * DAPL_NS_PER_US;
 
@@ -224,6 +264,8 @@ void dapl_wait(struct dapl_waiter *waiter, DAT_TIMEOUT timeout_us)
 		return;
 	}
 	waiter->ops->arm(waiter->target);
+	if (waiter->group == ia->object.group)
+		return_own_leases(ia);
 	sleep_until_done(waiter, timeout_us == DAT_TIMEOUT_INFINITE
 					 ? 0
 					 : dapl_now_ns() + timeout_ns - spent_ns);

@@ -409,6 +409,14 @@ static DAT_EVD_HANDLE connect_evd_create(const struct node *node, enum connect_e
 	return evd;
 }
 
+static void require_groups(const struct node *node)
+{
+	require_software_provider(node);
+	/* A RoCE IA has one lock by design, so this skip is no fault. */
+	unsetenv("DAPL_TEST_NO_SKIPS");
+	require_that(!uses_roce(node), "a link with a lock for each group");
+}
+
 TEST_EACH(endpoints_that_share_a_connection_evd_share_no_lock, CONNECT_EVDS)
 {
 	struct node *node = node_open();
@@ -417,10 +425,7 @@ TEST_EACH(endpoints_that_share_a_connection_evd_share_no_lock, CONNECT_EVDS)
 	struct endpoint endpoints[3];
 	pthread_t thread;
 
-	require_software_provider(node);
-	/* A RoCE IA has one lock by design, so this skip is no fault. */
-	unsetenv("DAPL_TEST_NO_SKIPS");
-	require_that(!uses_roce(node), "a link with a lock for each group");
+	require_groups(node);
 	for (int i = 0; i < COUNT_OF(endpoints); i++)
 		endpoints[i] = endpoint_with_connect_evd(node, evd);
 	stall.page = (DAT_EP_STATE *)(void *)memory_create(sizeof(*stall.page));
@@ -484,6 +489,91 @@ TEST(a_graceful_disconnect_after_polling_reaches_a_shared_connection_evd)
 	expect_ok(dat_ep_disconnect(pair.active.ep, DAT_CLOSE_GRACEFUL_FLAG));
 	expect_connection_event(&pair.active, DAT_CONNECTION_EVENT_DISCONNECTED);
 	expect_connection_event(&pair.passive, DAT_CONNECTION_EVENT_DISCONNECTED);
+}
+
+/* Polls in close enough succession to earn the lease, and returns a time before the last poll. */
+static uint64_t earn_lease(DAT_EVD_HANDLE evd)
+{
+	uint64_t start = now_us(), last = start, before_last = start;
+	DAT_EVENT event;
+
+	for (unsigned int streak = 0, turn = 1; streak < 20; turn++) {
+		uint64_t now = now_us();
+
+		streak = now - before_last < 50 ? streak + 1 : 0;
+		before_last = last;
+		last = now;
+		expect_equal(dat_evd_dequeue(evd, &event), DAT_QUEUE_EMPTY);
+		harness_keep_waiting(__FILE__, __LINE__, "a run of polls", start, turn);
+	}
+	return last;
+}
+
+/* The tick ends a lease no sooner than 1 ms after the last poll. Load can make this false. */
+static bool message_arrives_before_the_tick(const struct pair *pair, const struct buffer *source,
+					    const struct buffer *sink)
+{
+	uint64_t last_poll;
+	DAT_EVENT event;
+	bool is_early;
+
+	*sink->data = GUARD_BYTE;
+	post_recv(&pair->passive, local_all(sink), 1);
+	last_poll = earn_lease(pair->passive.recv_evd);
+	post_send(&pair->active, local_all(source), 1);
+	expect_result(dat_evd_wait(pair->passive.connect_evd, 500, 1, &event, NULL),
+		      DAT_TIMEOUT_EXPIRED);
+	is_early = __atomic_load_n(sink->data, __ATOMIC_ACQUIRE) != GUARD_BYTE &&
+		   now_us() - last_poll < 1000;
+	expect_received(&pair->passive, 1, sink->size);
+	expect_done(&pair->active, 1);
+	return is_early;
+}
+
+TEST(a_sleeper_on_a_shared_connection_evd_gives_its_lease_back)
+{
+	struct node *near = node_open(), *far = node_open();
+	DAT_EVD_HANDLE evd = connect_evd_create(far, PLAIN);
+	struct pair pair = { endpoint_create(near), endpoint_with_connect_evd(far, evd) };
+	struct buffer source = buffer_create_filled(near, 1, 0), sink = buffer_create(far, 1);
+
+	require_groups(far);
+	endpoint_with_connect_evd(far, evd);
+	endpoints_connect(&pair.active, &pair.passive);
+	await(message_arrives_before_the_tick(&pair, &source, &sink));
+}
+
+/* The flush of many sends keeps the endpoint's lock for long after the connection's event. */
+TEST(an_srq_notice_is_there_with_the_event_on_a_shared_connection_evd)
+{
+	DAT_SRQ_ATTR srq_attr = { 1, 1, DAT_SRQ_LW_DEFAULT };
+	struct node *near = node_open(), *far = node_open();
+	DAT_EVD_HANDLE evd = connect_evd_create(near, PLAIN);
+	DAT_EP_ATTR attr = default_ep_attr(near);
+	DAT_SRQ_HANDLE srq;
+
+	require_groups(near);
+	attr.max_request_dtos = 16384;
+	endpoint_with_connect_evd(near, evd);
+	expect_ok(dat_srq_create(near->ia, near->pz, &srq_attr, &srq));
+	for (int round = 0; round < 10; round++) {
+		struct pair pair = { endpoint_prepare(near), endpoint_create(far) };
+		pthread_t thread;
+		DAT_EVENT event;
+
+		pair.active.connect_evd = evd;
+		expect_ok(dat_ep_create_with_srq(near->ia, near->pz, pair.active.recv_evd,
+						 DAT_HANDLE_NULL, evd, srq, &attr,
+						 &pair.active.ep));
+		endpoints_connect(&pair.active, &pair.passive);
+		for (int i = 0; i < attr.max_request_dtos; i++)
+			post_send(&pair.active, NO_DATA, 1);
+		expect_equal(pthread_create(&thread, NULL, disconnect_abruptly, pair.active.ep), 0);
+		expect_event(evd, DAT_CONNECTION_EVENT_DISCONNECTED);
+		expect_ok(dat_evd_dequeue(near->async_evd, &event));
+		expect_equal(event.event_number, DAT_ASYNC_ERROR_EP_BROKEN);
+		expect_equal(pthread_join(thread, NULL), 0);
+	}
 }
 
 static void *wait_briefly(void *evd)

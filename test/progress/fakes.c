@@ -21,6 +21,10 @@ void dapl_group_timer_start(struct dapl_group *owner, struct dapl_timer *timer, 
 	dapl_timer_heap_add(&owner->timers, timer, now_ns + delay_ns);
 }
 
+void dapl_group_note_lease(struct dapl_group *owner DAPL_UNUSED)
+{
+}
+
 void pass_time(uint64_t ns)
 {
 	uint64_t end_ns = now_ns + ns;
@@ -60,9 +64,7 @@ unsigned int earn_lease(void)
 
 void arm(void)
 {
-	struct dapl_object evd = { .group = &group };
-
-	soft_arm((struct dapl_evd *)(void *)&evd);
+	soft_end_leases(&group);
 }
 
 static void count_poll(struct soft_poller *poller)

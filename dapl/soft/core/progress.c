@@ -221,6 +221,7 @@ static DAPL_NOINLINE void poll_without_lease(struct soft_lane *lane)
 		lane->streak = 0;
 	if (++lane->streak == STREAK_FOR_LEASE) {
 		lane->polls_at_lease = lane->polls;
+		dapl_group_note_lease(lane->group);
 		set_lease(lane, true);
 		start_tick(lane, FIRST_TICK_NS);
 	}
@@ -272,11 +273,11 @@ static void arm_lane(struct soft_lane *lane)
 }
 
 /* The other lanes are visited only if one of them has been used since the last call. */
-void soft_arm(struct dapl_evd *evd)
+void soft_end_leases(struct dapl_group *group)
 {
-	struct soft_lane *first = first_lane(dapl_evd_object(evd)->group);
+	struct soft_lane *first = first_lane(group);
 
-	dapl_assert_group_locked(dapl_evd_object(evd)->group);
+	dapl_assert_group_locked(group);
 	if (!first)
 		return;
 	arm_lane(first);

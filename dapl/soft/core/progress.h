@@ -64,7 +64,7 @@ void soft_leave_lane(struct soft_conn *conn);
 
 /* The transport's operations. */
 void soft_poll(struct dapl_group *group);
-void soft_arm(struct dapl_evd *evd);
+void soft_end_leases(struct dapl_group *group);
 void soft_merge_groups(struct dapl_group *from, struct dapl_group *to);
 
 /*

@@ -167,6 +167,11 @@ static void post_request(struct dapl_conn *dat, struct dapl_work *work)
 	conn->link->post(conn, work);
 }
 
+static void arm(struct dapl_evd *evd)
+{
+	soft_end_leases(dapl_evd_object(evd)->group);
+}
+
 const struct dapl_transport dapl_transport = {
 	.name = "soft",
 	.has_named_links = true,
@@ -198,6 +203,7 @@ const struct dapl_transport dapl_transport = {
 	.post_recv = soft_post_recv,
 	.post_srq_recv = soft_post_srq_recv,
 	.poll = soft_poll,
-	.arm = soft_arm,
+	.arm = arm,
+	.end_lease = soft_end_leases,
 	.merge_groups = soft_merge_groups,
 };

@@ -6,6 +6,8 @@
 %bcond_without verbs
 # "--without libfabric" leaves out the package that lets MPI use DAT through libfabric.
 %bcond_without libfabric
+# "--without openssl" leaves out encryption with a cluster key, for a system that lacks OpenSSL 3.
+%bcond_without openssl
 
 Name:           dapl
 Version:        3.0.0
@@ -19,13 +21,15 @@ BuildRequires:  make
 BuildRequires:  pkgconfig(jansson) >= 2.13
 BuildRequires:  pkgconfig(libisal)
 BuildRequires:  pkgconfig(libmnl) >= 1.0.4
-BuildRequires:  pkgconfig(libssl) >= 3.0
 BuildRequires:  systemtap-sdt-devel
 %if %{with verbs}
 BuildRequires:  rdma-core-devel >= 35
 %endif
 %if %{with libfabric}
 BuildRequires:  pkgconfig(libfabric) >= 1.17
+%endif
+%if %{with openssl}
+BuildRequires:  pkgconfig(libssl) >= 3.0
 %endif
 
 # compat-dapl is DAT 1.2, which libdat.so.1 now provides.
@@ -69,7 +73,8 @@ The libfabric provider "dat", through which current MPI libraries use DAT.
 %setup -q
 
 %build
-%configure --sysconfdir=%{_sysconfdir}/rdma --docdir=%{_docdir}/%{name}-devel --with-openssl=shared \
+%configure --sysconfdir=%{_sysconfdir}/rdma --docdir=%{_docdir}/%{name}-devel \
+    %{?with_openssl:--with-openssl=shared}%{!?with_openssl:--without-openssl} \
     %{?with_verbs:--with-verbs}%{!?with_verbs:--without-verbs} \
     %{?with_libfabric:--with-libfabric}%{!?with_libfabric:--without-libfabric}
 # libtool would write the library directory into every program's run path.

@@ -5,8 +5,8 @@
  * A connection manager finds the peer and exchanges QP numbers and private data with it. The rest
  * of a connection's life is the same for every manager, and is in conn.c.
  */
-#ifndef DAPL_OPENIB_COMMON_LINK_H
-#define DAPL_OPENIB_COMMON_LINK_H
+#ifndef DAPL_OPENIB_COMMON_CONN_H
+#define DAPL_OPENIB_COMMON_CONN_H
 
 #include "dapl/openib_common/verbs.h"
 #include "dapl/util/retry.h"

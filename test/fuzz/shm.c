@@ -118,7 +118,7 @@ static void make_offer(struct step step)
 }
 
 /* Claims to poll, perhaps on the provider's processor, and sets bits that are not its own. */
-static void attend(struct step step)
+static void claim_to_poll(struct step step)
 {
 	struct shm_ia_page *theirs = peer.their_page.memory;
 
@@ -156,7 +156,7 @@ static void misbehave(struct script *script, struct step step)
 		make_offer(step);
 		break;
 	default:
-		attend(step);
+		claim_to_poll(step);
 	}
 	shm_peer_ring_doorbell(&peer);
 }

@@ -57,8 +57,7 @@ void soft_unlisten(struct dapl_sp *sp);
 bool soft_request_arrived(struct soft_conn *conn, struct dapl_conn_request *request);
 /* For a link, which must not touch its wire afterwards: it cannot accept the request. */
 void soft_request_failed(struct soft_conn *conn);
-/* For a link, which must not touch conn afterwards: the handshake has broken off, on either side.
- */
+/* For a link, which must not touch conn afterwards: either side's handshake has broken off. */
 void soft_handshake_failed(struct soft_conn *conn, int error);
 
 #endif

@@ -64,8 +64,7 @@ struct soft_link {
 	void (*close)(void *host);
 	/* Control; optional, and only for the network's. As the transport's ep_release. */
 	void (*release_ep)(void *host, struct dapl_ep *ep);
-	/* Only for the network's. As dapl_ia_at_exit's step, for released connections that linger.
-	 */
+	/* Only for the network's. As dapl_ia_at_exit's step, for connections that linger. */
 	bool (*exit)(void *host, uint64_t waited_ns);
 
 	/* Control. The network's link binds first, and fills in a port of 0. */
@@ -88,8 +87,7 @@ struct soft_link {
 
 	/* Control. Sets conn->wire. A later failure goes to soft_dial_failed. */
 	int (*dial)(struct soft_conn *conn);
-	/* Control; may be NULL. Whether the host whose reply a dial awaits has stopped answering.
-	 */
+	/* Control; may be NULL. Whether the host that owes a dial its reply has fallen silent. */
 	bool (*is_silent)(const struct soft_conn *conn);
 	/* Control. A failed accept goes to soft_request_failed. */
 	void (*accept)(struct soft_conn *conn, const void *private_data, size_t size);

@@ -42,8 +42,7 @@ int tcp_explain_failed_connect(struct tcp_conn *tcp, int error)
 		if (dapl_address_same_host(&report.sender, &tcp_ia_of(tcp)->address))
 			return error;
 	}
-	/* The listener closed on our first request because it was leaving, not over the revision.
-	 */
+	/* The listener hung up on our first request as it was leaving, not over the revision. */
 	if (error == ECONNREFUSED && conn->version_was_refused)
 		return ECONNRESET;
 	return error == EHOSTUNREACH ? SOFT_REPORTED_UNREACHABLE : error;

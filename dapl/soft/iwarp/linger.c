@@ -10,7 +10,7 @@
 #include "dapl/soft/core/ending.h"
 #include "dapl/soft/iwarp/socket.h"
 
-/* No event reports an acknowledgement, so a timer looks for it, more rarely as time passes. */
+/* No event reports an acknowledgement, so a timer checks for it, more rarely as time passes. */
 #define SHORTEST_CHECK_NS DAPL_NS_PER_MS
 #define LONGEST_CHECK_NS (100 * DAPL_NS_PER_MS)
 

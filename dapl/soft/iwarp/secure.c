@@ -16,14 +16,13 @@ static int refuse(struct tcp_conn *tcp, const char *cause, const char *detail)
 {
 	struct soft_conn *conn = tcp->stream.conn;
 	union dapl_address peer = { 0 };
-	socklen_t size = sizeof(peer);
 
 	if (conn->dial) {
 		soft_dial_give_up(conn, DAT_CONNECTION_EVENT_NON_PEER_REJECTED, "%s (%s)", cause,
 				  detail);
 		return 0;
 	}
-	getpeername(tcp->socket.fd, &peer.any, &size);
+	dapl_socket_peer(tcp->socket.fd, &peer);
 	dapl_log(DAPL_LOG_WARN, "refused a connection from %s: %s (%s)", DAPL_ADDRESS_TEXT(&peer),
 		 cause, detail);
 	return EKEYREJECTED;
@@ -32,13 +31,12 @@ static int refuse(struct tcp_conn *tcp, const char *cause, const char *detail)
 static struct tls_session *create_session(const struct tcp_conn *tcp, bool is_initiator)
 {
 	union dapl_address listener = { 0 };
-	socklen_t size = sizeof(listener);
 
 	/* If the peer has reset the connection already, the handshake reports that. */
 	if (is_initiator)
-		getpeername(tcp->socket.fd, &listener.any, &size);
+		dapl_socket_peer(tcp->socket.fd, &listener);
 	else
-		getsockname(tcp->socket.fd, &listener.any, &size);
+		dapl_socket_local(tcp->socket.fd, &listener);
 	return tls_session_create(tcp->host->tls, tcp->socket.fd, is_initiator, &listener);
 }
 

@@ -253,8 +253,7 @@ bool tcp_find_place(struct tcp_conn *tcp, struct tcp_place *place);
 /* Must follow tcp_find_place at once. Returns as recv does; room is how much it asked for. */
 long tcp_read_in_place(struct tcp_conn *tcp, const struct tcp_place *place, size_t *room);
 
-/* icmp.c. Control. The error for soft_dial_failed, or 0 if the connect has ended, and the wire too.
- */
+/* icmp.c. Control. The error for soft_dial_failed, or 0 if it has ended the connect. */
 int tcp_explain_failed_connect(struct tcp_conn *tcp, int error);
 
 /* multipath.c. Control. */

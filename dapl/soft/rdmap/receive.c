@@ -9,7 +9,7 @@
 #include "dapl/soft/rdmap/stream.h"
 #include "dapl/util/os.h"
 
-/* A turn that places a segment this long takes much longer than a look at the clock. */
+/* A turn that places a segment this long takes much longer than reading the clock. */
 #define LONG_SEGMENT 8192
 #define KEPT_PARK_SIZE (64 << 10)
 

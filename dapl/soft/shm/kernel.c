@@ -15,7 +15,7 @@ static pid_t this_thread(void)
 							     : (pid_t)(~(unsigned int)clock >> 3);
 }
 
-/* The peer looks only at connections whose bit is set, and clears the bits of idle ones. */
+/* The peer checks only the connections whose bit is set, and clears the bits of idle ones. */
 static void set_copier_bit(const struct shm_conn *shm)
 {
 	_Atomic uint64_t *word = &shm->peer->copiers[shm->peer_doorbell / 64];

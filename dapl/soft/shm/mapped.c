@@ -65,7 +65,7 @@ static DAPL_NOINLINE enum rdmap_copy fetch(const struct dapl_work *work,
 			soft_plain_atomic(work->op == DAPL_OP_FETCH_ADD,
 					  work->atomic.compare_or_add, work->atomic.swap);
 
-		/* No second look at the key: the peer may free the word as soon as it changes. */
+		/* The key is not checked again: the peer may free the word once it changes. */
 		tail = soft_atomic_apply(&atomic, remote);
 	}
 	soft_cursor_scatter(soft_cursor_at(work->segments, start + body), (const char *)&tail,

@@ -219,7 +219,7 @@ bool shm_put(struct rdmap_stream *stream, struct rdmap_message *message)
 	}
 }
 
-/* Asks for a doorbell when the peer next makes progress. The caller then looks once more. */
+/* Asks for a doorbell when the peer next makes progress. The caller then checks once more. */
 static void ask_to_be_woken(struct shm_conn *shm)
 {
 	shm_store(&shm->mine->wants_progress, 1);

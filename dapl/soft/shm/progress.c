@@ -33,7 +33,7 @@ static void start_timer(struct shm_poller *poller, struct dapl_timer *timer, uin
 		dapl_group_timer_start(poller->base.lane->group, timer, delay_ns);
 }
 
-/* False if the end is going to look at its ring anyway. */
+/* False if the end is going to read its ring anyway. */
 static bool signal_end(struct shm_end *end, struct shm_lane *lane, uint32_t doorbell)
 {
 	unsigned int cold = SHM_COLD;
@@ -123,7 +123,7 @@ static DAPL_NOINLINE bool is_resting(struct shm_conn *shm)
 }
 
 /*
- * In a conversation the peer claims the cell for its reply as soon as our message arrives. A look
+ * In a conversation the peer claims the cell for its reply as soon as our message arrives. A poll
  * right after sending would only take that cell away from it, which costs one more cache miss.
  */
 static void let_peer_reply(struct shm_conn *shm)
@@ -274,7 +274,7 @@ static void on_scheduled(struct dapl_timer *scheduled)
 	answer_doorbells(container_of(scheduled, struct shm_poller, scheduled));
 }
 
-/* A bit that a former owner's peer sets late only costs a look at our connections. */
+/* A bit that a former owner's peer sets late only costs a scan of our connections. */
 static struct shm_lane *take_shared_lane(struct shm_poller *poller)
 {
 	struct shm_host *host = poller->host;

@@ -17,6 +17,8 @@
 
 #include <rdma/fabric.h>
 
+#include "dapl/util/copy.h"
+
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define DATFI_INLINE static inline __attribute__((always_inline))
@@ -58,7 +60,7 @@ DATFI_INLINE void datfi_gather(char *to, const struct iovec *iov, size_t count)
 {
 	for (size_t i = 0; i < count; to += iov[i++].iov_len)
 		if (iov[i].iov_len)
-			memcpy(to, iov[i].iov_base, iov[i].iov_len);
+			dapl_copy(to, iov[i].iov_base, iov[i].iov_len);
 }
 
 /* The vector holds at least length bytes. */
@@ -68,7 +70,7 @@ DATFI_INLINE void datfi_scatter(const struct iovec *iov, const char *from, size_
 		size_t piece = datfi_min(iov->iov_len, length);
 
 		if (piece)
-			memcpy(iov->iov_base, from, piece);
+			dapl_copy(iov->iov_base, from, piece);
 		from += piece;
 		length -= piece;
 	}
@@ -89,7 +91,7 @@ static inline void datfi_gather_part(char *to, const struct iovec *iov, size_t o
 	for (size_t piece; length; to += piece, offset += piece, length -= piece) {
 		offset = datfi_iov_seek(&iov, offset);
 		piece = datfi_min(iov->iov_len - offset, length);
-		memcpy(to, (const char *)iov->iov_base + offset, piece);
+		dapl_copy(to, (const char *)iov->iov_base + offset, piece);
 	}
 }
 
@@ -99,7 +101,7 @@ static inline void datfi_scatter_part(const struct iovec *iov, size_t offset, co
 	for (size_t piece; length; from += piece, offset += piece, length -= piece) {
 		offset = datfi_iov_seek(&iov, offset);
 		piece = datfi_min(iov->iov_len - offset, length);
-		memcpy((char *)iov->iov_base + offset, from, piece);
+		dapl_copy((char *)iov->iov_base + offset, from, piece);
 	}
 }
 

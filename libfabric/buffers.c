@@ -52,8 +52,9 @@ void datfi_slab_free(struct datfi_slab *slab)
 static bool grow(struct datfi_domain *domain, uint32_t size_class)
 {
 	const size_t sizes[DATFI_SIZE_CLASSES] = { DATFI_SMALL_BUFFER, DATFI_MEDIUM_BUFFER,
+						   DATFI_LARGE_BUFFER,
 						   datfi_largest_packet(domain) };
-	size_t size = sizes[size_class];
+	size_t size = datfi_min(sizes[size_class], datfi_largest_packet(domain));
 	struct datfi_slab *slab = datfi_slab_create(domain, size, SLAB_SIZE / size + 1);
 
 	if (!slab)

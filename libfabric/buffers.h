@@ -9,6 +9,7 @@
 
 #define DATFI_SMALL_BUFFER 224
 #define DATFI_MEDIUM_BUFFER (sizeof(struct datfi_header) + DATFI_INJECT_SIZE)
+#define DATFI_LARGE_BUFFER (sizeof(struct datfi_header) + (32 << 10))
 /* More operations than this go back to the heap when they finish. */
 #define DATFI_KEPT_OPS 4096
 
@@ -34,7 +35,8 @@ void datfi_buffers_free(struct datfi_domain *domain);
 /* The size is at most that of the domain's largest packet. NULL during a shortage. */
 DATFI_INLINE struct datfi_buffer *datfi_buffer_take(struct datfi_domain *domain, size_t size)
 {
-	uint32_t size_class = (size > DATFI_SMALL_BUFFER) + (size > DATFI_MEDIUM_BUFFER);
+	uint32_t size_class = (size > DATFI_SMALL_BUFFER) + (size > DATFI_MEDIUM_BUFFER) +
+			      (size > DATFI_LARGE_BUFFER);
 	struct datfi_buffer *buffer = domain->free_buffers[size_class];
 
 	if (unlikely(!buffer) && !(buffer = datfi_buffers_find(domain, size_class)))

@@ -81,6 +81,8 @@ static int create_srq(struct datfi_domain *domain)
 
 	if (created)
 		return datfi_dat_failure("dat_srq_create", created);
+	/* Only a hint, which other providers refuse. */
+	dat_dapl_srq_take_newest(domain->srq);
 	domain->receives = datfi_slab_create(domain, datfi_largest_packet(domain), count);
 	if (!domain->receives)
 		return -FI_ENOMEM;

@@ -61,7 +61,7 @@ struct datfi_slab {
 	size_t stride, count;
 };
 
-#define DATFI_SIZE_CLASSES 3
+#define DATFI_SIZE_CLASSES 4
 #define DATFI_EVENT_BATCH 32
 
 TAILQ_HEAD(datfi_ops, datfi_op);

@@ -199,7 +199,8 @@ static DATFI_NOINLINE int store(struct datfi_matcher *matcher, struct datfi_peer
 	message->peer = peer;
 	message->ended_sessions = peer->ended_sessions;
 	message->packet = *packet;
-	message->packet.body = memcpy(message->body, packet->body, packet->body_size);
+	message->packet.body = message->body;
+	dapl_copy(message->body, packet->body, packet->body_size);
 	ep->unexpected_bytes += stored_size(packet);
 	peer->unexpected_bytes += stored_size(packet);
 	if (ep->unexpected_bytes > ep->domain->settings[DATFI_SET_UNEXPECTED_LIMIT])

@@ -111,7 +111,9 @@ static bool find_remote_key(struct datfi_op *op, size_t i, DAT_RMR_CONTEXT *key)
 	if (op->length <= domain->settings[DATFI_SET_COPY_LIMIT] ||
 	    domain->announced_lmr_count >= ANNOUNCED_LMR_LIMIT ||
 	    length > domain->announced_byte_limit - domain->announced_bytes ||
-	    datfi_op_register(op, i, length, DAT_MEM_PRIV_READ_FLAG, &registration))
+	    datfi_op_register(op, i, length,
+			      DAT_MEM_PRIV_READ_FLAG | DAT_DAPL_MEM_PRIV_CONSTANT_FLAG,
+			      &registration))
 		return false;
 	domain->announced_lmr_count++;
 	domain->announced_bytes += length;

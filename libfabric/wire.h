@@ -18,7 +18,7 @@
 #define DATFI_IOV_LIMIT 4
 /* Every endpoint takes a message of this size in one packet. */
 #define DATFI_INJECT_SIZE 4096
-#define DATFI_LARGEST_EAGER (64 << 10)
+#define DATFI_LARGEST_EAGER (256 << 10)
 #define DATFI_LARGEST_WINDOW 256
 
 /* An endpoint's name, as fi_getname gives it. */

@@ -191,6 +191,8 @@ DAT_RETURN dapl_handle_extendedop(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list
 		return dapl_ia_close(handle, DAT_CLOSE_ABRUPT_FLAG);
 	case DAT_DAPL_EVD_DEQUEUE_BATCH_OP:
 		return dapl_evd_dequeue_batch(handle, arguments);
+	case DAT_DAPL_SRQ_TAKE_NEWEST_OP:
+		return dapl_srq_take_newest(handle);
 	case DAT_DAPL_LMR_ALLOC_OP:
 		return dapl_lmr_alloc(handle, arguments);
 	default:

@@ -185,6 +185,8 @@ DAT_RETURN dapl_lmr_create(DAT_IA_HANDLE ia_handle, DAT_MEM_TYPE type,
 			   DAT_LMR_CONTEXT *lmr_context, DAT_RMR_CONTEXT *rmr_context,
 			   DAT_VLEN *registered_size, DAT_VADDR *registered_address)
 {
+	const unsigned int promises =
+		DAT_DAPL_MEM_PRIV_VOUCHED_FLAG | DAT_DAPL_MEM_PRIV_CONSTANT_FLAG;
 	const struct lmr_results out = { handle,	  lmr_context,	      rmr_context,
 					 registered_size, registered_address, NULL };
 	struct dapl_ia *ia = dapl_data_begin(ia_handle, DAPL_IA);
@@ -196,8 +198,9 @@ DAT_RETURN dapl_lmr_create(DAT_IA_HANDLE ia_handle, DAT_MEM_TYPE type,
 	pattern = (struct dapl_lmr){
 		.object.ia = ia,
 		.pz = dapl_lookup(ia, pz, DAPL_PZ),
-		.region = { .rights = rights & ~DAT_DAPL_MEM_PRIV_VOUCHED_FLAG, .length = length },
+		.region = { .rights = rights & ~promises, .length = length },
 		.vouched = rights & DAT_DAPL_MEM_PRIV_VOUCHED_FLAG,
+		.is_constant = rights & DAT_DAPL_MEM_PRIV_CONSTANT_FLAG,
 		.type = type,
 		.description = description,
 		.va_type = va_type,

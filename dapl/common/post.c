@@ -172,7 +172,12 @@ DAPL_INLINE DAT_RETURN post_srq_recv(struct dapl_srq *srq, struct dapl_post *pos
 	if (unlikely(result))
 		return result;
 	DAPL_TRACE(post, srq->object.handle, work->op, work->length, work->cookie.as_64);
-	dapl_queue_push(&srq->posted, &work->node);
+	if (srq->takes_newest && srq->posted.head) {
+		work->node.next = srq->posted.head;
+		srq->posted.head = &work->node;
+	} else {
+		dapl_queue_push(&srq->posted, &work->node);
+	}
 	srq->available++;
 	dapl_ops.post_srq_recv(srq);
 	return DAT_SUCCESS;

@@ -134,6 +134,16 @@ DAT_RETURN dapl_srq_set_lw(DAT_SRQ_HANDLE handle, DAT_COUNT watermark)
 	return dapl_data_end(srq->object.group, DAT_SUCCESS);
 }
 
+DAT_RETURN dapl_srq_take_newest(DAT_SRQ_HANDLE handle)
+{
+	struct dapl_srq *srq = dapl_data_begin(handle, DAPL_SRQ);
+
+	if (!srq)
+		return dapl_bad_handle(DAPL_SRQ);
+	srq->takes_newest = true;
+	return dapl_data_end(srq->object.group, DAT_SUCCESS);
+}
+
 void dapl_srq_destroy(struct dapl_object *object)
 {
 	struct dapl_srq *srq = (struct dapl_srq *)object;

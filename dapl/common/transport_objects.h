@@ -199,6 +199,7 @@ struct dapl_lmr {
 	bool owns_memory;
 	bool kernel_reaches;	    /* set by a transport that has made sure of it */
 	bool vouched;		    /* the consumer answers for the memory */
+	bool is_constant;	    /* while peers read it */
 	struct dapl_record *record; /* may be NULL */
 
 	/* The IA's lock. */
@@ -294,6 +295,7 @@ struct dapl_srq {
 	DAT_COUNT available; /* not yet matched with a message */
 	DAT_COUNT low_watermark;
 	bool watermark_armed;
+	bool takes_newest;
 };
 
 /* What dat_ep_query says of a connection's link. */

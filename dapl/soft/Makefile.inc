@@ -16,7 +16,6 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/core/maps.h \
 	dapl/soft/core/memory.c \
 	dapl/soft/core/memory.h \
-	dapl/soft/core/placement.c \
 	dapl/soft/core/placement.h \
 	dapl/soft/core/progress.c \
 	dapl/soft/core/progress.h \

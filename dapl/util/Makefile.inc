@@ -7,6 +7,7 @@ dapl_util_libutil_la_SOURCES = \
 	dapl/util/cluster_key.c \
 	dapl/util/cluster_key.h \
 	dapl/util/compat.h \
+	dapl/util/copy.h \
 	dapl/util/default_address.c \
 	dapl/util/default_address.h \
 	dapl/util/list.h \

@@ -87,6 +87,23 @@ static void expect_async_reason(const struct setup *setup, DAT_HANDLE about, DAT
 	expect_equal(data.reason, reason);
 }
 
+TEST(the_newest_receive_is_taken_first_on_request)
+{
+	struct setup setup = set_up();
+
+	require(setup.node, DAT_DAPL_ATTR_OWN_CHECKS);
+	expect_result(dat_dapl_srq_take_newest(setup.node->pz), DAT_INVALID_HANDLE);
+	post_slots(&setup, 0, 2);
+	expect_ok(dat_dapl_srq_take_newest(setup.srq));
+	post_slots(&setup, 2, 2);
+	expect_taken(&setup, 3);
+	post_slots(&setup, 4, 1);
+	for (const int *cookie = (const int[]){ 4, 2, 0, 1, -1 }; *cookie >= 0; cookie++)
+		expect_taken(&setup, *cookie);
+	post_slots(&setup, 5, 1);
+	expect_taken(&setup, 5);
+}
+
 TEST(endpoints_take_receives_in_the_order_of_posting)
 {
 	struct setup setup = set_up();

@@ -8,8 +8,9 @@ TEST_GROUP("messages", "");
 static const struct test_group large_group = { "large messages", "large" };
 
 /* Either side of each size of buffer and each eager limit, and more than rxe reads at once. */
-static const size_t sizes[] = { 0,    1,    16,	   17,	  208,	 209,		4096,	    4097,
-				8192, 8193, 16385, 65536, 65537, 256 * KIB + 1, 8 * MIB + 1 };
+static const size_t sizes[] = { 0,	    1,	  16,	17,    208,   209,	 4096,
+				4097,	    8192, 8193, 32768, 32769, 256 * KIB, 256 * KIB + 1,
+				8 * MIB + 1 };
 
 static size_t small_or_large(int variant)
 {

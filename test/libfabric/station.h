@@ -15,7 +15,7 @@
 #define UNEXPECTED_LIMIT (2 * MIB)
 /* Sizes that take the eager way, and the rendezvous, on every IA. */
 #define SMALL ((size_t)100)
-#define LARGE (100 * KIB)
+#define LARGE (260 * KIB)
 
 /* A test that closes its stations when it is done. */
 #define STATION_TEST_IN(group, name, count)   \

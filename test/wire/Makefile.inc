@@ -5,7 +5,6 @@ test_wire_suite_CFLAGS = $(HARNESS_CFLAGS)
 test_wire_suite_LDADD = dapl/util/libutil.la $(HARNESS_LIBS)
 test_wire_suite_SOURCES = \
 	dapl/soft/core/maps.c \
-	dapl/soft/core/placement.c \
 	dapl/soft/shm/bulk.c \
 	test/faults/system.c \
 	test/wire/bulk_copy.c \

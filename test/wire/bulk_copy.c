@@ -32,15 +32,15 @@ TEST_EACH(either_way_copies_the_chunk_and_no_more, 2)
 
 TEST(a_payload_is_copied_whole_at_every_distance_within_a_page)
 {
-	enum { PAGE = 4096, MOST = 2 * SOFT_VECTOR_COPY + 1 };
-	static const size_t sizes[] = { SOFT_VECTOR_COPY, SOFT_VECTOR_COPY + 1, MOST - 1, MOST };
+	enum { PAGE = 4096, MOST = 2 * DAPL_VECTOR_COPY + 1 };
+	static const size_t sizes[] = { DAPL_VECTOR_COPY, DAPL_VECTOR_COPY + 1, MOST - 1, MOST };
 	static _Alignas(PAGE) uint8_t from[MOST], to[PAGE + MOST + 2];
 
 	pattern_fill(from, sizeof(from), 0);
 	for (size_t distance = 1; distance <= PAGE; distance++) {
 		for (size_t i = 0; i < COUNT_OF(sizes); i++) {
 			memset(to, GUARD_BYTE, sizeof(to));
-			soft_copy((char *)to + distance, (const char *)from, sizes[i]);
+			dapl_copy((char *)to + distance, (const char *)from, sizes[i]);
 			expect(!memcmp(to + distance, from, sizes[i]) &&
 			       to[distance - 1] == GUARD_BYTE &&
 			       to[distance + sizes[i]] == GUARD_BYTE);

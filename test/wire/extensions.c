@@ -99,6 +99,52 @@ TEST(only_reported_work_without_a_credit_asks_for_an_acknowledgement)
 	rig_close(&rig);
 }
 
+/* Posts receives, and discards the statuses that tell of them. */
+static void offer_receives(struct rig *rig, int count)
+{
+	char statuses[256];
+
+	for (int i = 0; i < count; i++)
+		post_recv(&rig->endpoint, NO_DATA, 0);
+	expect(becomes_readable(rig->tcp.fd, patience()));
+	while (becomes_readable(rig->tcp.fd, QUIET_US))
+		expect(read(rig->tcp.fd, statuses, sizeof(statuses)) > 0);
+}
+
+/* The request crossed the credit that answers it. */
+TEST(a_send_that_had_a_credit_gets_no_acknowledgement_but_a_write_does)
+{
+	struct rig rig = connect_as(true, 0);
+
+	offer_receives(&rig, 1);
+	rig_put(&rig, (struct segment){ .opcode = SEND, .reserved = ASKS });
+	expect_received(&rig.endpoint, 0, 0);
+	expect(!becomes_readable(rig.tcp.fd, QUIET_US));
+	rig_put(&rig, (struct segment){ .opcode = WRITE, .reserved = ASKS });
+	expect(becomes_readable(rig.tcp.fd, patience()));
+	rig_close(&rig);
+}
+
+/* The peer still has more than half of its credits, so no timer would send these. */
+TEST(a_queue_that_is_full_again_gives_its_credits)
+{
+	enum { DEPTH = 48, BATCH = 16 };
+	struct rig rig = connect_as(true, 0);
+
+	offer_receives(&rig, DEPTH);
+	rig_put(&rig, (struct segment){ .opcode = WRITE, .reserved = ASKS });
+	offer_receives(&rig, 0);
+	for (int i = 0; i < BATCH; i++) {
+		rig_put(&rig, (struct segment){ .opcode = SEND });
+		expect_received(&rig.endpoint, 0, 0);
+	}
+	for (int i = 1; i < BATCH; i++)
+		post_recv(&rig.endpoint, NO_DATA, 0);
+	expect(!becomes_readable(rig.tcp.fd, QUIET_US));
+	offer_receives(&rig, 1);
+	rig_close(&rig);
+}
+
 /* It has counted the send as done, so a clean end would hide the loss. */
 TEST(a_standard_peer_that_leaves_an_unreceived_send_breaks_the_connection)
 {
@@ -129,5 +175,23 @@ TEST(a_write_completes_when_a_target_that_always_replied_does_not)
 			expect_ok(try_write(&pair.passive, NO_DATA, remote_part(&near, 0, 0), 0,
 					    DAT_COMPLETION_SUPPRESS_FLAG));
 		expect_done(&pair.active, round);
+	}
+}
+
+TEST(constant_memory_is_read_whole_under_the_crc)
+{
+	setenv("DAPL_SOFT_SHM", "0", 1);
+
+	struct pair pair = pair_connect();
+	struct buffer near = buffer_create(pair.active.node, 5 * MIB + 3);
+	struct buffer far =
+		buffer_create_with(pair.passive.node, near.size,
+				   DAT_MEM_PRIV_ALL_FLAG | DAT_DAPL_MEM_PRIV_CONSTANT_FLAG);
+
+	for (unsigned int round = 1; round <= 3; round++) {
+		pattern_fill(far.data, far.size, round);
+		post_read(&pair.active, local_all(&near), remote_all(&far), round);
+		expect_done(&pair.active, round);
+		expect_pattern(near.data, near.size, round);
 	}
 }

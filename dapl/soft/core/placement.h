@@ -7,6 +7,7 @@
 #include <sys/uio.h>
 
 #include "dapl/common/transport.h"
+#include "dapl/util/copy.h"
 
 /* The end of a message that is placed last, in order, and once. */
 #define SOFT_TAIL_SIZE 8
@@ -53,37 +54,6 @@ static inline size_t soft_cursor_list(struct soft_cursor *cursor, uint32_t lengt
 	return count;
 }
 
-extern DAPL_HIDDEN bool soft_has_slow_string_copy;
-
-/*
- * On AMD's Zen 3 and 4, "rep movsb" is thirty times slower when the destination lies 1 to 31 bytes
- * further into its page than the source. A header of malloc's or of DDP's is enough for that.
- */
-DAPL_INLINE bool soft_string_copy_is_slow(uintptr_t to, uintptr_t from)
-{
-	return (to - from - 1) % 4096 < 31 && soft_has_slow_string_copy;
-}
-
-/* glibc leaves copies of more than this to that instruction. */
-#define SOFT_VECTOR_COPY 2048
-/* A copy of up to this size is over before the instruction has made up for its slow start. */
-#define SOFT_SHORTEST_STRING_COPY 8192
-
-/* memcpy, for payloads. */
-DAPL_INLINE void soft_copy(char *to, const char *from, size_t size)
-{
-	if (size > SOFT_VECTOR_COPY && (size <= SOFT_SHORTEST_STRING_COPY ||
-					soft_string_copy_is_slow((uintptr_t)to, (uintptr_t)from))) {
-		size_t piece = SOFT_VECTOR_COPY;
-
-		/* Hide the size, or the compiler would emit that instruction itself. */
-		__asm__("" : "+r"(piece));
-		for (; size > piece; size -= piece, to += piece, from += piece)
-			memcpy(to, from, piece);
-	}
-	memcpy(to, from, size);
-}
-
 #define SOFT_SHORT_COPY 32
 
 /* Copies up to SOFT_SHORT_COPY bytes without a call, as two pieces that may overlap. */
@@ -112,7 +82,7 @@ DAPL_INLINE void soft_cursor_gather(struct soft_cursor *cursor, uint32_t length,
 		if (run.iov_len == sizeof(uint64_t))
 			memcpy(at, run.iov_base, sizeof(uint64_t));
 		else
-			soft_copy(at, run.iov_base, run.iov_len);
+			dapl_copy(at, run.iov_base, run.iov_len);
 		at += run.iov_len;
 		length -= (uint32_t)run.iov_len;
 	}
@@ -155,7 +125,7 @@ DAPL_INLINE void soft_place(char *to, const char *from, size_t size, size_t afte
 
 	/* A link may have read the run into its place already. */
 	if (size > tail && to != from)
-		soft_copy(to, from, size - tail);
+		dapl_copy(to, from, size - tail);
 	soft_store_in_order(to + size - tail, from + size - tail, tail);
 }
 

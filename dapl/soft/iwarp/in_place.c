@@ -62,7 +62,7 @@ long tcp_read_in_place(struct tcp_conn *tcp, const struct tcp_place *place, size
 	*room = iov[0].iov_len + iov[1].iov_len;
 	if (size <= 0)
 		return size;
-	DAPL_ONE_SIDED(soft_copy(body, (const char *)payload, early));
+	DAPL_ONE_SIDED(dapl_copy(body, (const char *)payload, early));
 	arrived = early + (size_t)size;
 	part.length = (uint32_t)dapl_min(arrived, place->body.iov_len) & ~(PADDING_UNIT - 1);
 	part.last = false;

@@ -106,7 +106,7 @@ static uint32_t gathered_length(const struct tcp_conn *tcp, const struct rdmap_m
 				size_t offset)
 {
 	offset += MPA_LENGTH_SIZE + ddp_header_size(message->header.opcode);
-	if (soft_string_copy_is_slow(offset,
+	if (dapl_string_copy_is_slow(offset,
 				     message->source.segment->address + message->source.offset))
 		return soft_piece_length(next_length(tcp, message), SHIFTING_LENGTH);
 	return next_length(tcp, message);
@@ -137,22 +137,25 @@ static void buffer_remainder(struct tcp_conn *tcp, const struct iovec *iov, size
 	for (size_t i = 0; i < count; i++) {
 		size_t skipped = dapl_min(sent, iov[i].iov_len);
 
-		soft_copy((char *)output_end(tcp), (const char *)iov[i].iov_base + skipped,
+		dapl_copy((char *)output_end(tcp), (const char *)iov[i].iov_base + skipped,
 			  iov[i].iov_len - skipped);
 		tcp->output_end += (uint32_t)(iov[i].iov_len - skipped);
 		sent -= skipped;
 	}
 }
 
-/* The buffer is empty. Moves the message past every FPDU that has begun. */
+/* Sends what is buffered in the same call. Moves the message past every FPDU that has begun. */
 static void send_gathered(struct tcp_conn *tcp, struct rdmap_message *message)
 {
-	struct iovec iov[FPDUS_PER_CALL * 3 + DAPL_MAX_SEGMENTS] = { 0 };
+	const size_t buffered = tcp->output_end - tcp->output_start;
+	struct iovec iov[1 + FPDUS_PER_CALL * 3 + DAPL_MAX_SEGMENTS] = {
+		{ tcp->buffers->output + tcp->output_start, buffered }
+	};
 	struct gathered_fpdu fpdus[FPDUS_PER_CALL];
-	struct msghdr header = { .msg_iov = iov };
+	struct msghdr header = { .msg_iov = iov, .msg_iovlen = 1 };
 	struct rdmap_message rest = *message;
 	size_t most = tcp->crc ? FPDUS_PER_CALL_WITH_CRC : FPDUS_PER_CALL;
-	size_t count = 0, size = 0, sent, begun = 0;
+	size_t count = 0, size = buffered, sent, begun = buffered;
 	int flags = 0;
 
 	for (; count < most && rest.header.length; count++) {
@@ -166,6 +169,10 @@ static void send_gathered(struct tcp_conn *tcp, struct rdmap_message *message)
 	if (rest.header.length || rest.more_follows)
 		flags |= MSG_MORE;
 	sent = after_send(tcp, tcp_socket_sendmsg(tcp, &header, flags), size);
+	tcp->is_large |= tcp->output_end > TCP_IDLE_BUFFER_USE;
+	tcp->output_start += (uint32_t)dapl_min(sent, buffered);
+	if (sent >= buffered)
+		tcp->output_start = tcp->output_end = 0;
 	for (size_t i = 0; i < count && begun < sent; i++) {
 		begun += fpdus[i].size;
 		*message = fpdus[i].rest;
@@ -180,14 +187,12 @@ static bool put_some(struct tcp_conn *tcp, struct rdmap_message *message)
 	uint32_t length = next_length(tcp, message), left = message->header.length;
 	struct rdmap_header header;
 
+	tcp_offer_status(tcp, true);
 	if (length >= TCP_GATHER_SIZE && !(tcp->crc && message->source_may_change)) {
-		tcp_offer_status(tcp, false);
-		if (send_buffered(tcp, MSG_MORE) && !tcp->full)
-			send_gathered(tcp, message);
+		send_gathered(tcp, message);
 		return message->header.length != left;
 	}
-	tcp_offer_status(tcp, true);
-	if (!buffer_has_room(tcp, length) && !tcp_send_buffered(tcp))
+	if (!buffer_has_room(tcp, length) && !send_buffered(tcp, MSG_MORE))
 		return false;
 	header = rdmap_message_cut(message, length);
 	buffer_fpdu(tcp, &header, &message->source);

@@ -295,7 +295,9 @@ static bool aim_read_response(struct rdmap_stream *stream, const struct rdmap_re
 	stream->out.own_segment = (struct dapl_segment){ (uintptr_t)memory, left, 0 };
 	begin_message(stream, RDMAP_READ_RESPONSE, response->sink_key, response->sink_offset + sent,
 		      soft_cursor_at(&stream->out.own_segment, 0), left);
-	stream->out.message.source_may_change = true;
+	stream->out.message.source_may_change =
+		left && !dapl_group_find_region(stream->ep->object.group, response->source_key)
+				 ->lmr->is_constant;
 	stream->out.message.more_follows = stream->out.response_count > 1;
 	return true;
 }

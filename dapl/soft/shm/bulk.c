@@ -35,7 +35,7 @@ static void copy(char *to, const char *from, uint32_t length, bool bypass)
 	if (bypass)
 		copy_past_cache(to, from, length);
 	else
-		soft_copy(to, from, length);
+		dapl_copy(to, from, length);
 }
 
 /* Returns the time for a whole chunk at the same pace. */

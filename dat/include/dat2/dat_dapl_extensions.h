@@ -54,6 +54,11 @@
  * untrue, a transfer may crash the process. A provider that pins memory ignores the flag.
  */
 #define DAT_DAPL_MEM_PRIV_VOUCHED_FLAG ((DAT_MEM_PRIV_FLAGS)0x10000)
+/*
+ * Likewise: the memory does not change while a peer reads it, so the provider need not copy it to
+ * compute a CRC. If that is untrue, the connection may break.
+ */
+#define DAT_DAPL_MEM_PRIV_CONSTANT_FLAG ((DAT_MEM_PRIV_FLAGS)0x20000)
 
 /* DAT 1.2 has the attributes above, but no extension operations. */
 #if DAT_VERSION_MAJOR >= 2
@@ -74,6 +79,7 @@
 
 #define DAT_DAPL_LMR_ALLOC_OP 0x0800
 #define DAT_DAPL_EVD_DEQUEUE_BATCH_OP 0x0801
+#define DAT_DAPL_SRQ_TAKE_NEWEST_OP 0x0802
 
 /*
  * Allocates zeroed, page-aligned memory and registers it. dat_lmr_free releases both.
@@ -104,6 +110,12 @@ static inline DAT_RETURN dat_dapl_evd_dequeue_batch(DAT_EVD_HANDLE evd, DAT_EVEN
 						    DAT_COUNT capacity, DAT_COUNT *count)
 {
 	return dat_extension_op(evd, DAT_DAPL_EVD_DEQUEUE_BATCH_OP, events, capacity, count);
+}
+
+/* A hint: from now on a message takes the newest receive, which is likely to be in the cache. */
+static inline DAT_RETURN dat_dapl_srq_take_newest(DAT_SRQ_HANDLE srq)
+{
+	return dat_extension_op(srq, DAT_DAPL_SRQ_TAKE_NEWEST_OP);
 }
 
 #endif

@@ -6,7 +6,7 @@
 
 #define FPDUS_PER_CALL 19
 /* Fewer with the CRC, which is computed again for each FPDU that the socket does not take. */
-#define FPDUS_PER_CALL_WITH_CRC 5
+#define FPDUS_PER_CALL_WITH_CRC 9
 #define SHIFTING_LENGTH 256
 #define MAX_PREFIX (MPA_LENGTH_SIZE + DDP_UNTAGGED_HEADER_SIZE)
 

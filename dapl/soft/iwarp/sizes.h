@@ -6,7 +6,7 @@
 /* Smaller payloads are copied and sent together; larger ones are sent from where they lie. */
 #define TCP_GATHER_SIZE (48 << 10)
 #define TCP_MAX_ULPDU 64768
-#define TCP_OUTPUT_SIZE (128 << 10)
+#define TCP_OUTPUT_SIZE (320 << 10)
 /* After sending or reading this much, a connection lets the others have their turn. */
 #define TCP_TURN_SIZE (1 << 20)
 /* Without a CRC, a payload of which this much is still to come is read straight into its place. */

@@ -44,4 +44,5 @@ EXTRA_DIST += \
 	bench/rows_threads.py \
 	bench/rows_veth.py \
 	bench/run \
+	bench/summary.py \
 	bench/sweeps.py

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import report
+import summary
 import sweeps
 from network import two_hosts
 from probes import Dapltest, ucx_version
@@ -56,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5, help="default 5")
     parser.add_argument("--seconds", type=float, default=0.2, help="about this long for each run; default 0.2")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="draw the sweeps over sizes")
-    parser.add_argument("--docs", action="store_true", help="put the table and the plot into docs/performance.md")
+    parser.add_argument("--docs", action="store_true", help="put the tables and the plots into docs/performance.md")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or not 0 < arguments.seconds <= 10:
         parser.error("--rounds must be at least 1, and --seconds above 0 and at most 10")
@@ -165,7 +166,10 @@ def compare(arguments: argparse.Namespace) -> int:
                          *(line.text for line in lines)])
     print(figures, flush=True)
     if arguments.docs:
-        report.update_page(DOCS / "performance.md", figures)
+        measured = {row: run.samples[row] for row in rows if row not in run.failed}
+        report.update_page(DOCS / "performance.md", "figures", figures)
+        report.update_page(DOCS / "performance.md", "summary", summary.table(measured))
+        summary.plot(measured, DOCS / "performance-mpi.svg")
     if run.curves and (arguments.docs or arguments.plot):
         sweeps.plot(run.curves, arguments.plot or DOCS / "performance.svg")
     return 2 if run.failed else 0 if all(line.holds for line in lines) else 1

@@ -13,7 +13,6 @@ from processes import Failure
 from row import Row, Unit
 
 HEADING = "| Path | Work | Unit | Ours | Yardstick | Its figure | Ratio | Goal | Holds |\n" + "|---" * 9 + "|"
-FIGURES = re.compile(r"(?<=<!-- bench/run --docs writes from here -->\n).*(?=<!-- to here -->)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,17 @@ def figure(values: list[float]) -> str:
     return f"{number(statistics.median(values))} ({number(min(values))}–{number(max(values))})"
 
 
-def row_line(row: Row, samples: list[list[float]]) -> Line:
-    """Each sample is a round's figures: ours, and then each rival's."""
-    ours, *theirs = (list(values) for values in zip(*samples))
+def worst_score(row: Row, samples: list[list[float]]) -> tuple[float, int]:
+    """With the rival that it is against. Each sample is a round's figures: ours, and then each rival's."""
+    ours, *theirs = zip(*samples)
     scores = [statistics.median(map(row.score, ours, values)) for values in theirs]
     score = max(scores) if row.unit.lower_is_better else min(scores)
-    best = scores.index(score)
+    return score, scores.index(score)
+
+
+def row_line(row: Row, samples: list[list[float]]) -> Line:
+    ours, *theirs = (list(values) for values in zip(*samples))
+    score, best = worst_score(row, samples)
     by_difference = row.unit is Unit.WAIT
     goal = ""
     if row.goal is not None:
@@ -67,8 +71,9 @@ def conditions(rounds: int, ucx_versions: list[str]) -> str:
             f"Linux {kernel}, with UCX {' and '.join(ucx_versions)}.")
 
 
-def update_page(page: Path, figures: str) -> None:
-    text, count = FIGURES.subn(lambda _: f"\n{figures}\n\n", page.read_text())
+def update_page(page: Path, part: str, figures: str) -> None:
+    text, count = re.subn(rf"(?s)(?<=<!-- bench/run --docs writes the {part} from here -->\n).*?(?=<!-- to here -->)",
+                          lambda _: f"\n{figures}\n\n", page.read_text())
     if not count:
-        raise Failure(f"{page} has lost the comments that mark the place of the figures")
+        raise Failure(f"{page} has lost the comments that mark the place of the {part}")
     page.write_text(text)

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-2-Clause
-"""Debian's LAMMPS and GROMACS between two hosts, under dattool exec and on Open MPI's own TCP.
+"""Debian's LAMMPS, GROMACS and NWChem between two hosts, under dattool exec and on Open MPI's own TCP.
 
-A figure is one time step, by the program's own clock.
+A figure is one time step, or all of NWChem's task, by the program's own clock.
 """
 
 import functools
@@ -20,6 +20,8 @@ MELT = Path(__file__).resolve().parent.parent / "test/mpi/melt.lammps"
 WATER_BOX_SIDE = 1.86206
 WATER_TOPOLOGY = '#include "oplsaa.ff/forcefield.itp"\n#include "oplsaa.ff/spc.itp"\n[ system ]\nwater\n[ molecules ]\n'
 WATER_PARAMETERS = "dt = 0.002\ncoulombtype = PME\nrcoulomb = 0.9\nrvdw = 0.9\ngen-vel = yes\ngen-seed = 1\n"
+# In ångströms.
+WATER_MOLECULE = (("O", 0, 0), ("H", 0.76, 0.59), ("H", -0.76, 0.59))
 
 
 def seconds_in(text: str, pattern: str) -> float:
@@ -55,10 +57,19 @@ def gromacs(setup: Setup, transport: Transport, cells: int) -> float:
     return seconds_in(Path(f"{name}.log").read_text(), r"^ +Time: +[\d.]+ +([\d.]+)") / steps
 
 
+def nwchem(setup: Setup, transport: Transport, cells: int) -> float:
+    """Density functional theory for a row of water molecules. Its arrays are in MPI's windows."""
+    atoms = "".join(f"{element} {x} {y} {3 * cell}\n" for cell in range(cells) for element, x, y in WATER_MOLECULE)
+    job = scratch(setup) / "water.nw"
+    job.write_text(f"start water\ngeometry noautoz\nsymmetry c1\n{atoms}end\nbasis\n* library 6-31g*\nend\ntask dft\n")
+    output = identify(DEBIAN_LAUNCHER).run(setup, transport, ["env", "-C", str(job.parent), "nwchem.openmpi", job.name])
+    return seconds_in(output, r"^ Task +times +cpu: +[\d.]+s +wall: +([\d.]+)s")
+
+
 @dataclass(frozen=True)
 class Application:
     time_step: Callable[[Setup, Transport, int], float]
-    cells: int  # along each side of its cube
+    cells: int  # along a side
     transport: Transport
 
     def label(self) -> str:
@@ -70,6 +81,6 @@ class Application:
 
 def rows(_: Peers) -> list[Row]:
     return [Row(f"{identify(DEBIAN_LAUNCHER).name}, veth", work, Unit.LATENCY, Application(step, cells, Transport.OURS),
-                (Application(step, cells, Transport.OWN),), 1.25)
+                (Application(step, cells, Transport.OWN),), 1)
             for work, step, cells in (("LAMMPS, 6,912 atoms", lammps, 12), ("GROMACS, 17,496 atoms", gromacs, 3),
-                                      ("GROMACS, 5,184 atoms", gromacs, 2))]
+                                      ("GROMACS, 5,184 atoms", gromacs, 2), ("NWChem, 9 atoms", nwchem, 3))]

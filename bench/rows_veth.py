@@ -10,9 +10,9 @@ def rows(peers: Peers) -> list[Row]:
     return [
         versus("8 B send ping-pong", pingpong(VETH), ucx(peers, VETH, "tag_lat", 8, 50_000), 0.9),
         versus("8 B send rate", stream(VETH, "SR", 8), ucx(peers, VETH, "tag_bw", 8, 150_000), 5),
-        versus("1 MiB write", stream(VETH, "RW", MIB), tag_bw, 0.9),
-        versus("1 MiB send", stream(VETH, "SR", MIB), tag_bw, 0.9),
-        versus("1 MiB read", stream(VETH, "RR", MIB), tag_bw, 0.9),
+        versus("1 MiB write", stream(VETH, "RW", MIB), tag_bw, 0.95),
+        versus("1 MiB send", stream(VETH, "SR", MIB), tag_bw, 0.95),
+        versus("1 MiB read", stream(VETH, "RR", MIB), tag_bw, 0.95),
         versus("1 MiB send", stream(without_crc(VETH), "SR", MIB), tag_bw, 1.05),
         versus("64 KiB send", stream(without_crc(VETH), "SR", 64 * KIB),
                ucx(peers, VETH, "tag_bw", 64 * KIB, 30_000), 1.05),

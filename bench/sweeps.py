@@ -34,13 +34,21 @@ def worst_step(runs: list[dict[int, float]]) -> tuple[float, int, int]:
 
 
 def plot(curves: Curves, path: Path) -> None:
-    styles = ", ".join(f"'-' with lines lw 2 dt {1 if route == SHM.name else 2} lc {1 + list(KINDS).index(kind)} "
-                       f"title '{route} {kind}'" for route, kind in curves)
-    data = "".join("".join(f"{size} {statistics.median(run[size] for run in runs)}\n" for size in runs[0]) + "e\n"
-                   for runs in curves.values())
-    script = ("set terminal svg size 800,480 background 'white'\nset logscale x 2\nset logscale y 10\nset grid\n"
-              "set key bottom right\nset xlabel 'message size'\nset ylabel 'GB/s'\nset format x '%.0b %BB'\n"
-              f"set xtics 1,4\nplot {styles}\n{data}")
+    medians = {(kind, route): {size: statistics.median(run[size] for run in runs) for size in runs[0]}
+               for (route, kind), runs in curves.items()}
+    draw(medians, "GB/s", "set logscale y 10\nset key bottom right\n", path)
+
+
+def draw(curves: dict[tuple[str, str], dict[int, float]], label: str, settings: str, path: Path) -> None:
+    """Over message sizes. The first part of a curve's name chooses its colour, and the second its dashes."""
+    colours, dashes = (list(dict.fromkeys(names)) for names in zip(*curves))
+    styles = ", ".join(f"'-' with lines lw 2 lc {1 + colours.index(first)} dt {1 + dashes.index(second)} "
+                       f"title '{first}, {second}'" for first, second in curves)
+    data = "".join("".join(f"{size} {value}\n" for size, value in sorted(curve.items())) + "e\n"
+                   for curve in curves.values())
+    script = ("set terminal svg size 800,480 background 'white'\nset logscale x 2\nset grid\nset xtics 1,4\n"
+              f"set xlabel 'message size'\nset format x '%.0b %BB'\nset ylabel \"{label}\"\n"
+              f"{settings}plot {styles}\n{data}")
     try:
         path.write_bytes(subprocess.run(["gnuplot"], input=script.encode(), stdout=subprocess.PIPE, check=True).stdout)
     except (OSError, subprocess.CalledProcessError) as error:

@@ -4,6 +4,7 @@
 #include "wire_peer.h"
 
 #include <arpa/inet.h>
+#include <unistd.h>
 
 TEST_GROUP("paths", "");
 static const struct test_group time_outs = { "time-outs", "slow" };
@@ -217,6 +218,27 @@ TEST_EACH(one_stray_icmp_error_breaks_nothing, 2)
 			settle(&pair.active, &pair.passive);
 	expect_no_event(pair.active.connect_evd);
 	expect_working(&pair.active, &pair.passive);
+}
+
+/* A probe that stayed open would make this process look stopped for good. */
+TEST(a_probe_that_cannot_be_accepted_at_once_is_closed_later)
+{
+	struct endpoint endpoint = endpoint_create(node_open());
+	int probe = socket(AF_INET, SOCK_STREAM, 0);
+	union dapl_address liveness;
+	struct wire_peer peer;
+	uint64_t limit;
+
+	wire_open(&peer, WIRE_PEER_ADDRESS);
+	liveness = peer.library;
+	dapl_address_set_port(&liveness, (uint16_t)wire_await_connect(&peer, &endpoint).guid);
+	limit = limit_descriptors(0);
+	expect_equal(connect(probe, &liveness.any, sizeof(liveness.v4)), 0);
+	sleep_us(QUIET_US);
+	limit_descriptors(limit);
+	await(recv(probe, &(char){ 0 }, 1, MSG_DONTWAIT) == 0);
+	close(probe);
+	wire_close(&peer);
 }
 
 enum sequel { CONTINUES, IS_KILLED, IS_CUT_OFF, SEQUELS };

@@ -123,6 +123,15 @@ TEST(the_timer_grows_while_it_is_not_needed_and_shrinks_once_it_is)
 	expect_equal(time_until_transmit(), SHORTEST_BACKSTOP);
 }
 
+TEST(a_status_that_waits_does_not_join_two_posts_into_a_burst)
+{
+	fakes_start();
+	for (int i = 0; i < 100; i++) {
+		soft_defer_status(&links[0].conn);
+		expect(!post_after(10 * US, true));
+	}
+}
+
 TEST(deferring_again_does_not_put_the_timer_off)
 {
 	fakes_start();

@@ -125,6 +125,22 @@ TEST(a_send_that_had_a_credit_gets_no_acknowledgement_but_a_write_does)
 	rig_close(&rig);
 }
 
+/* Its credit is not enough, as the write before it succeeds only when both have been executed. */
+TEST(immediate_data_is_acknowledged_even_if_its_write_already_was)
+{
+	struct rig rig = connect_as(true, 0);
+
+	offer_receives(&rig, 1);
+	rig_put(&rig, (struct segment){ .opcode = WRITE, .reserved = ASKS });
+	offer_receives(&rig, 0);
+	rig_put(&rig, (struct segment){ .opcode = IMMEDIATE,
+					.payload = (const uint8_t[8]){ 0 },
+					.length = 8,
+					.reserved = ASKS });
+	expect(becomes_readable(rig.tcp.fd, patience()));
+	rig_close(&rig);
+}
+
 /* The peer still has more than half of its credits, so no timer would send these. */
 TEST(a_queue_that_is_full_again_gives_its_credits)
 {

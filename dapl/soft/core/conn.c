@@ -43,6 +43,7 @@ void soft_conn_closed(struct soft_conn *conn)
 {
 	soft_stop_awaiting_recv(conn);
 	conn->gives_credits = false;
+	conn->burst.is_held = false;
 	dapl_list_remove(&conn->burst.link);
 	dapl_list_remove(&conn->writer_link);
 	dapl_group_timer_stop(soft_group_of(conn), &conn->drain_check);

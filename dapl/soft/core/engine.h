@@ -122,7 +122,8 @@ struct soft_burst {
 	uint32_t length, first_held; /* in posts */
 	uint32_t polls;		     /* the lane's, at the last post */
 	uint64_t last_post_ns;
-	struct dapl_list link; /* in the lane's bursting, while posts are held back */
+	bool is_held;	       /* some of its posts are */
+	struct dapl_list link; /* in the lane's bursting, while posts or a status wait */
 };
 
 /* A connection's impl. */

@@ -74,6 +74,7 @@ static void end_bursts(struct soft_lane *lane)
 	while ((link = dapl_list_pop(&lane->bursting))) {
 		struct soft_conn *conn = container_of(link, struct soft_conn, burst.link);
 
+		conn->burst.is_held = false;
 		conn->link->transmit(conn);
 	}
 }
@@ -120,9 +121,9 @@ static void start_backstop(struct soft_lane *lane)
 }
 
 /* While posts are held, the backstop bounds their delay, so they need not read the clock. */
-static bool burst_has_paused(struct soft_burst *burst)
+static bool burst_has_paused(const struct soft_burst *burst)
 {
-	return dapl_list_empty(&burst->link) && dapl_now_ns() - burst->last_post_ns > BURST_GAP_NS;
+	return !burst->is_held && dapl_now_ns() - burst->last_post_ns > BURST_GAP_NS;
 }
 
 /* A post that goes at once takes the held ones with it, so they need no backstop. */
@@ -132,6 +133,7 @@ static void stop_holding(struct soft_conn *conn)
 
 	if (dapl_list_empty(&conn->burst.link))
 		return;
+	conn->burst.is_held = false;
 	dapl_list_remove(&conn->burst.link);
 	if (dapl_list_empty(&lane->bursting))
 		dapl_group_timer_stop(lane->group, &lane->burst_backstop);
@@ -183,8 +185,9 @@ bool soft_hold_burst(struct soft_conn *conn, bool may_hold)
 		stop_holding(conn);
 		return false;
 	}
-	if (!dapl_timer_is_running(&lane->burst_backstop) || dapl_list_empty(&burst->link))
+	if (!burst->is_held)
 		soft_defer_transmit(conn);
+	burst->is_held = true;
 	return true;
 }
 

@@ -37,7 +37,7 @@ static bool owes_acknowledgement(const struct tcp_conn *tcp)
 	uint32_t taken = in->responder.receives_filled + !!in->responder.recv;
 
 	return (int32_t)(taken - tcp->status.told.receive_limit) > 0 ||
-	       in->writes_placed != tcp->status.writes_told ||
+	       in->writes_placed + in->immediates_taken != tcp->status.writes_told ||
 	       tcp->stream.conn->needs_recv != tcp->status.told_of_lack;
 }
 
@@ -58,7 +58,7 @@ void tcp_put_status(struct tcp_conn *tcp)
 				    (stream->out.must_ask ? RDMAP_ASKS_FOR_STATUS : 0));
 	stream->out.must_ask = false;
 	tcp->status.told = status;
-	tcp->status.writes_told = stream->in.writes_placed;
+	tcp->status.writes_told = stream->in.writes_placed + stream->in.immediates_taken;
 	tcp->status.told_of_lack = lacks_receive;
 	/* The peer has to hear again when its send finds a receive. */
 	tcp->status.peer_asked &= lacks_receive;

@@ -60,7 +60,7 @@ enum tcp_stage {
 /* See status.c. */
 struct tcp_status {
 	struct rdmap_status told;
-	uint32_t writes_told;  /* among told.executed */
+	uint32_t writes_told;  /* among told.executed, with their immediate data */
 	DAT_COUNT most_posted; /* receives, at any one time */
 	bool told_of_lack;     /* that a send waits here for a receive */
 	bool peer_asked, peer_lacks_receive;

@@ -102,9 +102,11 @@ static bool apply_immediate(struct rdmap_stream *stream, const struct rdmap_head
 	if (stream->state != RDMAP_OPEN ||
 	    !read_payload(stream, header, payload, &immediate, sizeof(immediate)))
 		return true;
-	return soft_execute_immediate(&stream->in.responder, stream->ep, be32toh(immediate.value),
-				      be32toh(immediate.write_length),
-				      is_solicited(header->opcode)) == SOFT_EXECUTED;
+	if (soft_execute_immediate(&stream->in.responder, stream->ep, be32toh(immediate.value),
+				   be32toh(immediate.write_length), is_solicited(header->opcode)))
+		return false;
+	stream->in.immediates_taken++;
+	return true;
 }
 
 static void apply_write(struct rdmap_stream *stream, const struct rdmap_header *header,

@@ -151,7 +151,7 @@ struct rdmap_input {
 	bool has_dropped;     /* a request, so later ones are discarded too, and get no credit */
 	bool has_ended;	      /* while the process exits */
 	struct soft_responder responder;
-	uint32_t writes_placed;
+	uint32_t writes_placed, immediates_taken;
 	uint32_t received, read_received, responses_received;
 	uint32_t placed_by_peer; /* at most this much of the send precedes its first segment */
 	char *park;

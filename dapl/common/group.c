@@ -116,6 +116,11 @@ static void retire_if_empty(struct dapl_group *group)
 
 void dapl_locks_vacate(struct dapl_locks *locks)
 {
+	/* The next IA inherits the groups, but not the list of leases nor the timers. */
+	for (struct dapl_group *group = locks->groups; group; group = group->next) {
+		dapl_timer_stop(progress_of(group), &group->lease_return);
+		group->lease_holder = 0;
+	}
 	clear_group(&locks->root);
 }
 

@@ -530,17 +530,25 @@ static bool message_arrives_before_the_tick(const struct pair *pair, const struc
 	return is_early;
 }
 
+/* The second IA inherits the groups of the first, which is closed with a lease. */
 TEST(a_sleeper_on_a_shared_connection_evd_gives_its_lease_back)
 {
-	struct node *near = node_open(), *far = node_open();
-	DAT_EVD_HANDLE evd = connect_evd_create(far, PLAIN);
-	struct pair pair = { endpoint_create(near), endpoint_with_connect_evd(far, evd) };
-	struct buffer source = buffer_create_filled(near, 1, 0), sink = buffer_create(far, 1);
+	struct node *near = node_open();
+	struct buffer source = buffer_create_filled(near, 1, 0);
 
-	require_groups(far);
-	endpoint_with_connect_evd(far, evd);
-	endpoints_connect(&pair.active, &pair.passive);
-	await(message_arrives_before_the_tick(&pair, &source, &sink));
+	require_groups(near);
+	for (int round = 0; round < 2; round++) {
+		struct node *far = node_open();
+		DAT_EVD_HANDLE evd = connect_evd_create(far, PLAIN);
+		struct pair pair = { endpoint_create(near), endpoint_with_connect_evd(far, evd) };
+		struct buffer sink = buffer_create(far, 1);
+
+		endpoint_with_connect_evd(far, evd);
+		endpoints_connect(&pair.active, &pair.passive);
+		await(message_arrives_before_the_tick(&pair, &source, &sink));
+		earn_lease(pair.passive.recv_evd);
+		node_close(far);
+	}
 }
 
 /* The flush of many sends keeps the endpoint's lock for long after the connection's event. */

@@ -104,7 +104,7 @@ void datfi_leave_peers(struct datfi_ep *ep)
 	struct datfi_peer *peer;
 
 	LIST_FOREACH (peer, &ep->all_peers, link) {
-		datfi_fail_queue(peer, DATFI_SENDS, FI_ECANCELED);
+		datfi_cancel_queued_sends(peer);
 		datfi_fail_queue(peer, DATFI_PULLED, FI_ECANCELED);
 	}
 	while (datfi_wait(&ep->domain->closing, has_left_all, ep, RECHECK_MS))

@@ -265,6 +265,8 @@ void datfi_fetch(struct datfi_peer *peer, struct datfi_op *op, const struct datf
 void datfi_complete_receive(struct datfi_op *op, int error);
 /* These two give -FI_ENOENT if no operation with this context can still be cancelled. */
 int datfi_cancel_send(struct datfi_peer *peer, const void *context);
+/* Leaves those that have completed from a copy. */
+void datfi_cancel_queued_sends(struct datfi_peer *peer);
 int datfi_cancel_receive(struct datfi_ep *ep, const void *context);
 /* These two are about the posted receives that only this peer could serve. */
 bool datfi_has_receives_from(const struct datfi_ep *ep, const struct datfi_peer *peer);

@@ -11,6 +11,10 @@
 	(DATFI_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_MSG | FI_TAGGED | DATFI_INJECT_CALL)
 /* Announced sends may wait for ever, so they must leave most of the IA's LMRs to others. */
 #define ANNOUNCED_LMR_LIMIT 4096
+/* With FI_DAT_EARLY_SENDS, this many sends of up to this size wait for a peer's credits as copies.
+ */
+#define COPIED_SEND_LIMIT 16384
+#define COPIED_SEND_SIZE 128
 
 DATFI_INLINE struct datfi_header header_for(enum datfi_packet_type type, uint64_t flags,
 					    uint64_t tag, uint64_t data)
@@ -224,12 +228,63 @@ static bool post_send(struct datfi_peer *peer, struct datfi_op *op)
 
 static const struct datfi_stage send_stage = { post_send, finish_send, false };
 
+static void free_copied(struct datfi_peer *peer, struct datfi_op *op, int error)
+{
+	peer->pending_injects--;
+	if (error)
+		datfi_complete_transmit(op->ep, DATFI_COUNT_SEND, NULL, op->flags | FI_SEND, error);
+	datfi_op_drop_copy(op);
+	datfi_op_free(op);
+}
+
+static bool post_copied(struct datfi_peer *peer, struct datfi_op *op)
+{
+	if (!post_bytes(peer, op, header_for(DATFI_EAGER, op->flags, op->tag, op->data),
+			op->length))
+		return false;
+	peer->session.promised_credit = peer->session.credits_spent;
+	free_copied(peer, op, 0);
+	return true;
+}
+
+static const struct datfi_stage copied_stage = { post_copied, free_copied, false };
+
+/*
+ * Completes a short send that is still queued, as a socket's buffer would. Open MPI 4.1 answers a
+ * compare-and-swap with a blocking send from within its progress. Above MPI_THREAD_SINGLE it never
+ * polls again if that send has to wait.
+ */
+static void complete_from_copy(struct datfi_peer *peer, struct datfi_op *op)
+{
+	if (!op->ep->domain->settings[DATFI_SET_EARLY_SENDS] || op->length > COPIED_SEND_SIZE ||
+	    !peer->session.has_started || !goes_eagerly(peer, op->length, op->flags) ||
+	    peer->pending_injects >= COPIED_SEND_LIMIT || datfi_op_hold_copy(op, NULL))
+		return;
+	op->stage = &copied_stage;
+	peer->pending_sends--;
+	peer->pending_injects++;
+	datfi_complete_transmit(op->ep, DATFI_COUNT_SEND, op->context, op->flags | FI_SEND, 0);
+}
+
+void datfi_cancel_queued_sends(struct datfi_peer *peer)
+{
+	struct datfi_op *op, *next;
+
+	for (op = TAILQ_FIRST(&peer->queues[DATFI_SENDS]); op; op = next) {
+		next = TAILQ_NEXT(op, link);
+		if (op->stage != &copied_stage) {
+			datfi_dequeue(peer, DATFI_SENDS, op);
+			finish_send(peer, op, FI_ECANCELED);
+		}
+	}
+}
+
 static struct datfi_op *find_context(const struct datfi_ops *ops, const void *context)
 {
 	struct datfi_op *op;
 
 	TAILQ_FOREACH (op, ops, link)
-		if (op->context == context)
+		if (op->context == context && op->stage != &copied_stage)
 			break;
 	return op;
 }
@@ -328,6 +383,8 @@ static DATFI_NOINLINE int submit_send(struct datfi_ep *ep, const struct fi_msg_t
 	} else {
 		datfi_enqueue(peer, DATFI_SENDS, op);
 		datfi_pump(peer);
+		if (!TAILQ_EMPTY(&peer->queues[DATFI_SENDS]))
+			complete_from_copy(peer, op);
 	}
 	return 0;
 }

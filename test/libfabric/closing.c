@@ -76,6 +76,45 @@ STATION_TEST_EACH(a_close_waits_for_completed_sends_while_the_peer_lives, 2)
 	}
 }
 
+/* There are more of them than credits. The long send between them is dropped, and they are not. */
+STATION_TEST(a_close_waits_for_short_sends_that_completed_from_a_copy)
+{
+	const unsigned int count = 600;
+	uint8_t *data = memory_create(LARGE);
+	struct closer closer = { 0 };
+	struct station *station;
+	struct peer peer;
+	unsigned int value;
+
+	setenv("FI_DAT_EARLY_SENDS", "1", true);
+	closer.station = station = station_fork(&peer, (struct options){ 0 });
+	if (!peer.pid) {
+		peer_await(&peer);
+		for (unsigned int i = 0; i < count; i++) {
+			post(fi_trecv(station->ep, &value, sizeof(value), NULL, FI_ADDR_UNSPEC, 1,
+				      0, NULL));
+			expect_success(station, NULL);
+			expect_equal(value, i);
+		}
+		station_idle(&peer);
+	}
+	post(fi_inject(station->ep, NULL, 0, 0));
+	peer_stop(&peer);
+	for (value = 0; value < count; value++) {
+		if (value == count / 2)
+			post(fi_send(station->ep, data, LARGE, NULL, 0, station));
+		post(fi_tsend(station->ep, &value, sizeof(value), NULL, 0, 1, context_of(value)));
+		expect_success(station, context_of(value));
+	}
+	expect_zero(fi_cancel(&station->ep->fid, context_of(count - 1)));
+	expect_no_entry(station);
+	expect_close_to_wait(&closer, QUIET_US);
+	peer_continue(&peer);
+	expect_close_to_end(&closer);
+	peer_signal(&peer);
+	station_dismiss(&peer);
+}
+
 /* In the second variant the credits run out, and a request to cancel waits for them. */
 STATION_TEST_EACH(a_close_drops_unfinished_work_for_a_stopped_peer, 2)
 {

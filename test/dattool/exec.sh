@@ -28,6 +28,11 @@ keeps() {
 		counts out "$1" "^dattool: ${2%=*}=.* off DAT"
 }
 
+# lacks PATTERN COMMAND...
+lacks() {
+	gives 0 '^FI_PROVIDER=dat$' "${@:2}" && counts out 0 "$1"
+}
+
 prints_what_it_sets() (
 	export FI_PROVIDER_PATH=$provider:"/it's \$(a) \"path\""
 	dattool exec -P soft-lo env | grep -v '^_=' | sort >"$work/run"
@@ -75,6 +80,11 @@ PATH=$work:$PATH check 'Open MPI 4 on one host keeps its own windows' gives 0 'b
 check 'another launcher needs RMA' gives 0 'btl_ofi_mode=2$' dattool exec "$work/mpiexec" -n 2
 check 'so does Open MPI 4 with a host file' gives 0 'btl_ofi_mode=2$' dattool exec "$work/mpirun" --hostfile hosts
 check 'and under Slurm' gives 0 'btl_ofi_mode=2$' env SLURM_JOB_NUM_NODES=2 dattool exec "$work/mpirun"
+mkdir "$work/v5" && cp "$work/orterun" "$work/v5/mpirun" && cp "$work/orterun" "$work/v5/prterun"
+check 'any launcher may be that of Open MPI 4' gives 0 'btl_ofi_progress_threshold=0$' dattool exec env
+check 'but not that of version 5' lacks progress_threshold dattool exec "$work/v5/mpirun"
+check 'Intel MPI sends its RMA as messages' gives 0 'OFI_ENABLE_RMA=0$' env I_MPI_ROOT=/opt dattool exec env
+check 'MPICH does not' lacks OFI_ENABLE_RMA dattool exec env
 check '--print gives a shell the same variables' prints_what_it_sets
 check 'exec within exec changes nothing' twice_is_as_once
 check 'it raises the limit on descriptors' gives 0 "^$(ulimit -Hn)\$" \

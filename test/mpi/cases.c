@@ -119,10 +119,13 @@ static void threaded_window(void)
 static void dynamic_window(void)
 {
 	int cell = -1, right = (rank + 1) % ranks, left = (rank + ranks - 1) % ranks;
-	MPI_Aint own, theirs;
+	MPI_Aint own, theirs, *size;
 	MPI_Win window;
+	int has_size;
 
 	MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+	MPI_Win_get_attr(window, MPI_WIN_SIZE, &size, &has_size);
+	expect(has_size && *size == 0);
 	MPI_Win_attach(window, &cell, sizeof(cell));
 	MPI_Get_address(&cell, &own);
 	MPI_Sendrecv(&own, 1, MPI_AINT, left, 0, &theirs, 1, MPI_AINT, right, 0, MPI_COMM_WORLD,
@@ -246,6 +249,30 @@ static void contended_atomics(void)
 	free(words);
 }
 
+/* The target waits in a barrier, and has more replies to send at once than the link has credits. */
+static void swaps_at_a_waiting_rank(void)
+{
+	const int count = 2000;
+	const int64_t old = 5, new = 6;
+	int64_t *words = array_of(count, old), *found = array_of(count, 0);
+	MPI_Win window = create_window(words, (size_t)count * sizeof(*words), NULL, NULL);
+
+	if (rank == 1) {
+		MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window);
+		for (int i = 0; i < count; i++)
+			MPI_Compare_and_swap(&new, &old, &found[i], MPI_INT64_T, 0,
+					     i * (MPI_Aint)sizeof(*words), window);
+		MPI_Win_unlock(0, window);
+	}
+	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Win_free(&window);
+	for (int i = 0; i < count; i++)
+		expect((rank == 0 ? words[i] == new : words[i] == old) &&
+		       (rank != 1 || found[i] == old));
+	free(words);
+	free(found);
+}
+
 static void window_after_spawn(void)
 {
 	char *arguments[] = { "window_after_spawn", NULL };
@@ -336,20 +363,22 @@ static void environment(void)
 static const struct {
 	const char *name;
 	void (*run)(void);
+	int thread_level;
 } cases[] = {
-	{ "strided_matched_receive", strided_matched_receive },
-	{ "synchronous_matched_receive", synchronous_matched_receive },
-	{ "shared_window", shared_window },
-	{ "threaded_window", threaded_window },
-	{ "dynamic_window", dynamic_window },
-	{ "strided_accumulate", strided_accumulate },
-	{ "long_accumulate", long_accumulate },
-	{ "atomic_accumulates", atomic_accumulates },
-	{ "contended_atomics", contended_atomics },
-	{ "window_after_spawn", window_after_spawn },
-	{ "send_to_a_busy_rank", send_to_a_busy_rank },
-	{ "probe_the_finalized", probe_the_finalized },
-	{ "environment", environment },
+	{ "strided_matched_receive", strided_matched_receive, MPI_THREAD_SINGLE },
+	{ "synchronous_matched_receive", synchronous_matched_receive, MPI_THREAD_SINGLE },
+	{ "shared_window", shared_window, MPI_THREAD_SINGLE },
+	{ "threaded_window", threaded_window, MPI_THREAD_MULTIPLE },
+	{ "dynamic_window", dynamic_window, MPI_THREAD_SINGLE },
+	{ "strided_accumulate", strided_accumulate, MPI_THREAD_SINGLE },
+	{ "long_accumulate", long_accumulate, MPI_THREAD_SINGLE },
+	{ "atomic_accumulates", atomic_accumulates, MPI_THREAD_SINGLE },
+	{ "contended_atomics", contended_atomics, MPI_THREAD_SINGLE },
+	{ "swaps_at_a_waiting_rank", swaps_at_a_waiting_rank, MPI_THREAD_FUNNELED },
+	{ "window_after_spawn", window_after_spawn, MPI_THREAD_SINGLE },
+	{ "send_to_a_busy_rank", send_to_a_busy_rank, MPI_THREAD_SINGLE },
+	{ "probe_the_finalized", probe_the_finalized, MPI_THREAD_SINGLE },
+	{ "environment", environment, MPI_THREAD_SINGLE },
 };
 
 int main(int argc, char *argv[])
@@ -364,8 +393,7 @@ int main(int argc, char *argv[])
 		return EXIT_FAILURE;
 	}
 	program = argv[0];
-	level = cases[chosen].run == threaded_window ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
-	MPI_Init_thread(&argc, &argv, level, &level);
+	MPI_Init_thread(&argc, &argv, cases[chosen].thread_level, &level);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 	cases[chosen].run();

@@ -109,7 +109,7 @@ done
 for name in dynamic_window long_accumulate contended_atomics; do
 	check "$name" runs "$name" 4
 done
-for name in atomic_accumulates send_to_a_busy_rank; do
+for name in atomic_accumulates swaps_at_a_waiting_rank send_to_a_busy_rank; do
 	check "$name" runs "$name" 2
 done
 check 'window_after_spawn, on one host' on_one_host window_after_spawn

@@ -49,12 +49,6 @@ static const struct setting {
 	{ MCA "pml", "ob1", { "ob1", "cm" } },
 	{ MCA "btl", "self,vader,ofi", { "ofi" } },
 	{ MCA "osc", "^ucx", { "rdma", "pt2pt" } },
-	/*
-	 * The handler of 4.1's osc pt2pt polls for the reply to a compare-and-swap while it holds
-	 * the window's lock. With a second receive it would be entered again, and wait for that
-	 * lock.
-	 */
-	{ MCA "osc_pt2pt_receive_count", "1", { NULL } },
 	/* This one also overrides a choice in a file of parameters. */
 	{ MCA "opal_common_ofi_provider_include", FABRIC_PROVIDER_NAME, { NULL } },
 	/* If the user's pml leaves a choice, ob1 wins. If it is cm, that runs on DAT too. */
@@ -67,8 +61,20 @@ static const struct setting {
 	{ "MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "0", { NULL } },
 
 	{ "I_MPI_FABRICS", "shm:ofi", { "ofi", "dapl" } },
-	/* Intel MPI would send puts as messages, which wait for the target. */
-	{ "MPIR_CVAR_CH4_OFI_ENABLE_RMA", "1", { NULL } },
+};
+
+/* With RMA in libfabric, Intel MPI gives a dynamic window the size -1. MPICH reads this too. */
+static const struct setting intel_windows = { "MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0", { NULL } };
+
+/*
+ * Open MPI 4's osc pt2pt answers a compare-and-swap with a blocking send from within its receive
+ * handler. Its own BTLs finish that send in the call, and it deadlocks if it has to wait.
+ */
+static const struct setting replies_without_waiting[] = {
+	/* The BTL then takes each send's completion before it returns. */
+	{ MCA "btl_ofi_progress_threshold", "0", { NULL } },
+	/* If it must poll after all, no second request enters the handler meanwhile. */
+	{ MCA "osc_pt2pt_receive_count", "1", { NULL } },
 };
 
 /* Open MPI between hosts. In mode 2 its BTL has RMA, which also carries long messages. */
@@ -187,11 +193,11 @@ static bool apply_all(json_t *set, char *const command[], const struct setting *
 	return true;
 }
 
-/* Up to Open MPI 4, mpirun and mpiexec are links to orterun. */
-static bool is_orterun(const char *program)
+/* The file that would run, with its links resolved. */
+static bool find_program(const char *program, char target[PATH_MAX])
 {
-	const char *list = strchr(program, '/') ? "" : getenv("PATH");
-	char path[PATH_MAX], target[PATH_MAX];
+	const char *list = !program ? NULL : strchr(program, '/') ? "" : getenv("PATH");
+	char path[PATH_MAX];
 
 	while (list) {
 		int length = (int)strcspn(list, ":");
@@ -199,10 +205,29 @@ static bool is_orterun(const char *program)
 		if (snprintf(path, sizeof(path), "%.*s%s%s", length, list, length ? "/" : "",
 			     program) < PATH_MAX &&
 		    access(path, X_OK) == 0 && realpath(path, target))
-			return !strcmp(basename(target), "orterun");
+			return true;
 		list = list[length] ? list + length + 1 : NULL;
 	}
 	return false;
+}
+
+/* Up to Open MPI 4, mpirun and mpiexec are links to orterun. */
+static bool is_orterun(const char *program)
+{
+	char path[PATH_MAX];
+
+	return find_program(program, path) && !strcmp(basename(path), "orterun");
+}
+
+/* Open MPI 5's mpirun is a program of that name, which runs the prterun beside it. */
+static bool is_open_mpi_5(const char *program)
+{
+	char path[PATH_MAX + 1];
+
+	if (!find_program(program, path) || strcmp(basename(path), "mpirun") != 0)
+		return false;
+	memcpy(basename(path), "prterun", sizeof("prterun"));
+	return access(path, X_OK) == 0;
 }
 
 /* True for Open MPI 4's launcher if no option or batch system gives it other hosts. */
@@ -221,15 +246,20 @@ static bool starts_on_one_host(char *const command[])
 	for (size_t i = 0; i < COUNT_OF(variables); i++)
 		if (users_value(command, variables[i]))
 			return false;
-	return *command && is_orterun(*command) && (!slurm_hosts || !strcmp(slurm_hosts, "1"));
+	return is_orterun(*command) && (!slurm_hosts || !strcmp(slurm_hosts, "1"));
 }
 
 static bool choose_windows(json_t *set, char *const command[])
 {
 	const char *osc = users_value(command, MCA "osc");
 
+	if (getenv("I_MPI_ROOT") && !apply(set, command, &intel_windows))
+		return false;
 	if (osc && !allows(osc, "pt2pt"))
 		return apply_all(set, command, windows_by_rdma, COUNT_OF(windows_by_rdma));
+	if (!is_open_mpi_5(*command) &&
+	    !apply_all(set, command, replies_without_waiting, COUNT_OF(replies_without_waiting)))
+		return false;
 	if (starts_on_one_host(command))
 		return apply_all(set, command, windows_in_memory, COUNT_OF(windows_in_memory));
 	return apply_all(set, command, windows_by_messages, COUNT_OF(windows_by_messages));

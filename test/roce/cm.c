@@ -86,6 +86,26 @@ TEST_EACH(data_or_a_disconnect_stands_in_for_a_lost_rtu, 2)
 	wire_close(&peer);
 }
 
+/* The settings would end an accept that stays unanswered for 200 ms. */
+TEST(a_connection_that_carries_data_needs_no_rtu)
+{
+	struct roce_mad reply;
+
+	setenv("DAPL_MAX_CM_RESPONSE_TIME", "14", 1);
+	setenv("DAPL_MAX_CM_RETRIES", "2", 1);
+	start();
+	wire_send_mad(&peer, wire_request(&peer, &listener));
+	expect_ok(dat_cr_accept(expect_request(listener.evd), endpoint.ep, 0, NULL));
+	reply = wire_expect_mad(&peer, ROCE_REP);
+	wire_learn(&peer, &reply);
+	wire_send(&peer, (struct roce_packet){ .opcode = ROCE_WRITE_ONLY, .wants_ack = true });
+	expect_established(&endpoint);
+	sleep_us(UINT64_C(300000));
+	expect_no_event(endpoint.connect_evd);
+	disconnect();
+	wire_close(&peer);
+}
+
 /* Either could overtake the reply, and a requester that has had none would ignore it. */
 TEST_EACH(a_send_or_a_disconnect_after_an_accept_waits_for_the_rtu, 2)
 {

@@ -116,5 +116,7 @@ int roce_cm_find_path(struct roce_id *id);
 void roce_cm_receive(struct roce_host *host, const union dapl_address *peer, struct roce_mad *mad);
 /* The message that the ID repeats cannot be delivered, or has had no answer in time. */
 void roce_cm_undeliverable(struct roce_id *id, int error);
+/* Enters ESTABLISHED if the QP has had the peer's first packet, which counts as its RTU. */
+void roce_cm_note_first_packet(struct roce_id *id);
 
 #endif

@@ -81,7 +81,14 @@ static void receive_repeated_request(const struct roce_id *id, const struct roce
 		roce_send_mad(id->host, &id->peer, &refusal);
 }
 
-/* If the RTU is lost, the peer's first packet readies the QP, and a repeated REP draws another. */
+void roce_cm_note_first_packet(struct roce_id *id)
+{
+	dapl_ia_lock(id->host->ia);
+	if (id->state == ROCE_ID_REPLYING && id->qp->peer_is_ready)
+		roce_id_enter(id, ROCE_ID_ESTABLISHED);
+	dapl_ia_unlock(id->host->ia);
+}
+
 static void complete_accept(struct roce_id *id)
 {
 	if (id->state == ROCE_ID_LEAVING)
@@ -222,6 +229,7 @@ static void receive_on_connection(struct roce_id *id, struct roce_mad *mad)
 {
 	bool disconnecting = id->state == ROCE_ID_DISCONNECTING;
 
+	roce_cm_note_first_packet(id);
 	switch (mad->kind) {
 	case ROCE_REP:
 		if (id->active)
@@ -273,6 +281,7 @@ void roce_cm_receive(struct roce_host *host, const union dapl_address *peer, str
 
 void roce_cm_undeliverable(struct roce_id *id, int error)
 {
+	roce_cm_note_first_packet(id);
 	if (id->state == ROCE_ID_REQUESTING && error == ETIMEDOUT) {
 		soft_dial_give_up(
 			id->conn, DAT_CONNECTION_EVENT_UNREACHABLE,

@@ -128,11 +128,12 @@ static void on_timer(struct dapl_timer *timer)
 	struct dapl_ia *ia = id->host->ia;
 
 	dapl_ia_unlock(ia);
+	roce_cm_note_first_packet(id);
 	if (id->state == ROCE_ID_FINISHED)
 		destroy(id);
 	else if (id->is_probing)
 		roce_cm_request(id, ROCE_MAX_MTU);
-	else
+	else if (id->state != ROCE_ID_ESTABLISHED)
 		time_out(id);
 	dapl_ia_lock(ia);
 }

@@ -28,7 +28,6 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/iwarp/connect.c \
 	dapl/soft/iwarp/health.c \
 	dapl/soft/iwarp/icmp.c \
-	dapl/soft/iwarp/in_place.c \
 	dapl/soft/iwarp/linger.c \
 	dapl/soft/iwarp/mpa.c \
 	dapl/soft/iwarp/mpa.h \
@@ -46,8 +45,6 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/rdmap/apply.c \
 	dapl/soft/rdmap/completion.c \
 	dapl/soft/rdmap/completion.h \
-	dapl/soft/rdmap/ending.c \
-	dapl/soft/rdmap/message.h \
 	dapl/soft/rdmap/protocol.c \
 	dapl/soft/rdmap/protocol.h \
 	dapl/soft/rdmap/receive.c \
@@ -93,8 +90,6 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/shm/keys.c \
 	dapl/soft/shm/layout.h \
 	dapl/soft/shm/mapped.c \
-	dapl/soft/shm/offer.c \
-	dapl/soft/shm/offer.h \
 	dapl/soft/shm/ordering.h \
 	dapl/soft/shm/output.c \
 	dapl/soft/shm/progress.c \

@@ -40,6 +40,9 @@
 #define LONGEST_BACKSTOP_NS (2 * DAPL_NS_PER_MS)
 #define BACKSTOP_GROWTH_NS UINT64_C(500)
 
+#define IDLE_POLLS_TO_SKIP 256
+#define POLLS_PER_IDLE_READ 16
+
 static struct soft_lane *next_lane(const struct soft_lane *lane)
 {
 	return container_of(lane->ring.next, struct soft_lane, ring);
@@ -200,7 +203,8 @@ DAPL_INLINE void poll_links(struct soft_lane *lane)
 	for (size_t i = 0; i < SOFT_MAX_LINKS; i++) {
 		struct soft_poller *poller = lane->pollers[i];
 
-		if (!poller || (soft_skips_idle_poll(&poller->idle_polls) && is_busy))
+		if (!poller || (++poller->idle_polls > IDLE_POLLS_TO_SKIP &&
+				poller->idle_polls % POLLS_PER_IDLE_READ && is_busy))
 			continue;
 		poller->poll(poller);
 		is_busy = !poller->idle_polls;

@@ -86,14 +86,6 @@ DAPL_INLINE void soft_note_post(struct soft_conn *conn, const struct dapl_work *
 		dapl_list_append(&lane->writers, &conn->writer_link);
 }
 
-/* Counts a poll of something idle. After many, most are left out in favour of what is busy. */
-DAPL_INLINE bool soft_skips_idle_poll(unsigned int *idle_polls)
-{
-	const unsigned int first_skipped = 256, polls_per_read = 16;
-
-	return ++*idle_polls > first_skipped && *idle_polls % polls_per_read;
-}
-
 /*
  * Has the link's transmit called at the next poll or arm, or by a timer. A later post for which
  * soft_hold_burst returns false cancels that, as it transmits anyway.

@@ -154,10 +154,11 @@ static void give_up_on_peer(struct tcp_conn *tcp)
 	shutdown(tcp->socket.fd, SHUT_RD);
 }
 
+/* A probe must not fall inside a message. */
 static bool may_probe(const struct tcp_conn *tcp)
 {
 	return !rdmap_output_is_closed(&tcp->stream) && !tcp->stream.out.is_muted &&
-	       rdmap_is_between_messages(&tcp->stream) && !tcp->output_end;
+	       tcp->stream.out.sending == RDMAP_SENDING_NOTHING && !tcp->output_end;
 }
 
 void tcp_checkup(struct dapl_timer *checkup)

@@ -24,32 +24,26 @@ static void free_wire(struct tcp_conn *tcp)
 	free(tcp);
 }
 
-/* False once the socket can be closed. */
-static bool linger(struct tcp_conn *tcp)
+static void linger_or_free(struct tcp_conn *tcp)
 {
 	struct dapl_reactor *reactor = &tcp_ia_of(tcp)->reactor;
 	uint64_t waited_ns = dapl_now_ns() - tcp->released_ns;
+	bool is_sound = tcp->input_ended || tcp_discard_input(tcp);
 	uint32_t events;
 
-	if (!tcp->input_ended && !tcp_discard_input(tcp))
-		return false;
 	tcp->full = false;
-	tcp_end_output(tcp);
-	if (!soft_must_linger(tcp_output_state(tcp), waited_ns))
-		return false;
+	if (is_sound)
+		tcp_end_output(tcp);
+	if (!is_sound || !soft_must_linger(tcp_output_state(tcp), waited_ns)) {
+		free_wire(tcp);
+		return;
+	}
 	dapl_timer_start(reactor, &tcp->linger,
 			 dapl_min(SHORTEST_CHECK_NS + waited_ns / 2, LONGEST_CHECK_NS));
 	/* A socket that is shut both ways is always ready, so only the timer watches it. */
 	events = (tcp->input_ended ? 0 : EPOLLIN) | (tcp->output_ended ? 0 : EPOLLOUT);
 	if (!events || dapl_watch_set(reactor, &tcp->socket, events))
 		dapl_watch_remove(reactor, &tcp->socket);
-	return true;
-}
-
-static void linger_or_free(struct tcp_conn *tcp)
-{
-	if (!linger(tcp))
-		free_wire(tcp);
 }
 
 static void on_lingering_socket(struct dapl_watch *watch, uint32_t events DAPL_UNUSED)

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "dapl/soft/core/crc.h"
-#include "dapl/soft/rdmap/protocol.h"
 
 #define KEY_SIZE 16
 #define FLAG_MARKERS 0x80

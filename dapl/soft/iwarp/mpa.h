@@ -3,7 +3,7 @@
 #ifndef DAPL_SOFT_IWARP_MPA_H
 #define DAPL_SOFT_IWARP_MPA_H
 
-#include "dapl/util/base.h"
+#include "dapl/soft/rdmap/protocol.h"
 
 #define MPA_FRAME_HEADER_SIZE 20
 #define MPA_MAX_PRIVATE_DATA 512
@@ -51,6 +51,17 @@ uint32_t mpa_crc(uint32_t crc, const void *bytes, size_t size);
 static inline size_t mpa_fpdu_size(size_t ulpdu_size)
 {
 	return dapl_round_up(MPA_LENGTH_SIZE + ulpdu_size, 4) + MPA_CRC_SIZE;
+}
+
+/* Writes an FPDU's length and its DDP header. Returns the ULPDU's size. */
+DAPL_INLINE size_t mpa_encode_prefix(const struct rdmap_header *header, uint8_t *out)
+{
+	size_t ulpdu_size = ddp_header_size(header->opcode) + header->length;
+
+	out[0] = (uint8_t)(ulpdu_size >> 8);
+	out[1] = (uint8_t)ulpdu_size;
+	ddp_encode(header, out + MPA_LENGTH_SIZE);
+	return ulpdu_size;
 }
 
 /* Writes the padding and the CRC, which covers all so far, or zeros. Returns their size. */

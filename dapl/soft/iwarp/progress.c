@@ -38,27 +38,21 @@ static struct dapl_reactor *progress_of(const struct soft_poller *base)
 }
 
 /* Returns 0 or an errno value. */
-static int change_interest(struct tcp_conn *tcp, uint32_t events)
+static inline int set_interest(struct tcp_conn *tcp, uint32_t events)
 {
-	struct epoll_event event = { .events = events, .data.ptr = tcp };
 	struct tcp_poller *poller = tcp_poller_of(tcp);
-	int change = events ? EPOLL_CTL_MOD : EPOLL_CTL_DEL;
+	int change = events ? EPOLL_CTL_MOD : EPOLL_CTL_DEL, error = 0;
 
-	if (poller->sockets.fd >= 0)
-		return epoll_ctl(poller->sockets.fd, tcp->interest ? change : EPOLL_CTL_ADD,
-				 tcp->socket.fd, &event)
-			       ? errno
-			       : 0;
-	if (events)
-		return dapl_watch_set(progress_of(&poller->base), &tcp->sole_socket, events);
-	dapl_watch_suspend(progress_of(&poller->base), &tcp->sole_socket);
-	return 0;
-}
-
-static int set_interest(struct tcp_conn *tcp, uint32_t events)
-{
-	int error = likely(events == tcp->interest) ? 0 : change_interest(tcp, events);
-
+	if (likely(events == tcp->interest))
+		return 0;
+	if (poller->sockets.fd < 0 && events)
+		error = dapl_watch_set(progress_of(&poller->base), &tcp->sole_socket, events);
+	else if (poller->sockets.fd < 0)
+		dapl_watch_suspend(progress_of(&poller->base), &tcp->sole_socket);
+	else if (epoll_ctl(poller->sockets.fd, tcp->interest ? change : EPOLL_CTL_ADD,
+			   tcp->socket.fd,
+			   &(struct epoll_event){ .events = events, .data.ptr = tcp }))
+		error = errno;
 	if (!error)
 		tcp->interest = events;
 	return error;

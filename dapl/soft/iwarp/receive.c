@@ -10,6 +10,8 @@
  */
 #define SHORT_READS 2
 #define LARGEST_FPDU (MPA_LENGTH_SIZE + UINT16_MAX + MPA_MAX_TRAILER)
+/* An FPDU is shortened by a multiple of this, so that its padding stays the same. */
+#define PADDING_UNIT 4U
 
 static bool continues_held(const struct tcp_conn *tcp, const struct rdmap_header *header)
 {
@@ -18,7 +20,8 @@ static bool continues_held(const struct tcp_conn *tcp, const struct rdmap_header
 	       header->offset == tcp->held.offset + tcp->held.length;
 }
 
-bool tcp_deliver_held(struct tcp_conn *tcp)
+/* Delivers the end of the last segment. False if the stream has stalled or closed. */
+static bool deliver_held(struct tcp_conn *tcp)
 {
 	if (tcp->held.length && (!rdmap_receive(&tcp->stream, &tcp->held, tcp->held_bytes) ||
 				 !rdmap_is_open(&tcp->stream)))
@@ -44,7 +47,7 @@ static DAPL_NOINLINE bool deliver(struct tcp_conn *tcp, struct rdmap_header head
 		header.offset = tcp->held.offset;
 		header.length += tcp->held.length;
 		payload = joined;
-	} else if (tcp->held.length && !tcp_deliver_held(tcp)) {
+	} else if (tcp->held.length && !deliver_held(tcp)) {
 		return false;
 	}
 	kept = header.last ? 0 : (uint32_t)dapl_min(header.length, SOFT_TAIL_SIZE);
@@ -82,25 +85,44 @@ static bool take_empty_write(struct tcp_conn *tcp, const struct rdmap_header *he
 	return true;
 }
 
+DAPL_INLINE uint8_t *next_fpdu(const struct tcp_conn *tcp)
+{
+	return tcp->buffers->input + tcp->input_start;
+}
+
+/* Of the FPDU that the buffer holds the start of, or 0 until its length has come. */
+DAPL_INLINE size_t next_ulpdu_size(const struct tcp_conn *tcp)
+{
+	if (tcp->input_end - tcp->input_start < MPA_LENGTH_SIZE)
+		return 0;
+	return (size_t)next_fpdu(tcp)[0] << 8 | next_fpdu(tcp)[1];
+}
+
+/* A Terminate is accepted with any message sequence number. */
+DAPL_INLINE enum rdmap_error decode(const struct tcp_conn *tcp, size_t ulpdu_size,
+				    struct rdmap_header *header)
+{
+	enum rdmap_error error = ddp_decode(next_fpdu(tcp) + MPA_LENGTH_SIZE, ulpdu_size, header);
+
+	if (error == RDMAP_NO_ERROR && !rdmap_is_tagged(header->opcode) &&
+	    header->sequence != tcp->received_sequence[ddp_queue_of(header->opcode)] + 1 &&
+	    header->opcode != RDMAP_TERMINATE)
+		return DDP_BAD_SEQUENCE;
+	return error;
+}
+
 /* False if the FPDU was not consumed: the stream has stalled or closed. */
 static bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_size)
 {
 	const uint8_t *segment = fpdu + MPA_LENGTH_SIZE, *payload;
 	struct rdmap_header header;
-	uint32_t *sequence = NULL;
 	enum rdmap_error error;
 
 	if (tcp->crc && unlikely(!mpa_crc_is_good(fpdu, mpa_fpdu_size(ulpdu_size)))) {
 		rdmap_fail(&tcp->stream, MPA_BAD_CRC, NULL);
 		return false;
 	}
-	error = ddp_decode(segment, ulpdu_size, &header);
-	if (!rdmap_is_tagged(header.opcode))
-		sequence = &tcp->received_sequence[ddp_queue_of(header.opcode)];
-	/* A Terminate is accepted with any message sequence number. */
-	if (error == RDMAP_NO_ERROR && sequence && header.sequence != *sequence + 1 &&
-	    header.opcode != RDMAP_TERMINATE)
-		error = DDP_BAD_SEQUENCE;
+	error = decode(tcp, ulpdu_size, &header);
 	if (unlikely(error != RDMAP_NO_ERROR)) {
 		rdmap_fail_on_bytes(&tcp->stream, error, segment, ulpdu_size);
 		return false;
@@ -116,8 +138,8 @@ static bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_si
 		    ? !rdmap_receive(&tcp->stream, &header, payload)
 		    : !deliver(tcp, header, payload))
 		return false;
-	if (sequence && header.last)
-		++*sequence;
+	if (!rdmap_is_tagged(header.opcode) && header.last)
+		tcp->received_sequence[ddp_queue_of(header.opcode)]++;
 	return true;
 }
 
@@ -126,28 +148,16 @@ static bool may_go_on(const struct tcp_conn *tcp)
 	return rdmap_is_open(&tcp->stream) && !rdmap_is_stalled(&tcp->stream);
 }
 
-DAPL_INLINE const uint8_t *next_fpdu(const struct tcp_conn *tcp)
-{
-	return tcp->buffers->input + tcp->input_start;
-}
-
-DAPL_INLINE bool has_whole_fpdu(const struct tcp_conn *tcp, size_t *ulpdu_size)
-{
-	uint32_t buffered = tcp->input_end - tcp->input_start;
-
-	if (buffered < MPA_LENGTH_SIZE)
-		return false;
-	*ulpdu_size = (size_t)next_fpdu(tcp)[0] << 8 | next_fpdu(tcp)[1];
-	return buffered >= mpa_fpdu_size(*ulpdu_size);
-}
-
 static void take_buffered(struct tcp_conn *tcp)
 {
-	size_t ulpdu_size;
+	while (may_go_on(tcp)) {
+		size_t ulpdu_size = next_ulpdu_size(tcp);
 
-	while (may_go_on(tcp) && has_whole_fpdu(tcp, &ulpdu_size) &&
-	       take_fpdu(tcp, next_fpdu(tcp), ulpdu_size))
+		if (tcp->input_end - tcp->input_start < mpa_fpdu_size(ulpdu_size) ||
+		    !take_fpdu(tcp, next_fpdu(tcp), ulpdu_size))
+			return;
 		tcp->input_start += (uint32_t)mpa_fpdu_size(ulpdu_size);
+	}
 }
 
 static void make_room(struct tcp_conn *tcp)
@@ -178,25 +188,15 @@ static DAPL_COLD void end_input(struct tcp_conn *tcp, int error)
 			 broken ? DAT_CONNECTION_EVENT_BROKEN : DAT_CONNECTION_EVENT_DISCONNECTED);
 }
 
-/* How much is still to come of the FPDU that the buffer holds the start of. */
-static size_t missing_of_fpdu(const struct tcp_conn *tcp)
-{
-	const uint8_t *fpdu = tcp->buffers->input + tcp->input_start;
-	uint32_t buffered = tcp->input_end - tcp->input_start;
-
-	return buffered < MPA_LENGTH_SIZE
-		       ? 0
-		       : mpa_fpdu_size((size_t)fpdu[0] << 8 | fpdu[1]) - buffered;
-}
-
 /* Returns as recv does; room is how much it asked for. */
 static long read_into_buffer(struct tcp_conn *tcp, size_t *room)
 {
+	size_t missing = mpa_fpdu_size(next_ulpdu_size(tcp)) - (tcp->input_end - tcp->input_start);
 	long size;
 
 	*room = TCP_INPUT_SIZE - tcp->input_end;
 	if (unlikely(tcp->short_reads_left))
-		*room = dapl_min(*room, missing_of_fpdu(tcp) + TCP_LOOK_AHEAD);
+		*room = dapl_min(*room, missing + TCP_LOOK_AHEAD);
 	size = tcp_socket_recv(tcp, tcp->buffers->input + tcp->input_end, *room);
 	if (size > 0) {
 		tcp->input_end += (uint32_t)size;
@@ -205,17 +205,75 @@ static long read_into_buffer(struct tcp_conn *tcp, size_t *room)
 	return size;
 }
 
+/*
+ * Where the body of a large FPDU can be read straight from the socket, which saves a copy. Not
+ * under a CRC, which has to be checked before anything is placed. It may close the stream.
+ */
+static DAPL_NOINLINE bool find_place(struct tcp_conn *tcp, struct rdmap_header *header,
+				     struct iovec *place)
+{
+	uint32_t buffered = tcp->input_end - tcp->input_start;
+	size_t ulpdu_size = next_ulpdu_size(tcp);
+
+	if (buffered < MPA_LENGTH_SIZE + DDP_UNTAGGED_HEADER_SIZE || tcp->stream.out.is_muted ||
+	    ulpdu_size < buffered + TCP_IN_PLACE_SIZE ||
+	    decode(tcp, ulpdu_size, header) != RDMAP_NO_ERROR || !deliver_held(tcp))
+		return false;
+	*place = rdmap_destination(&tcp->stream, header);
+	place->iov_len =
+		dapl_min(place->iov_len, header->length - SOFT_TAIL_SIZE) & ~(PADDING_UNIT - 1);
+	return place->iov_len > buffered;
+}
+
+/*
+ * The part that has arrived is delivered as a segment of its own, and the header in the input
+ * buffer is rewritten to describe the rest. So the buffer always holds ordinary FPDUs, and the end
+ * of each, with the message's tail, takes the ordinary way. Returns as read_into_buffer does.
+ */
+static DAPL_NOINLINE long read_in_place(struct tcp_conn *tcp, struct rdmap_header rest,
+					struct iovec place, size_t *room)
+{
+	uint8_t *payload = next_fpdu(tcp) + MPA_LENGTH_SIZE + ddp_header_size(rest.opcode);
+	size_t early = (size_t)(tcp->buffers->input + tcp->input_end - payload), arrived;
+	char *body = place.iov_base;
+	/* Bytes after the body go behind the buffered payload, which must survive an EAGAIN. */
+	struct iovec iov[] = { { body + early, place.iov_len - early },
+			       { payload + early, TCP_LOOK_AHEAD } };
+	struct msghdr message = { .msg_iov = iov, .msg_iovlen = ARRAY_SIZE(iov) };
+	struct rdmap_header part = rest;
+	long size = tcp_socket_recvmsg(tcp, &message);
+
+	*room = iov[0].iov_len + iov[1].iov_len;
+	if (size <= 0)
+		return size;
+	DAPL_ONE_SIDED(dapl_copy(body, (const char *)payload, early));
+	arrived = early + (size_t)size;
+	part.length = (uint32_t)dapl_min(arrived, place.iov_len) & ~(PADDING_UNIT - 1);
+	part.last = false;
+	if (arrived < place.iov_len)
+		DAPL_ONE_SIDED(memcpy(payload, body + part.length, arrived - part.length));
+	else
+		memmove(payload, payload + early, arrived - part.length);
+	tcp->input_end = (uint32_t)(payload - tcp->buffers->input + (arrived - part.length));
+	rest.offset += part.length;
+	rest.length -= part.length;
+	mpa_encode_prefix(&rest, next_fpdu(tcp));
+	rdmap_receive(&tcp->stream, &part, body);
+	return size;
+}
+
 /* Returns how much it read; emptied says that there was no more. */
 static size_t read_socket(struct tcp_conn *tcp, bool *emptied)
 {
-	struct tcp_place place;
+	struct rdmap_header header;
+	struct iovec place;
 	size_t room;
 	long size;
 
 	make_room(tcp);
 	if (unlikely(tcp->input_start != tcp->input_end) && !tcp->crc &&
-	    tcp_find_place(tcp, &place)) {
-		size = tcp_read_in_place(tcp, &place, &room);
+	    find_place(tcp, &header, &place)) {
+		size = read_in_place(tcp, header, place, &room);
 		tcp->short_reads_left = SHORT_READS;
 	} else if (likely(may_go_on(tcp))) {
 		size = read_into_buffer(tcp, &room);

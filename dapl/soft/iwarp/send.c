@@ -61,17 +61,11 @@ static uint32_t next_length(const struct tcp_conn *tcp, const struct rdmap_messa
 					 (uint32_t)ddp_header_size(message->header.opcode));
 }
 
-/* Writes the MPA length and the DDP header of a segment. Returns the segment's whole size. */
 DAPL_INLINE size_t encode_prefix(const struct tcp_conn *tcp, struct rdmap_header *header,
 				 uint8_t *out)
 {
-	size_t ulpdu_size = ddp_header_size(header->opcode) + header->length;
-
 	header->sequence = tcp->sent_sequence[ddp_queue_of(header->opcode)] + 1;
-	out[0] = (uint8_t)(ulpdu_size >> 8);
-	out[1] = (uint8_t)ulpdu_size;
-	ddp_encode(header, out + MPA_LENGTH_SIZE);
-	return ulpdu_size;
+	return mpa_encode_prefix(header, out);
 }
 
 static uint8_t *output_end(const struct tcp_conn *tcp)
@@ -211,22 +205,14 @@ void tcp_put_empty_write(struct tcp_conn *tcp, uint32_t key, uint64_t offset,
 	buffer_fpdu(tcp, &header, NULL);
 }
 
-/* A datagram that does not fit is dropped, so try the socket even if it was full just now. */
-static bool put_datagram(struct tcp_conn *tcp, struct rdmap_message *message)
-{
-	tcp->full = false;
-	if (!put_some(tcp, message))
-		return false;
-	tcp->sent_sequence[DDP_SENDS]++;
-	return true;
-}
-
 bool tcp_put(struct rdmap_stream *stream, struct rdmap_message *message)
 {
 	struct tcp_conn *tcp = tcp_of(stream);
 
+	/* A datagram that does not fit is dropped, so try the socket even if it was full just now.
+	 */
 	if (unlikely(stream->datagram))
-		return put_datagram(tcp, message);
+		tcp->full = false;
 	do {
 		/* Yield to other connections, as a fast reader would never let the socket fill. */
 		tcp->full |= tcp->sent_in_turn >= TCP_TURN_SIZE;

@@ -204,9 +204,6 @@ void tcp_resume(struct soft_conn *conn);
 void tcp_transmit_deferred(struct soft_conn *conn);
 
 /* receive.c */
-
-/* Delivers the end of the last segment. False if the stream has stalled or closed. */
-bool tcp_deliver_held(struct tcp_conn *tcp);
 void tcp_receive(struct rdmap_stream *stream, bool all);
 /* Control, after the release. Reads once. False after an error. */
 bool tcp_discard_input(struct tcp_conn *tcp);
@@ -240,18 +237,6 @@ struct tcp_liveness {
 struct tcp_liveness tcp_query_liveness(const struct tcp_conn *tcp);
 /* Shows tools the round-trip time, the retransmissions and the subflows. */
 void tcp_record_paths(struct tcp_conn *tcp);
-
-/* in_place.c */
-
-struct tcp_place {
-	struct rdmap_header header;
-	struct iovec body; /* where the payload goes, up to the end that is kept back */
-};
-
-/* Whether the buffer holds the start of an FPDU that can be read in place. May close the stream. */
-bool tcp_find_place(struct tcp_conn *tcp, struct tcp_place *place);
-/* Must follow tcp_find_place at once. Returns as recv does; room is how much it asked for. */
-long tcp_read_in_place(struct tcp_conn *tcp, const struct tcp_place *place, size_t *room);
 
 /* icmp.c. Control. The error for soft_dial_failed, or 0 if it has ended the connect. */
 int tcp_explain_failed_connect(struct tcp_conn *tcp, int error);

@@ -260,17 +260,6 @@ static void apply_atomic_response(struct rdmap_stream *stream, const struct rdma
 	place_response(stream, header, be32toh(response.id), &original, sizeof(original));
 }
 
-/* The receive that a segment of a send fits, or NULL. */
-static struct dapl_work *receive_for(struct rdmap_stream *stream, const struct rdmap_header *header)
-{
-	struct soft_responder *responder = &stream->in.responder;
-
-	if (header->offset != stream->in.received || !soft_claim_recv(responder, stream->ep) ||
-	    soft_check_recv(stream->ep, responder->recv, stream->in.received, header->length))
-		return NULL;
-	return responder->recv;
-}
-
 struct dapl_work *rdmap_receive_for_direct_send(struct rdmap_stream *stream, uint32_t length)
 {
 	struct dapl_work *work = stream->in.responder.recv;
@@ -291,6 +280,7 @@ void rdmap_begin_direct_send(struct rdmap_stream *stream, uint32_t length)
 
 struct iovec rdmap_destination(struct rdmap_stream *stream, const struct rdmap_header *header)
 {
+	struct soft_responder *responder = &stream->in.responder;
 	const struct iovec nowhere = { 0 };
 	struct dapl_work *work = NULL;
 	struct soft_cursor cursor;
@@ -303,8 +293,10 @@ struct iovec rdmap_destination(struct rdmap_stream *stream, const struct rdmap_h
 					 header->offset, header->length, &memory) == SOFT_EXECUTED
 			       ? (struct iovec){ memory, header->length }
 			       : nowhere;
-	if (header->opcode == RDMAP_SEND || header->opcode == RDMAP_SEND_SOLICITED)
-		work = receive_for(stream, header);
+	if ((header->opcode == RDMAP_SEND || header->opcode == RDMAP_SEND_SOLICITED) &&
+	    header->offset == stream->in.received && soft_claim_recv(responder, stream->ep) &&
+	    !soft_check_recv(stream->ep, responder->recv, stream->in.received, header->length))
+		work = responder->recv;
 	else if (header->opcode == RDMAP_READ_RESPONSE && rdmap_retire_up_to_read(stream) &&
 		 check_response(stream, header, header->key, header->length) == RDMAP_NO_ERROR)
 		work = stream->out.requests.oldest;

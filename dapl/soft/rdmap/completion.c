@@ -78,12 +78,14 @@ void rdmap_ask_for_status(struct rdmap_stream *stream)
 	stream->out.must_ask = true;
 }
 
-DAPL_INLINE void count_sent(struct rdmap_stream *stream, const struct dapl_work *work)
+void rdmap_note_sent(struct rdmap_stream *stream, struct dapl_work *work, bool is_flushed)
 {
 	struct rdmap_output *out = &stream->out;
 	struct rdmap_ledger *ledger = &out->ledger;
 	unsigned int sent_as = work->link_state;
 
+	if (!is_flushed && !out->unflushed)
+		out->unflushed = work;
 	if (has_credit(ledger, 0))
 		ledger->at_risk = 0;
 	ledger->queued_messages += message_count(sent_as);
@@ -95,23 +97,6 @@ DAPL_INLINE void count_sent(struct rdmap_stream *stream, const struct dapl_work 
 		ledger->last_queued_write = messages_sent(ledger);
 	out->requests.reads_out += !!(sent_as & RDMAP_AS_READ);
 	soft_requests_advance(&out->requests);
-}
-
-void rdmap_note_sent(struct rdmap_stream *stream, struct dapl_work *work)
-{
-	if (!stream->out.unflushed)
-		stream->out.unflushed = work;
-	count_sent(stream, work);
-}
-
-void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as,
-		     bool is_flushed)
-{
-	work->link_state = (uint8_t)sent_as;
-	soft_requests_push(&stream->out.requests, work);
-	if (!is_flushed && !stream->out.unflushed)
-		stream->out.unflushed = work;
-	count_sent(stream, work);
 }
 
 DAPL_INLINE void complete_oldest(struct rdmap_stream *stream, DAT_DTO_COMPLETION_STATUS status)

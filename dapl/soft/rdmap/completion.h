@@ -111,10 +111,6 @@ DAPL_INLINE bool rdmap_complete_bypassed(struct rdmap_stream *stream, struct dap
 	return true;
 }
 
-/* Queues it instead, as the messages that sent_as names, until rdmap_retire completes it. */
-void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work, unsigned int sent_as,
-		     bool is_flushed);
-
 enum rdmap_admission {
 	RDMAP_ADMITTED,
 	RDMAP_NEEDS_ACKNOWLEDGEMENT, /* of earlier requests */
@@ -131,7 +127,16 @@ bool rdmap_request_asks(struct rdmap_stream *stream, const struct dapl_work *wor
 void rdmap_ask_for_status(struct rdmap_stream *stream);
 
 /* The first unsent request has been put, and its link_state says as what. */
-void rdmap_note_sent(struct rdmap_stream *stream, struct dapl_work *work);
+void rdmap_note_sent(struct rdmap_stream *stream, struct dapl_work *work, bool is_flushed);
+
+/* Queues a request that the carrier has put by itself, until rdmap_retire completes it. */
+DAPL_INLINE void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work,
+				 unsigned int sent_as, bool is_flushed)
+{
+	work->link_state = (uint8_t)sent_as;
+	soft_requests_push(&stream->out.requests, work);
+	rdmap_note_sent(stream, work, is_flushed);
+}
 
 /* Completes the requests that have succeeded. */
 void rdmap_retire(struct rdmap_stream *stream);

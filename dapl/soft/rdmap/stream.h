@@ -15,7 +15,7 @@
 #include "dapl/soft/core/receive.h"
 #include "dapl/soft/core/requests.h"
 #include "dapl/soft/core/responder.h"
-#include "dapl/soft/rdmap/message.h"
+#include "dapl/soft/rdmap/protocol.h"
 
 /* What is held behind a send that has no receive, so that responses and statuses can get past. */
 #define RDMAP_PARK_SIZE (4 << 20)
@@ -23,6 +23,17 @@
 #define RDMAP_PARK_SPACE (2 * RDMAP_PARK_SIZE)
 
 struct rdmap_stream;
+
+/*
+ * What is left of an outgoing message, which a link cuts into segments: the header's offset and
+ * length move as it goes out. Its last flag and extensions are those of the final segment.
+ */
+struct rdmap_message {
+	struct rdmap_header header;
+	struct soft_cursor source;
+	bool source_may_change; /* the application is free to write to it meanwhile */
+	bool more_follows;	/* another message will be put straight after it */
+};
 
 enum rdmap_copy {
 	RDMAP_DECLINED, /* send the rest as a message */
@@ -190,12 +201,6 @@ DAPL_INLINE bool rdmap_output_is_closed(const struct rdmap_stream *stream)
 	return stream->out.state == RDMAP_OUTPUT_CLOSED;
 }
 
-/* Whether the carrier may put a segment of its own, which must not fall inside a message. */
-DAPL_INLINE bool rdmap_is_between_messages(const struct rdmap_stream *stream)
-{
-	return stream->out.sending == RDMAP_SENDING_NOTHING;
-}
-
 /* For a request that awaits a response. A write that does so has sent an empty read. */
 DAPL_INLINE bool rdmap_is_answered_as_read(const struct dapl_work *work)
 {
@@ -205,6 +210,41 @@ DAPL_INLINE bool rdmap_is_answered_as_read(const struct dapl_work *work)
 DAPL_INLINE uint32_t rdmap_response_length(const struct dapl_work *work)
 {
 	return work->op == DAPL_OP_WRITE ? 0 : work->length;
+}
+
+/* The header of the next segment, whose payload the caller then takes from the source. */
+DAPL_INLINE struct rdmap_header rdmap_message_cut(struct rdmap_message *message, uint32_t length)
+{
+	struct rdmap_header header = message->header;
+
+	header.length = length;
+	if (length != message->header.length) {
+		header.last = false;
+		header.extensions = 0;
+	}
+	message->header.offset += length;
+	message->header.length -= length;
+	return header;
+}
+
+DAPL_INLINE enum rdmap_opcode rdmap_send_opcode(const struct dapl_work *work)
+{
+	bool solicited = work->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG;
+
+	if (work->op == DAPL_OP_SEND_INVALIDATE)
+		return solicited ? RDMAP_SEND_SOLICITED_INVALIDATE : RDMAP_SEND_INVALIDATE;
+	return solicited ? RDMAP_SEND_SOLICITED : RDMAP_SEND;
+}
+
+/* Of a send or a plain write that goes as one segment. */
+DAPL_INLINE struct rdmap_header rdmap_whole_header(const struct dapl_work *work, bool is_write)
+{
+	return (struct rdmap_header){ .offset = is_write ? work->remote_address : 0,
+				      .key = is_write ? work->remote_key : 0,
+				      .length = work->length,
+				      .opcode = (uint8_t)(is_write ? RDMAP_WRITE
+								   : rdmap_send_opcode(work)),
+				      .last = true };
 }
 
 /* stream.c */
@@ -232,26 +272,17 @@ DAPL_COLD void rdmap_refuse(struct rdmap_stream *stream, enum rdmap_error error,
 DAPL_COLD void rdmap_terminated(struct rdmap_stream *stream, const void *payload, size_t size);
 /* For a carrier: rdmap_receive has had everything that there will be. */
 void rdmap_input_ends(struct rdmap_stream *stream, DAT_EVENT_NUMBER why);
+void rdmap_peer_leaves(struct rdmap_stream *stream);
+/* The peer leaves, and takes no more output either. */
+void rdmap_output_fails(struct rdmap_stream *stream);
+void rdmap_peer_frees_address(struct rdmap_stream *stream);
 
 /* The operations of struct soft_link that are the same for every carrier. */
 void rdmap_link_transmit(struct soft_conn *conn);
 void rdmap_link_resume(struct soft_conn *conn);
-void rdmap_link_abort(struct soft_conn *conn);
-
-/* ending.c */
-
-/* For a carrier. */
-void rdmap_peer_leaves(struct rdmap_stream *stream);
-/* The same, if it takes no more output either. */
-void rdmap_output_fails(struct rdmap_stream *stream);
-void rdmap_peer_frees_address(struct rdmap_stream *stream);
-
-/* Closes the output, and takes the input that has arrived. From now on no send waits. */
-void rdmap_take_last_input(struct rdmap_stream *stream);
-
-/* More operations of struct soft_link. */
 void rdmap_link_shutdown(struct soft_conn *conn);
 void rdmap_link_exit(struct soft_conn *conn);
+void rdmap_link_abort(struct soft_conn *conn);
 void rdmap_link_free_address(struct soft_conn *conn);
 
 /* transmit.c */

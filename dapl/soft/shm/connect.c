@@ -114,7 +114,6 @@ static void use_channel(struct shm_conn *shm, struct shm_channel *channel, bool 
 	shm->in_ring = channel->rings[peer];
 	shm->out_bulk = channel->bulk[me];
 	shm->in_bulk = channel->bulk[peer];
-	shm_init_ways(shm);
 }
 
 static int meet_peer(struct shm_conn *shm, const struct received *received)
@@ -390,6 +389,7 @@ static int make_wire(struct soft_conn *conn, int fd, enum shm_stage stage)
 {
 	struct shm_host *host = soft_host_of(conn->engine, &shm_link);
 	struct shm_conn *shm = dapl_allocate_apart(sizeof(*shm));
+	uint32_t way = conn->engine->ia->settings[DAPL_SET_SOFT_SHM_WAY];
 	int error;
 
 	if (!shm) {
@@ -401,6 +401,8 @@ static int make_wire(struct soft_conn *conn, int fd, enum shm_stage stage)
 				  .doorbell = host->next_doorbell++ % SHM_DOORBELLS,
 				  .channel_fd = -1,
 				  .socket = { .ready = on_socket, .fd = fd } };
+	shm->forced_way = way ? (enum dapl_way)(way - 1) : DAPL_WAY_COUNT;
+	shm->longest_in_cells = shm->forced_way == DAPL_WAY_BULK ? 0 : SHM_INLINE_MAX;
 	dapl_list_init(&shm->resend_link);
 	dapl_list_init(&shm->hot_link);
 	dapl_list_init(&shm->bulky_link);

@@ -127,7 +127,7 @@ struct shm_offer_terms {
 	struct shm_place offerers, takers;
 };
 
-/* See offer.h. An end has one offer at a time, and makes it only when its ring is drained. */
+/* See direct.c. An end has one offer at a time, and makes it only when its ring is drained. */
 struct shm_offer {
 	atomic_uint state;
 	struct shm_offer_terms terms;

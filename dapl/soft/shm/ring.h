@@ -3,7 +3,7 @@
 #ifndef DAPL_SOFT_SHM_RING_H
 #define DAPL_SOFT_SHM_RING_H
 
-#include "dapl/soft/shm/offer.h"
+#include "dapl/soft/shm/way.h"
 
 #define SHM_RING_CELLS (SHM_RING_SIZE / SHM_CELL_SIZE)
 
@@ -16,6 +16,11 @@ DAPL_INLINE bool shm_has_input(const struct shm_conn *shm)
 {
 	return shm_observe(&shm_record_at(shm->in_ring, shm->in_position)->stamp) ==
 	       (uint32_t)shm->in_position + 1;
+}
+
+DAPL_INLINE bool shm_has_offer(const struct shm_conn *shm)
+{
+	return shm_load(&shm->theirs->offer.state) == SHM_OFFERED;
 }
 
 DAPL_INLINE void shm_read_status(struct shm_conn *shm)

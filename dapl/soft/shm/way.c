@@ -1,17 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Chooses the way for each payload. */
-#include "dapl/soft/shm/offer.h"
+#include "dapl/soft/shm/way.h"
 
 #define TRANSFERS_PER_TRIAL 128
 #define TRANSFERS_IN_TRIAL 3
-
-void shm_init_ways(struct shm_conn *shm)
-{
-	uint32_t setting = shm->host->engine->ia->settings[DAPL_SET_SOFT_SHM_WAY];
-
-	shm->forced_way = setting ? (enum dapl_way)(setting - 1) : DAPL_WAY_COUNT;
-	shm->longest_in_cells = shm->forced_way == DAPL_WAY_BULK ? 0 : SHM_INLINE_MAX;
-}
 
 DAPL_INLINE bool is_mapped(struct shm_conn *shm, const struct shm_target *target, uint32_t length)
 {

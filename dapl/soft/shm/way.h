@@ -5,7 +5,7 @@
  *   DAPL_WAY_CELLS   in the ring, behind its record                            output.c, input.c
  *   DAPL_WAY_BULK    in chunks through the bulk ring, both cores copying       the same, and bulk.c
  *   DAPL_WAY_KERNEL  one copy by process_vm_writev or _readv                   kernel.c
- *   DAPL_WAY_SHARED  the same, with the peer copying half                      offer.c
+ *   DAPL_WAY_SHARED  the same, with the peer copying half                      direct.c
  *   DAPL_WAY_MAPPED  loads and stores to memory from dat_dapl_lmr_alloc        mapped.c
  *
  * The last three are direct: direct.c carries them out. Their checks only choose the way. Whatever
@@ -36,9 +36,6 @@ DAPL_INLINE enum dapl_way shm_choose_ring(const struct shm_conn *shm, uint32_t l
 {
 	return length <= shm->longest_in_cells ? DAPL_WAY_CELLS : DAPL_WAY_BULK;
 }
-
-/* Control. Applies DAPL_SOFT_SHM_WAY to a new connection. */
-void shm_init_ways(struct shm_conn *shm);
 
 /* What dattool stat shows. */
 DAPL_INLINE void shm_count_way(const struct shm_conn *shm, enum dapl_way way, uint32_t bytes)
@@ -78,6 +75,10 @@ DAPL_INLINE bool shm_find_target(const struct shm_conn *shm, struct shm_place pl
 	};
 	return shm_is_still_granted(shm, target);
 }
+
+/* direct.c. Whether the peer would be able to copy part of the work. */
+bool shm_can_offer(const struct shm_conn *shm, const struct dapl_work *work);
+void shm_answer_offer(struct shm_conn *shm);
 
 /*
  * Each direct way moves length bytes of the work from start on. The tail is placed last if it is

@@ -34,6 +34,7 @@ static DAT_RETURN create(struct dapl_pz *pz, const DAT_SRQ_ATTR *attr, DAT_SRQ_H
 		return DAPL_NO_MEMORY;
 	}
 	srq->pz = pz;
+	dapl_list_init(&srq->starved);
 	srq->max_segments = attr->max_recv_iov ? attr->max_recv_iov : 1;
 	/* A new SRQ is empty, so the watermark is first checked when a message takes a receive. */
 	srq->low_watermark = attr->low_watermark;

@@ -4,9 +4,13 @@
 
 struct dapl_transport dapl_ops;
 
-static DAT_RETURN resize_srq(struct dapl_srq *srq DAPL_UNUSED, DAT_COUNT depth DAPL_UNUSED)
+static DAT_RETURN size_srq(struct dapl_srq *srq DAPL_UNUSED, DAT_COUNT depth DAPL_UNUSED)
 {
 	return DAT_SUCCESS;
+}
+
+static void destroy_srq(struct dapl_srq *srq DAPL_UNUSED)
+{
 }
 
 static DAT_RETURN create_rmr(struct dapl_rmr *rmr DAPL_UNUSED)
@@ -53,7 +57,9 @@ static void fill_in_stubs(void)
 	dapl_ops = dapl_transport;
 #define STUB(operation, stub) \
 	(dapl_ops.operation = dapl_ops.operation ? dapl_ops.operation : (stub))
-	STUB(srq_resize, resize_srq);
+	STUB(srq_create, size_srq);
+	STUB(srq_resize, size_srq);
+	STUB(srq_destroy, destroy_srq);
 	STUB(rmr_create, create_rmr);
 	STUB(rmr_destroy, destroy_rmr);
 	STUB(evd_destroy, destroy_evd);

@@ -38,11 +38,11 @@ struct dapl_transport {
 	/* Control. With max_srqs at 0, every SRQ operation may be NULL. */
 	DAT_RETURN (*pz_create)(struct dapl_pz *pz);
 	void (*pz_destroy)(struct dapl_pz *pz);
-	DAT_RETURN (*srq_create)(struct dapl_srq *srq, DAT_COUNT depth);
+	DAT_RETURN (*srq_create)(struct dapl_srq *srq, DAT_COUNT depth); /* optional */
 	DAT_RETURN (*srq_resize)(struct dapl_srq *srq, DAT_COUNT depth); /* optional */
-	void (*srq_destroy)(struct dapl_srq *srq);
-	DAT_RETURN (*rmr_create)(struct dapl_rmr *rmr); /* optional */
-	void (*rmr_destroy)(struct dapl_rmr *rmr);	/* optional */
+	void (*srq_destroy)(struct dapl_srq *srq);			 /* optional */
+	DAT_RETURN (*rmr_create)(struct dapl_rmr *rmr);			 /* optional */
+	void (*rmr_destroy)(struct dapl_rmr *rmr);			 /* optional */
 	/* Optional. Frees an impl that the transport attached on first use. */
 	void (*evd_destroy)(struct dapl_evd *evd);
 	/*

@@ -201,6 +201,7 @@ struct dapl_lmr {
 	bool vouched;		    /* the consumer answers for the memory */
 	bool is_constant;	    /* while peers read it */
 	struct dapl_record *record; /* may be NULL */
+	uint64_t mapped_offset;	    /* for a transport that provides the memory from a file */
 
 	/* The IA's lock. */
 	unsigned int bound_rmrs;
@@ -296,6 +297,7 @@ struct dapl_srq {
 	DAT_COUNT low_watermark;
 	bool watermark_armed;
 	bool takes_newest;
+	struct dapl_list starved; /* for the transport: its connections that wait for a receive */
 };
 
 /* What dat_ep_query says of a connection's link. */

@@ -27,11 +27,9 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/core/transport.c \
 	dapl/soft/iwarp/connect.c \
 	dapl/soft/iwarp/health.c \
-	dapl/soft/iwarp/icmp.c \
 	dapl/soft/iwarp/linger.c \
 	dapl/soft/iwarp/mpa.c \
 	dapl/soft/iwarp/mpa.h \
-	dapl/soft/iwarp/multipath.c \
 	dapl/soft/iwarp/paths.c \
 	dapl/soft/iwarp/progress.c \
 	dapl/soft/iwarp/receive.c \
@@ -87,14 +85,10 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/shm/host.c \
 	dapl/soft/shm/input.c \
 	dapl/soft/shm/kernel.c \
-	dapl/soft/shm/keys.c \
 	dapl/soft/shm/layout.h \
 	dapl/soft/shm/mapped.c \
-	dapl/soft/shm/ordering.h \
 	dapl/soft/shm/output.c \
 	dapl/soft/shm/progress.c \
-	dapl/soft/shm/resend.c \
-	dapl/soft/shm/ring.h \
 	dapl/soft/shm/shm.h \
 	dapl/soft/shm/sizes.h \
 	dapl/soft/shm/way.c \

@@ -362,17 +362,6 @@ static void destroy_lane_if_unused(struct soft_lane *lane)
 	free(lane);
 }
 
-static void add_poller(struct soft_lane *lane, unsigned int index, struct soft_poller *poller,
-		       const struct soft_link *link)
-{
-	poller->lane = lane;
-	poller->link = link;
-	dapl_group_lock(lane->group);
-	lane->pollers[index] = poller;
-	link->lease_changed(poller);
-	dapl_group_unlock(lane->group);
-}
-
 int soft_join_lane(struct soft_conn *conn)
 {
 	unsigned int index = soft_reach_of(conn->link);
@@ -389,8 +378,14 @@ int soft_join_lane(struct soft_conn *conn)
 		destroy_lane_if_unused(lane);
 		return error;
 	}
-	if (!poller->conn_count++)
-		add_poller(lane, index, poller, conn->link);
+	if (!poller->conn_count++) {
+		poller->lane = lane;
+		poller->link = conn->link;
+		dapl_group_lock(lane->group);
+		lane->pollers[index] = poller;
+		conn->link->lease_changed(poller);
+		dapl_group_unlock(lane->group);
+	}
 	conn->lane = lane;
 	conn->poller = poller;
 	return 0;

@@ -15,8 +15,6 @@ DAPL_INLINE void soft_stop_awaiting_recv(struct soft_conn *conn)
 }
 
 /* The transport's operations. */
-DAT_RETURN soft_srq_create(struct dapl_srq *srq, DAT_COUNT depth);
-void soft_srq_destroy(struct dapl_srq *srq);
 void soft_post_recv(struct dapl_ep *ep);
 void soft_post_srq_recv(struct dapl_srq *srq);
 

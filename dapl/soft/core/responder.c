@@ -116,15 +116,15 @@ enum soft_verdict soft_execute_atomic(const struct dapl_ep *ep, uint32_t key, ui
 const char *soft_verdict_text(enum soft_verdict verdict)
 {
 	static const char *const causes[] = {
-		[SOFT_UNKNOWN_KEY] = "it used a key that is not valid",
-		[SOFT_FOREIGN_KEY] = "it used the key of another zone or endpoint",
-		[SOFT_NO_RIGHT] = "it used a key without the right for that operation",
-		[SOFT_OUT_OF_BOUNDS] = "it went outside the memory of its key",
-		[SOFT_MISALIGNED] = "its atomic operation is not aligned",
-		[SOFT_RECV_TOO_SHORT] = "its send is longer than the receive",
-		[SOFT_RECV_FREED] = "the LMR of the receive for its send has been freed",
-		[SOFT_CANNOT_INVALIDATE] = "it may not invalidate the key that it names",
-		[SOFT_NEEDS_RECV] = "no receive is posted for its send",
+		[SOFT_UNKNOWN_KEY] = "a request used an unknown remote key",
+		[SOFT_FOREIGN_KEY] = "a request used the key of another zone or endpoint",
+		[SOFT_NO_RIGHT] = "the region does not grant that access",
+		[SOFT_OUT_OF_BOUNDS] = "a request went outside the region of its key",
+		[SOFT_MISALIGNED] = "an atomic operation is not aligned",
+		[SOFT_RECV_TOO_SHORT] = "a send is longer than its receive",
+		[SOFT_RECV_FREED] = "the LMR of the receive for a send has been freed",
+		[SOFT_CANNOT_INVALIDATE] =
+			"the key to invalidate is not that of an RMR of the endpoint",
 	};
 
 	return causes[verdict];

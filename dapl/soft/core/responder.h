@@ -148,7 +148,7 @@ uint64_t soft_atomic_apply(const struct soft_atomic *atomic, void *word);
 enum soft_verdict soft_execute_atomic(const struct dapl_ep *ep, uint32_t key, uint64_t address,
 				      const struct soft_atomic *atomic, uint64_t *original);
 
-/* Why a request was refused. "It" is the peer. */
+/* Why a request was refused, for either side's log. Not for SOFT_NEEDS_RECV. */
 const char *soft_verdict_text(enum soft_verdict verdict);
 
 #endif

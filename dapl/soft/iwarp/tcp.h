@@ -238,12 +238,7 @@ struct tcp_liveness tcp_query_liveness(const struct tcp_conn *tcp);
 /* Shows tools the round-trip time, the retransmissions and the subflows. */
 void tcp_record_paths(struct tcp_conn *tcp);
 
-/* icmp.c. Control. The error for soft_dial_failed, or 0 if it has ended the connect. */
-int tcp_explain_failed_connect(struct tcp_conn *tcp, int error);
-
-/* multipath.c. Control. */
-
-/* A socket for the IA, or -1. peer is NULL for a listener. */
+/* Control, as are the next two. A socket for the IA, or -1. peer is NULL for a listener. */
 int tcp_open_socket(const struct dapl_ia *ia, const union dapl_address *peer);
 /* A multipath listener takes its port on every address, but only for further subflows. */
 bool tcp_came_to_ia_address(const struct dapl_ia *ia, int fd);

@@ -23,23 +23,6 @@ static bool read_payload(struct rdmap_stream *stream, const struct rdmap_header 
 	return true;
 }
 
-enum rdmap_error rdmap_error_of(enum soft_verdict verdict, unsigned int opcode)
-{
-	/* For a tagged segment, some checks are DDP's to report. */
-	static const enum rdmap_error errors[][2] = {
-		[SOFT_UNKNOWN_KEY] = { RDMAP_INVALID_STAG, DDP_INVALID_STAG },
-		[SOFT_FOREIGN_KEY] = { RDMAP_FOREIGN_STAG, DDP_FOREIGN_STAG },
-		[SOFT_NO_RIGHT] = { RDMAP_NO_RIGHT, RDMAP_NO_RIGHT },
-		[SOFT_OUT_OF_BOUNDS] = { RDMAP_OUT_OF_BOUNDS, DDP_OUT_OF_BOUNDS },
-		[SOFT_MISALIGNED] = { RDMAP_STREAM_CATASTROPHE },
-		[SOFT_RECV_TOO_SHORT] = { DDP_TOO_LONG },
-		[SOFT_RECV_FREED] = { RDMAP_LOCAL_CATASTROPHE },
-		[SOFT_CANNOT_INVALIDATE] = { RDMAP_CANNOT_INVALIDATE },
-	};
-
-	return errors[verdict][rdmap_is_tagged(opcode)];
-}
-
 /* Takes a verdict other than SOFT_EXECUTED. False if the segment has to wait for a receive. */
 static DAPL_COLD bool decline(struct rdmap_stream *stream, enum soft_verdict verdict,
 			      const struct rdmap_header *header, const void *payload)

@@ -144,24 +144,28 @@ enum rdmap_error rdmap_decode_terminate(const uint8_t *payload, size_t size, uns
 	return (enum rdmap_error)be16toh(prefix.error);
 }
 
+enum rdmap_error rdmap_error_of(enum soft_verdict verdict, unsigned int opcode)
+{
+	/* For a tagged segment, some checks are DDP's to report. */
+	static const enum rdmap_error errors[][2] = {
+		[SOFT_UNKNOWN_KEY] = { RDMAP_INVALID_STAG, DDP_INVALID_STAG },
+		[SOFT_FOREIGN_KEY] = { RDMAP_FOREIGN_STAG, DDP_FOREIGN_STAG },
+		[SOFT_NO_RIGHT] = { RDMAP_NO_RIGHT, RDMAP_NO_RIGHT },
+		[SOFT_OUT_OF_BOUNDS] = { RDMAP_OUT_OF_BOUNDS, DDP_OUT_OF_BOUNDS },
+		[SOFT_MISALIGNED] = { RDMAP_STREAM_CATASTROPHE },
+		[SOFT_RECV_TOO_SHORT] = { DDP_TOO_LONG },
+		[SOFT_RECV_FREED] = { RDMAP_LOCAL_CATASTROPHE },
+		[SOFT_CANNOT_INVALIDATE] = { RDMAP_CANNOT_INVALIDATE },
+	};
+
+	return errors[verdict][rdmap_is_tagged(opcode)];
+}
+
 const char *rdmap_error_text(enum rdmap_error error)
 {
 	switch (error) {
 	case RDMAP_LOCAL_CATASTROPHE:
 		return "memory of a posted operation could not be used";
-	case RDMAP_INVALID_STAG:
-	case DDP_INVALID_STAG:
-		return "unknown remote key";
-	case RDMAP_OUT_OF_BOUNDS:
-	case DDP_OUT_OF_BOUNDS:
-		return "access outside the region";
-	case RDMAP_NO_RIGHT:
-		return "the region does not grant that access";
-	case RDMAP_FOREIGN_STAG:
-	case DDP_FOREIGN_STAG:
-		return "the key belongs to another zone or endpoint";
-	case RDMAP_CANNOT_INVALIDATE:
-		return "the key is not that of an RMR of this endpoint";
 	case RDMAP_BAD_VERSION:
 	case DDP_BAD_TAGGED_VERSION:
 	case DDP_BAD_UNTAGGED_VERSION:
@@ -177,8 +181,6 @@ const char *rdmap_error_text(enum rdmap_error error)
 		return "segment out of sequence";
 	case DDP_NO_BUFFER:
 		return "no receive posted, or too many reads in flight";
-	case DDP_TOO_LONG:
-		return "message longer than the receive buffer";
 	case MPA_BAD_CRC:
 		return "bad CRC";
 	case MPA_LOCAL_CATASTROPHE:
@@ -188,6 +190,11 @@ const char *rdmap_error_text(enum rdmap_error error)
 	case MPA_NO_MATCHING_RTR:
 		return "no common kind of ready-to-receive message";
 	default:
+		for (enum soft_verdict verdict = SOFT_UNKNOWN_KEY; verdict < SOFT_NEEDS_RECV;
+		     verdict++)
+			if (error == rdmap_error_of(verdict, RDMAP_SEND) ||
+			    error == rdmap_error_of(verdict, RDMAP_WRITE))
+				return soft_verdict_text(verdict);
 		return "protocol error";
 	}
 }

@@ -9,7 +9,7 @@
 
 #include <endian.h>
 
-#include "dapl/util/base.h"
+#include "dapl/soft/core/responder.h"
 
 #define WIRE_LAYOUT __attribute__((packed, may_alias))
 
@@ -171,6 +171,8 @@ void rdmap_quote_in_terminate(struct rdmap_terminate *out, enum rdmap_error erro
 /* opcode is that of the segment at fault, or RDMAP_OPCODE_COUNT if the peer did not say. */
 enum rdmap_error rdmap_decode_terminate(const uint8_t *payload, size_t size, unsigned int *opcode);
 
+/* RDMAP's name for the refusal of a segment with this opcode. */
+enum rdmap_error rdmap_error_of(enum soft_verdict verdict, unsigned int opcode);
 const char *rdmap_error_text(enum rdmap_error error);
 
 #endif

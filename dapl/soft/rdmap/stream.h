@@ -14,7 +14,6 @@
 #include "dapl/soft/core/progress.h"
 #include "dapl/soft/core/receive.h"
 #include "dapl/soft/core/requests.h"
-#include "dapl/soft/core/responder.h"
 #include "dapl/soft/rdmap/protocol.h"
 
 /* What is held behind a send that has no receive, so that responses and statuses can get past. */
@@ -339,9 +338,6 @@ struct iovec rdmap_destination(struct rdmap_stream *stream, const struct rdmap_h
  */
 struct dapl_work *rdmap_receive_for_direct_send(struct rdmap_stream *stream, uint32_t length);
 void rdmap_begin_direct_send(struct rdmap_stream *stream, uint32_t length);
-
-/* apply.c. RDMAP's name for the refusal of a segment with this opcode. */
-enum rdmap_error rdmap_error_of(enum soft_verdict verdict, unsigned int opcode);
 
 /* apply.c. False if the segment needs a receive and there is none. */
 bool rdmap_apply(struct rdmap_stream *stream, const struct rdmap_header *header,

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "dapl/soft/core/connect.h"
-#include "dapl/soft/shm/ring.h"
+#include "dapl/soft/shm/way.h"
 #include "dapl/util/socket.h"
 
 #define PACKETS_PER_TURN 16
@@ -132,7 +132,8 @@ static int meet_peer(struct shm_conn *shm, const struct received *received)
 	return error;
 }
 
-int shm_send_descriptors(const struct shm_conn *shm)
+/* Sends the stage's packet with descriptors. Returns 0 or an errno value. */
+static int send_descriptors(const struct shm_conn *shm)
 {
 	const struct dapl_conn *dat = shm->stream.conn->dat;
 	const int fds[] = { shm->host->page_fd, shm->channel_fd };
@@ -145,11 +146,9 @@ int shm_send_descriptors(const struct shm_conn *shm)
 	return send_packet(shm, SHM_KEYS, shm->key_fds, shm->key_fd_count, NULL, 0);
 }
 
-/* Takes the result of shm_send_descriptors, and returns the error that ends the handshake, or 0. */
+/* Takes the result of send_descriptors, and returns the error that ends the handshake, or 0. */
 static int judge_sending(struct shm_conn *shm, int error)
 {
-	if (error == EINPROGRESS)
-		return 0;
 	if (shm->stage == SHM_AWAIT_ANSWER) {
 		dapl_close_fd(&shm->channel_fd);
 		return error == EPIPE ? SOFT_DROPPED : error;
@@ -164,9 +163,94 @@ static int judge_sending(struct shm_conn *shm, int error)
 	return 0;
 }
 
+static struct dapl_reactor *reactor_of(const struct shm_conn *shm)
+{
+	return shm->stage == SHM_RUNNING ? &shm_ia_of(shm)->progress : &shm_ia_of(shm)->reactor;
+}
+
+static void break_off(struct shm_conn *shm, int error)
+{
+	struct soft_conn *conn = shm->stream.conn;
+
+	if (shm->stage != SHM_RUNNING) {
+		soft_handshake_failed(conn, error);
+		return;
+	}
+	soft_conn_lock(conn);
+	dapl_watch_suspend(reactor_of(shm), &shm->socket);
+	shm->hung_up = true;
+	if (rdmap_is_open(&shm->stream)) {
+		rdmap_peer_leaves(&shm->stream);
+		rdmap_service(&shm->stream, true);
+	}
+	soft_conn_unlock(conn);
+}
+
+/* False if there is an error, and then the wire may be gone. */
+static bool go_on_unless(struct shm_conn *shm, int error)
+{
+	if (error)
+		break_off(shm, error);
+	return !error;
+}
+
+/* Half of what a listener allows a handshake, so that the cause is known when one fails. */
+static bool is_hopeless(const struct shm_host *host)
+{
+	return dapl_now_ns() - host->last_resend_ns >
+	       dapl_setting_ns(host->engine->ia, DAPL_SET_SOFT_HANDSHAKE_MS) / 2;
+}
+
+static void note_success(struct shm_host *host)
+{
+	host->last_resend_ns = dapl_now_ns();
+	host->resend_backoff = (struct dapl_retry){ 0 };
+}
+
+static void on_resend_timer(struct dapl_timer *timer)
+{
+	struct shm_host *host = container_of(timer, struct shm_host, resend_timer);
+	struct dapl_ia *ia = host->engine->ia;
+
+	dapl_ia_unlock(ia);
+	while (!dapl_list_empty(&host->resends)) {
+		struct shm_conn *oldest =
+			container_of(host->resends.next, struct shm_conn, resend_link);
+		int error = send_descriptors(oldest);
+
+		if (error == ETOOMANYREFS && !is_hopeless(host)) {
+			dapl_timer_start(&ia->reactor, timer,
+					 dapl_retry_pause_ns(&host->resend_backoff));
+			break;
+		}
+		if (!error)
+			note_success(host);
+		dapl_list_remove(&oldest->resend_link);
+		go_on_unless(oldest, judge_sending(oldest, error));
+	}
+	dapl_ia_lock(ia);
+}
+
+/*
+ * All processes of a user share one allowance of descriptors in flight, which the ranks of a job
+ * use up when they connect at once. It returns as the receivers read, so a packet that draws
+ * ETOOMANYREFS is sent again later. One timer serves all those of an IA, so that retries stay few.
+ */
 static int offer_descriptors(struct shm_conn *shm)
 {
-	return judge_sending(shm, shm_send_patiently(shm));
+	struct shm_host *host = shm->host;
+	int error = send_descriptors(shm);
+
+	if (error != ETOOMANYREFS)
+		return judge_sending(shm, error);
+	if (dapl_list_empty(&host->resends)) {
+		note_success(host);
+		host->resend_timer.expired = on_resend_timer;
+		dapl_timer_start(&host->engine->ia->reactor, &host->resend_timer,
+				 dapl_retry_pause_ns(&host->resend_backoff));
+	}
+	dapl_list_append(&host->resends, &shm->resend_link);
+	return 0;
 }
 
 static int send_request(struct shm_conn *shm)
@@ -202,11 +286,6 @@ static void prepare_keys(struct shm_conn *shm)
 		shm_warn_of(SHM_NO_DIRECT_COPY, dapl_errno_text(errno));
 }
 
-static struct dapl_reactor *reactor_of(const struct shm_conn *shm)
-{
-	return shm->stage == SHM_RUNNING ? &shm_ia_of(shm)->progress : &shm_ia_of(shm)->reactor;
-}
-
 /* From here on the control thread must not read the socket. */
 static void run(struct shm_conn *shm, const void *private_data, size_t size)
 {
@@ -230,39 +309,7 @@ static void run(struct shm_conn *shm, const void *private_data, size_t size)
 	soft_conn_unlock(conn);
 }
 
-static void break_off(struct shm_conn *shm, int error)
-{
-	struct soft_conn *conn = shm->stream.conn;
-
-	if (shm->stage != SHM_RUNNING) {
-		soft_handshake_failed(conn, error);
-		return;
-	}
-	soft_conn_lock(conn);
-	dapl_watch_suspend(reactor_of(shm), &shm->socket);
-	shm->hung_up = true;
-	if (rdmap_is_open(&shm->stream)) {
-		rdmap_peer_leaves(&shm->stream);
-		rdmap_service(&shm->stream, true);
-	}
-	soft_conn_unlock(conn);
-}
-
-void shm_finish_resend(struct shm_conn *shm, int error)
-{
-	error = judge_sending(shm, error);
-	if (error)
-		break_off(shm, error);
-}
-
 /* Each of these returns false if the wire is gone, or this thread no longer watches it. */
-
-static bool go_on_unless(struct shm_conn *shm, int error)
-{
-	if (error)
-		break_off(shm, error);
-	return !error;
-}
 
 static bool on_request(struct shm_conn *shm, const struct received *received)
 {

@@ -124,9 +124,10 @@ static bool stop_copy(const struct shm_conn *shm)
 static bool stop_copies_of(struct shm_host *host, unsigned int doorbell, uint32_t key,
 			   DAT_EP_HANDLE ep)
 {
+	const struct shm_conn *shm;
 	bool may_copy = false;
 
-	for (const struct shm_conn *shm = host->granted[doorbell]; shm; shm = shm->next_granted) {
+	LIST_FOREACH (shm, &host->granted[doorbell], granted_link) {
 		uint32_t copying_key = atomic_load(&shm->theirs->copying_key);
 
 		if (!copying_key)
@@ -164,21 +165,17 @@ void shm_grant(struct shm_conn *shm)
 	dapl_ia_lock(host->engine->ia);
 	shm->granted_ep = shm->stream.conn->dat->ep->object.handle;
 	host->copier_words = (unsigned int)dapl_max(host->copier_words, shm->doorbell / 64 + 1);
-	shm->next_granted = host->granted[shm->doorbell];
-	host->granted[shm->doorbell] = shm;
+	LIST_INSERT_HEAD(&host->granted[shm->doorbell], shm, granted_link);
 	dapl_ia_unlock(host->engine->ia);
 }
 
 /* The IA's lock, which is released meanwhile. */
 static void free_wire(struct shm_conn *shm)
 {
-	struct shm_conn **place = &shm->host->granted[shm->doorbell];
 	struct dapl_ia *ia = shm_ia_of(shm);
 
-	while (*place && *place != shm)
-		place = &(*place)->next_granted;
-	if (*place)
-		*place = shm->next_granted;
+	if (shm->granted_ep)
+		LIST_REMOVE(shm, granted_link);
 	dapl_timer_stop(&ia->reactor, &shm->copy_check);
 	dapl_ia_unlock(ia);
 	dapl_unmap(shm->channel, sizeof(*shm->channel));
@@ -211,8 +208,9 @@ void shm_free_granted(struct shm_host *host)
 {
 	dapl_ia_lock(host->engine->ia);
 	for (unsigned int doorbell = 0; doorbell < host->copier_words * 64; doorbell++)
-		for (struct shm_conn *shm = host->granted[doorbell], *next; shm; shm = next) {
-			next = shm->next_granted;
+		for (struct shm_conn *shm = LIST_FIRST(&host->granted[doorbell]), *next; shm;
+		     shm = next) {
+			next = LIST_NEXT(shm, granted_link);
 			free_wire(shm);
 		}
 	dapl_ia_unlock(host->engine->ia);

@@ -29,12 +29,6 @@ static void free_host(struct shm_host *host)
 	dapl_unmap(host, sizeof(*host));
 }
 
-static bool make_page(struct shm_host *host)
-{
-	host->page = dapl_map_new_memfd("dapl-ia", sizeof(*host->page), &host->page_fd);
-	return host->page && dapl_random_bytes(&host->nonce, sizeof(host->nonce));
-}
-
 void *shm_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 {
 	const char *preloaded = getenv("LD_PRELOAD");
@@ -45,7 +39,9 @@ void *shm_host_open(struct soft_engine *engine, char cause[DAPL_CAUSE_SIZE])
 		return NULL;
 	}
 	host = dapl_map_private(sizeof(*host));
-	if (!host || !make_page(host)) {
+	if (host)
+		host->page = dapl_map_new_memfd("dapl-ia", sizeof(*host->page), &host->page_fd);
+	if (!host || !host->page || !dapl_random_bytes(&host->nonce, sizeof(host->nonce))) {
 		(void)snprintf(cause, DAPL_CAUSE_SIZE, "%s", dapl_errno_text(errno));
 		shm_warn_of(SHM_NO_SHARED_MEMORY, cause);
 		if (host)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Reads the peer's records, and tells it how far they have taken effect. */
-#include "dapl/soft/shm/ring.h"
+#include "dapl/soft/shm/way.h"
 
 #define RECORDS_PER_POLL 16
 #define ONE_WAY_STREAM_RECORDS 256

@@ -2,7 +2,8 @@
 /*
  * What two processes on one host share, and what they tell each other to set it up.
  *
- * Whatever the peer can write is untrusted: copy it, check it, then act.
+ * Whatever the peer can write is untrusted: copy it, check it, then act. The shm_ macros below set
+ * the order in which the two see each other's stores; a plain atomic call is sequential.
  */
 #ifndef DAPL_SOFT_SHM_LAYOUT_H
 #define DAPL_SOFT_SHM_LAYOUT_H
@@ -10,10 +11,25 @@
 #include <linux/futex.h>
 #include <sys/uio.h>
 
-#include "dapl/soft/core/placement.h"
 #include "dapl/soft/rdmap/protocol.h"
-#include "dapl/soft/shm/ordering.h"
 #include "dapl/soft/shm/sizes.h"
+
+/* Whoever observes the word that was published also sees all that was stored before it. */
+#define shm_publish(word, value) atomic_store_explicit(word, value, memory_order_release)
+#define shm_observe(word) atomic_load_explicit(word, memory_order_acquire)
+
+/* For a word that vouches for no other, or that a barrier orders. */
+#define shm_store(word, value) atomic_store_explicit(word, value, memory_order_relaxed)
+#define shm_load(word) atomic_load_explicit(word, memory_order_relaxed)
+
+/*
+ * Each end stores a word, passes this, and loads the other's, so at least one sees the other's
+ * store. That is how no wake-up is lost, and no record goes unread past a seal.
+ */
+#define shm_barrier() atomic_thread_fence(memory_order_seq_cst)
+
+/* Keeps the compiler from going back to shared memory for a copy that has been checked. */
+#define shm_keep_copy(copy) __asm__("" : "+m"(copy))
 
 /* Changes with the layout, and includes the size of a pointer. Other builds meet over TCP. */
 #define SHM_MAGIC (UINT64_C(0x6461706c73680500) + sizeof(void *))

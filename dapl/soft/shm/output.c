@@ -2,7 +2,7 @@
 /* Writes records to a connection's ring, and their payloads to its cells or to the bulk ring. */
 #include <sys/socket.h>
 
-#include "dapl/soft/shm/ring.h"
+#include "dapl/soft/shm/way.h"
 
 #define CLAIM_AHEAD (UINT64_C(24) * SHM_CELL_SIZE)
 #define CLAIM_AGAIN (UINT64_C(5) * SHM_CELL_SIZE)

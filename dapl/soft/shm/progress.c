@@ -14,7 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "dapl/soft/shm/ring.h"
+#include "dapl/soft/shm/way.h"
 #include "dapl/util/os.h"
 
 #define IDLE_POLLS_TO_COOL 4096
@@ -95,10 +95,11 @@ static void answer_doorbells(struct shm_poller *poller)
 {
 	for (uint64_t bits = atomic_exchange(&poller->shared_lane->doorbells, 0); bits;
 	     bits &= bits - 1) {
-		struct shm_conn *shm = poller->by_doorbell[__builtin_ctzll(bits)], *next;
+		struct shm_conn *shm = LIST_FIRST(&poller->by_doorbell[__builtin_ctzll(bits)]),
+				*next;
 
 		for (; shm; shm = next) {
-			next = shm->next_on_doorbell;
+			next = LIST_NEXT(shm, doorbell_link);
 			if (!shm->hot && atomic_load(&shm->mine->poll_mode) != SHM_COLD)
 				serve(shm);
 		}
@@ -216,26 +217,16 @@ void shm_lease_changed(struct soft_poller *base)
 	answer_doorbells(poller);
 }
 
-static struct shm_conn **chain_of(const struct shm_conn *shm)
-{
-	return &shm_poller_of(shm)->by_doorbell[shm->doorbell % SHM_LANE_DOORBELLS];
-}
-
 void shm_poller_add(struct shm_conn *shm)
 {
-	shm->next_on_doorbell = *chain_of(shm);
-	*chain_of(shm) = shm;
+	LIST_INSERT_HEAD(&shm_poller_of(shm)->by_doorbell[shm->doorbell % SHM_LANE_DOORBELLS], shm,
+			 doorbell_link);
 	serve_cold(shm);
 }
 
 void shm_poller_remove(struct shm_conn *shm)
 {
-	struct shm_conn **place = chain_of(shm);
-
-	while (*place && *place != shm)
-		place = &(*place)->next_on_doorbell;
-	if (*place)
-		*place = shm->next_on_doorbell;
+	LIST_REMOVE(shm, doorbell_link);
 	shm->hot = false;
 	dapl_list_remove(&shm->hot_link);
 	dapl_list_remove(&shm->bulky_link);

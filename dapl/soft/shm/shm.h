@@ -3,10 +3,14 @@
 #ifndef DAPL_SOFT_SHM_SHM_H
 #define DAPL_SOFT_SHM_SHM_H
 
+#include <sys/queue.h>
+
 #include "dapl/soft/rdmap/completion.h"
 #include "dapl/soft/shm/bulk.h"
 #include "dapl/soft/shm/layout.h"
 #include "dapl/util/retry.h"
+
+LIST_HEAD(shm_conn_list, shm_conn);
 
 /* An IA's part. Fixed, unless a member says otherwise. */
 struct shm_host {
@@ -26,7 +30,7 @@ struct shm_host {
 	uint64_t last_resend_ns; /* the last that succeeded */
 
 	/* The IA's lock. The connections whose peers have our keys, by doorbell number. */
-	struct shm_conn *granted[SHM_DOORBELLS];
+	struct shm_conn_list granted[SHM_DOORBELLS];
 	unsigned int copier_words; /* none of them has had a bit in a later word of copiers */
 
 	/* Read by the kernel when the control thread ends. */
@@ -42,7 +46,7 @@ struct shm_poller {
 	struct dapl_list hot;	      /* polled directly */
 	struct dapl_list bulky;	      /* whose bulk ring is resident */
 	struct dapl_timer scheduled, trim;
-	struct shm_conn *by_doorbell[SHM_LANE_DOORBELLS];
+	struct shm_conn_list by_doorbell[SHM_LANE_DOORBELLS];
 	struct shm_lane private_lane;
 };
 
@@ -86,12 +90,12 @@ struct shm_conn {
 	bool awaits_reply;    /* something was sent since the last input */
 	uint32_t unanswered;  /* records taken in batches since something was last sent */
 	uint64_t rest_end_ns; /* if not 0, polls leave in_ring alone until then */
-	bool holds_payload[SHM_RING_SIZE / SHM_CELL_SIZE]; /* of each cell of out_ring */
+	bool holds_payload[SHM_RING_CELLS]; /* of each cell of out_ring */
 
 	struct shm_ia_page *peer;
 	struct shm_lane *peer_lane;
 	uint32_t doorbell, peer_doorbell;
-	struct shm_conn *next_on_doorbell;
+	LIST_ENTRY(shm_conn) doorbell_link;
 
 	/* Direct access to the peer. keys is NULL if there is none. */
 	struct shm_key_table *keys;
@@ -119,7 +123,7 @@ struct shm_conn {
 	uint64_t peer_nonce, peer_nonce_address; /* a word that only the peer's program has there */
 
 	/* The IA's lock. */
-	struct shm_conn *next_granted;
+	LIST_ENTRY(shm_conn) granted_link;
 	struct dapl_timer copy_check;
 };
 
@@ -139,14 +143,6 @@ static inline struct dapl_ia *shm_ia_of(const struct shm_conn *shm)
 {
 	return shm->host->engine->ia;
 }
-
-/* connect.c. Control. Sends the stage's packet with descriptors. Returns 0 or an errno value. */
-int shm_send_descriptors(const struct shm_conn *shm);
-/* Takes its final result, and may free the wire. */
-void shm_finish_resend(struct shm_conn *shm, int error);
-
-/* resend.c. Control. Returns the result, or EINPROGRESS and calls shm_finish_resend later. */
-int shm_send_patiently(struct shm_conn *shm);
 
 /* grant.c */
 
@@ -223,8 +219,53 @@ DAPL_INLINE uint64_t shm_both_positions(uint64_t position, uint32_t bulk_positio
 	return (uint64_t)bulk_position << 32 | (uint32_t)position;
 }
 
-/* output.c. Whether all that was put has taken effect at the peer. */
+DAPL_INLINE struct shm_record *shm_record_at(char *ring, uint64_t position)
+{
+	return (struct shm_record *)(void *)(ring + position % SHM_RING_SIZE);
+}
+
+DAPL_INLINE bool shm_has_input(const struct shm_conn *shm)
+{
+	return shm_observe(&shm_record_at(shm->in_ring, shm->in_position)->stamp) ==
+	       (uint32_t)shm->in_position + 1;
+}
+
+DAPL_INLINE bool shm_has_offer(const struct shm_conn *shm)
+{
+	return shm_load(&shm->theirs->offer.state) == SHM_OFFERED;
+}
+
+DAPL_INLINE void shm_read_status(struct shm_conn *shm)
+{
+	shm->status_seen = shm_observe(&shm->theirs->status);
+	rdmap_note_status(&shm->stream, shm->status_seen);
+}
+
+/* Whether a request waits for the peer's status, and that has changed. */
+DAPL_INLINE bool shm_has_new_status(const struct shm_conn *shm)
+{
+	return rdmap_awaits_status(&shm->stream) &&
+	       !rdmap_same_status(shm_load(&shm->theirs->status), shm->status_seen);
+}
+
+/* output.c: the operations of the link and of its carrier. */
+void shm_post(struct soft_conn *conn, struct dapl_work *work);
+bool shm_put(struct rdmap_stream *stream, struct rdmap_message *message);
+bool shm_flush(struct rdmap_stream *stream);
+void shm_await_status(struct rdmap_stream *stream);
+bool shm_peer_is_there(struct rdmap_stream *stream);
+void shm_free_address(struct rdmap_stream *stream);
+void shm_shutdown(struct rdmap_stream *stream);
+/* Whether all that was put has taken effect at the peer. */
 bool shm_is_drained(struct shm_conn *shm);
+
+/* input.c: likewise. */
+void shm_receive(struct rdmap_stream *stream, bool all);
+void shm_give_credit(struct soft_conn *conn);
+struct soft_peer_state shm_peer_state(struct soft_conn *conn);
+void shm_close(struct rdmap_stream *stream, const struct rdmap_terminate *terminate);
+/* For a hot connection with input. True if it took whole messages, and that will do for now. */
+bool shm_receive_whole(struct shm_conn *shm);
 
 /* zone.c. Control. The descriptors for a peer, which stay the zone's. Returns how many. */
 size_t shm_zone_share(struct dapl_pz *pz, int fds[SHM_MAX_FDS]);
@@ -235,14 +276,11 @@ enum rdmap_copy shm_copy_directly(struct rdmap_stream *stream, struct dapl_work 
 				  uint32_t *done);
 
 /*
- * keys.c. Control. Maps what the peer has shared of its zone, as far as it is sound. truncated
+ * kernel.c. Control. Maps what the peer has shared of its zone, as far as it is sound. truncated
  * means that the kernel had no room for the descriptors.
  */
 void shm_take_keys(struct shm_conn *shm, int table_fd, int heap_fd, bool truncated);
-/* The kernel has refused a copy with this errno value. */
-void shm_stop_using_kernel(struct shm_conn *shm, int error);
-
-/* kernel.c. On the control thread, at each handshake. Peers copy only while that thread lives. */
+/* On the control thread, at each handshake. Peers copy only while that thread lives. */
 void shm_hold_owner_futex(struct shm_host *host);
 
 #endif

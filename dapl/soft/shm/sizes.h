@@ -7,6 +7,7 @@
 #define SHM_CELL_SIZE 64
 #define SHM_FIRST_CELL_PAYLOAD 32
 #define SHM_RING_SIZE (16 << 10)
+#define SHM_RING_CELLS (SHM_RING_SIZE / SHM_CELL_SIZE)
 #define SHM_INLINE_MAX 992
 /* Up to this size a message goes as one record: a page, with room for the header of an MPI. */
 #define SHM_ONE_RECORD_SIZE (5 << 10)

@@ -14,8 +14,8 @@
 	 DAT_IB_MEM_PRIV_REMOTE_ATOMIC)
 
 /*
- * A zone's impl. Descriptors are made with no data lock held: making one waits for a fork to end,
- * and a fork handler may be waiting for dat_lmr_free.
+ * The impl of a zone, and of each LMR in its heap. Descriptors are made with no data lock held:
+ * making one waits for a fork to end, and a fork handler may be waiting for dat_lmr_free.
  */
 struct shm_zone {
 	struct shm_key_table *table; /* both locks */
@@ -25,11 +25,6 @@ struct shm_zone {
 	 * The IA's lock. No offset is used twice, so a peer's late store misses later allocations.
 	 */
 	uint64_t heap_used;
-};
-
-/* The impl of an LMR that lies in the heap. */
-struct heap_block {
-	uint64_t offset;
 };
 
 DAT_RETURN soft_zone_create(struct dapl_pz *pz)
@@ -68,7 +63,6 @@ static struct shm_key_table *table_for(const struct dapl_region *region)
 void soft_zone_publish(const struct dapl_region *region)
 {
 	const struct dapl_lmr *lmr = region->lmr;
-	const struct heap_block *block = lmr->impl;
 	struct shm_key_table *table = table_for(region);
 	struct shm_key *slot = table ? shm_key_find(table, region->key, 0) : NULL;
 
@@ -80,7 +74,7 @@ void soft_zone_publish(const struct dapl_region *region)
 	shm_publish(&slot->base, region->base);
 	shm_publish(&slot->length, region->length);
 	shm_publish(&slot->memory, (uintptr_t)region->memory);
-	shm_publish(&slot->heap_offset, block ? block->offset : SHM_NOT_IN_HEAP);
+	shm_publish(&slot->heap_offset, lmr->impl ? lmr->mapped_offset : SHM_NOT_IN_HEAP);
 	shm_publish(&slot->key, region->key);
 }
 
@@ -203,26 +197,23 @@ DAT_RETURN soft_zone_allocate(struct dapl_lmr *lmr)
 	struct shm_zone *zone = lmr->pz->impl;
 	struct dapl_ia *ia = lmr->object.ia;
 	uint64_t size = whole_pages(lmr);
-	struct heap_block *block = could_be_backed(size) ? malloc(sizeof(*block)) : NULL;
-	int fd = block && soft_host_of(soft_engine_of(ia), &shm_link) ? heap_fd_of(zone) : -1;
+	int fd;
 
-	if (!block)
+	if (!could_be_backed(size))
 		return DAPL_NO_MEMORY;
+	fd = soft_host_of(soft_engine_of(ia), &shm_link) ? heap_fd_of(zone) : -1;
 	dapl_ia_lock(ia);
-	block->offset = zone->heap_used;
+	lmr->mapped_offset = zone->heap_used;
 	if (fd >= 0 && size <= SHM_HEAP_SIZE - zone->heap_used)
 		zone->heap_used += size;
 	else
 		fd = -1;
 	dapl_ia_unlock(ia);
-	lmr->region.memory =
-		fd < 0 ? dapl_map_private(size) : dapl_map_shared(fd, block->offset, size, true);
+	lmr->region.memory = fd < 0 ? dapl_map_private(size)
+				    : dapl_map_shared(fd, lmr->mapped_offset, size, true);
 	lmr->region.base = (uintptr_t)lmr->region.memory;
 	lmr->kernel_reaches = true;
-	if (fd >= 0 && lmr->region.memory)
-		lmr->impl = block;
-	else
-		free(block);
+	lmr->impl = fd >= 0 && lmr->region.memory ? zone : NULL;
 	return lmr->region.memory ? DAT_SUCCESS : DAPL_NO_MEMORY;
 }
 
@@ -233,5 +224,4 @@ void soft_zone_free(struct dapl_lmr *lmr)
 	if (lmr->impl)
 		dapl_map_discard(lmr->region.memory, whole_pages(lmr), true);
 	dapl_unmap(lmr->region.memory, whole_pages(lmr));
-	free(lmr->impl);
 }

@@ -86,13 +86,12 @@ TEST_EACH(data_or_a_disconnect_stands_in_for_a_lost_rtu, 2)
 	wire_close(&peer);
 }
 
-/* The settings would end an accept that stays unanswered for 200 ms. */
+/* An accept that still waited would repeat its REP, and in the end break the connection. */
 TEST(a_connection_that_carries_data_needs_no_rtu)
 {
 	struct roce_mad reply;
+	int repeats = 0;
 
-	setenv("DAPL_MAX_CM_RESPONSE_TIME", "14", 1);
-	setenv("DAPL_MAX_CM_RETRIES", "2", 1);
 	start();
 	wire_send_mad(&peer, wire_request(&peer, &listener));
 	expect_ok(dat_cr_accept(expect_request(listener.evd), endpoint.ep, 0, NULL));
@@ -100,8 +99,11 @@ TEST(a_connection_that_carries_data_needs_no_rtu)
 	wire_learn(&peer, &reply);
 	wire_send(&peer, (struct roce_packet){ .opcode = ROCE_WRITE_ONLY, .wants_ack = true });
 	expect_established(&endpoint);
-	sleep_us(UINT64_C(300000));
-	expect_no_event(endpoint.connect_evd);
+	wire_expect_answer(&peer, ROCE_ACK_WITHOUT_CREDITS, 0);
+	for (uint64_t end = now_us() + 100000; wire_has_input(&peer, end); wire_drain(&peer))
+		repeats += recv(peer.fd, NULL, 0, MSG_PEEK | MSG_TRUNC) > ROCE_MAD_SIZE;
+	/* One may have been on its way. */
+	expect(repeats <= 1);
 	disconnect();
 	wire_close(&peer);
 }

@@ -349,14 +349,13 @@ void roce_requester_note_sent(struct roce_qp *qp, bool sent_new_packets)
 	}
 }
 
-/* A window that the peer's socket could not take at once is spread over half a round trip. */
+/* A window that the peer's socket could not take at once is spread over most of a round trip. */
 static void set_pace(struct roce_requester *requester)
 {
 	const struct roce_window *window = &requester->window;
+	uint64_t spread_ns = requester->round_trip.smoothed_ns * 7 / 8;
 
-	requester->pacer.packet_ns = window->size > window->burst
-					     ? requester->round_trip.smoothed_ns / 2 / window->size
-					     : 0;
+	requester->pacer.packet_ns = window->size > window->burst ? spread_ns / window->size : 0;
 }
 
 static void shrink_window_once(struct roce_requester *requester, uint32_t lost)

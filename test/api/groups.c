@@ -530,14 +530,14 @@ static bool message_arrives_before_the_tick(const struct pair *pair, const struc
 	return is_early;
 }
 
-/* The second IA inherits the groups of the first, which is closed with a lease. */
+/* Each IA inherits the groups of the one before, which is closed with a lease. */
 TEST(a_sleeper_on_a_shared_connection_evd_gives_its_lease_back)
 {
 	struct node *near = node_open();
 	struct buffer source = buffer_create_filled(near, 1, 0);
 
 	require_groups(near);
-	for (int round = 0; round < 2; round++) {
+	for (int round = 0; round < 8; round++) {
 		struct node *far = node_open();
 		DAT_EVD_HANDLE evd = connect_evd_create(far, PLAIN);
 		struct pair pair = { endpoint_create(near), endpoint_with_connect_evd(far, evd) };

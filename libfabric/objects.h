@@ -260,6 +260,9 @@ struct datfi_peer {
 	size_t eager_limit;
 	bool counts_rma;
 	bool is_local; /* the connection uses shared memory */
+	/* It has failed to read a message, as it does if the program changes one that it is
+	 * sending. */
+	bool has_failed_read;
 
 	size_t queued; /* the operations in all queues */
 	struct datfi_ops queues[DATFI_QUEUES];

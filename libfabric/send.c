@@ -107,6 +107,7 @@ static void withdraw_keys(struct datfi_op *op)
 static bool find_remote_key(struct datfi_op *op, size_t i, DAT_RMR_CONTEXT *key)
 {
 	struct datfi_domain *domain = op->ep->domain;
+	unsigned int promise = op->peer->has_failed_read ? 0 : DAT_DAPL_MEM_PRIV_CONSTANT_FLAG;
 	size_t length = op->iov[i].iov_len;
 	struct datfi_registration registration;
 
@@ -115,9 +116,7 @@ static bool find_remote_key(struct datfi_op *op, size_t i, DAT_RMR_CONTEXT *key)
 	if (op->length <= domain->settings[DATFI_SET_COPY_LIMIT] ||
 	    domain->announced_lmr_count >= ANNOUNCED_LMR_LIMIT ||
 	    length > domain->announced_byte_limit - domain->announced_bytes ||
-	    datfi_op_register(op, i, length,
-			      DAT_MEM_PRIV_READ_FLAG | DAT_DAPL_MEM_PRIV_CONSTANT_FLAG,
-			      &registration))
+	    datfi_op_register(op, i, length, DAT_MEM_PRIV_READ_FLAG | promise, &registration))
 		return false;
 	domain->announced_lmr_count++;
 	domain->announced_bytes += length;
@@ -211,6 +210,7 @@ int datfi_pull_arrived(struct datfi_peer *peer, const struct datfi_packet *packe
 	/* A close drops the sends that have not completed. */
 	if (peer->ep->is_closing)
 		return 0;
+	peer->has_failed_read |= op->lmrs[0] != DAT_HANDLE_NULL;
 	TAILQ_REMOVE(&peer->announced, op, link);
 	end_announcement(op);
 	op->length = packet->length;

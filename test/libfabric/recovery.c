@@ -2,6 +2,8 @@
 /* Failures that pass: refusals, shortages, bad keys, and peers that have come and gone. */
 #include <linux/capability.h>
 #include <malloc.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -233,8 +235,39 @@ STATION_TEST_EACH(sends_beyond_what_can_be_registered_all_arrive, 2)
 	await(fi_cntr_read(a->counter) == count);
 }
 
-/* A sanitizer has a heap of its own. */
+/* A sanitizer has a heap of its own, and reports the race that the first test is about. */
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+
+static atomic_bool stops_changing;
+
+static void *keep_changing(void *byte)
+{
+	while (!stops_changing)
+		++*(volatile uint8_t *)byte;
+	return NULL;
+}
+
+/* An MPI may answer a get with a send from a window that its program stores to. */
+STATION_TEST(a_long_message_that_changes_while_it_is_sent_still_arrives)
+{
+	uint8_t *source = memory_with_pattern(LARGE, 0), *sink = memory_create(LARGE);
+	struct station *a, *b;
+	pthread_t thread;
+
+	setenv("DAPL_DBG_TYPE", "0", true);
+	stations_pair_with((struct options){ 0 }, &a, &b);
+	expect_zero(pthread_create(&thread, NULL, keep_changing, source));
+	for (int i = 0; i < 100; i++) {
+		memset(sink, 0, LARGE);
+		post(fi_recv(b->ep, sink, LARGE, NULL, FI_ADDR_UNSPEC, b));
+		post(fi_send(a->ep, source, LARGE, NULL, 0, a));
+		expect_success(b, b);
+		expect_success(a, a);
+		expect_pattern(sink + 1, LARGE - 1, 1);
+	}
+	stops_changing = true;
+	expect_zero(pthread_join(thread, NULL));
+}
 
 /* Other links may need new mappings to connect. */
 static const struct test_group shm_group = { "recovery on shared memory", "shm" };

@@ -84,7 +84,9 @@ mkdir "$work/v5" && cp "$work/orterun" "$work/v5/mpirun" && cp "$work/orterun" "
 check 'any launcher may be that of Open MPI 4' gives 0 'btl_ofi_progress_threshold=0$' dattool exec env
 check 'but not that of version 5' lacks progress_threshold dattool exec "$work/v5/mpirun"
 check 'Intel MPI sends its RMA as messages' gives 0 'OFI_ENABLE_RMA=0$' env I_MPI_ROOT=/opt dattool exec env
-check 'MPICH does not' lacks OFI_ENABLE_RMA dattool exec env
+cp "$work/orterun" "$work/v5/impi_info"
+check 'its launcher is known without I_MPI_ROOT' gives 0 'OFI_ENABLE_RMA=0$' dattool exec "$work/v5/mpirun"
+check 'MPICH keeps its RMA' lacks OFI_ENABLE_RMA dattool exec env
 check '--print gives a shell the same variables' prints_what_it_sets
 check 'exec within exec changes nothing' twice_is_as_once
 check 'it raises the limit on descriptors' gives 0 "^$(ulimit -Hn)\$" \

@@ -211,23 +211,38 @@ static bool find_program(const char *program, char target[PATH_MAX])
 	return false;
 }
 
-/* Up to Open MPI 4, mpirun and mpiexec are links to orterun. */
-static bool is_orterun(const char *program)
+static bool resolves_to(const char *program, const char *name)
 {
 	char path[PATH_MAX];
 
-	return find_program(program, path) && !strcmp(basename(path), "orterun");
+	return find_program(program, path) && !strcmp(basename(path), name);
 }
 
-/* Open MPI 5's mpirun is a program of that name, which runs the prterun beside it. */
+static bool is_installed_beside(const char *program, const char *other)
+{
+	char path[PATH_MAX + NAME_MAX];
+
+	if (!find_program(program, path))
+		return false;
+	stpcpy(basename(path), other);
+	return access(path, X_OK) == 0;
+}
+
+/* Up to Open MPI 4, mpirun and mpiexec are links to orterun. */
+static bool is_orterun(const char *program)
+{
+	return resolves_to(program, "orterun");
+}
+
 static bool is_open_mpi_5(const char *program)
 {
-	char path[PATH_MAX + 1];
+	return resolves_to(program, "mpirun") && is_installed_beside(program, "prterun");
+}
 
-	if (!find_program(program, path) || strcmp(basename(path), "mpirun") != 0)
-		return false;
-	memcpy(basename(path), "prterun", sizeof("prterun"));
-	return access(path, X_OK) == 0;
+/* Its mpirun sets the variable if the user has not. */
+static bool is_intel_mpi(const char *program)
+{
+	return getenv("I_MPI_ROOT") || is_installed_beside(program, "impi_info");
 }
 
 /* True for Open MPI 4's launcher if no option or batch system gives it other hosts. */
@@ -253,7 +268,7 @@ static bool choose_windows(json_t *set, char *const command[])
 {
 	const char *osc = users_value(command, MCA "osc");
 
-	if (getenv("I_MPI_ROOT") && !apply(set, command, &intel_windows))
+	if (is_intel_mpi(*command) && !apply(set, command, &intel_windows))
 		return false;
 	if (osc && !allows(osc, "pt2pt"))
 		return apply_all(set, command, windows_by_rdma, COUNT_OF(windows_by_rdma));

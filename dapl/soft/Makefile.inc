@@ -5,22 +5,17 @@ dapl_soft_libdaplsoft_la_LIBADD = dapl/common/libcommon.la dapl/tls/libtls.la $(
 EXTRA_dapl_soft_libdaplsoft_la_DEPENDENCIES = $(PROVIDER_MAP)
 dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/core/conn.c \
-	dapl/soft/core/connect.h \
 	dapl/soft/core/crc.h \
 	dapl/soft/core/dial.c \
 	dapl/soft/core/ending.c \
-	dapl/soft/core/ending.h \
 	dapl/soft/core/engine.h \
 	dapl/soft/core/listen.c \
 	dapl/soft/core/maps.c \
 	dapl/soft/core/maps.h \
 	dapl/soft/core/memory.c \
-	dapl/soft/core/memory.h \
 	dapl/soft/core/placement.h \
 	dapl/soft/core/progress.c \
 	dapl/soft/core/progress.h \
-	dapl/soft/core/receive.c \
-	dapl/soft/core/receive.h \
 	dapl/soft/core/requests.h \
 	dapl/soft/core/responder.c \
 	dapl/soft/core/responder.h \

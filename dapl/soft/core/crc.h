@@ -29,7 +29,7 @@ DAPL_INLINE uint32_t soft_crc_leave(uint32_t crc)
 /* Castagnoli's polynomial, with no inversion before or after. */
 DAPL_INLINE uint32_t soft_crc32c(uint32_t crc, const void *bytes, size_t size)
 {
-	return soft_crc_leave(crc32_iscsi((unsigned char *)bytes, (int)size, crc));
+	return size ? soft_crc_leave(crc32_iscsi((unsigned char *)bytes, (int)size, crc)) : crc;
 }
 
 /* Ethernet's CRC, continued from that of the bytes before. */

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dapl/soft/core/connect.h"
 #include "dapl/soft/core/progress.h"
 #include "dapl/util/retry.h"
 

@@ -1,6 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* How a connection ends, on every link. */
-#include "dapl/soft/core/ending.h"
+/*
+ * How a connection ends, on every link. A link reports the state of its peer, and the policy is:
+ *
+ * - Work that has succeeded is waited for, for as long as the peer lives.
+ * - Work that has not succeeded is flushed. A graceful disconnect first lets it finish, unless the
+ *   peer has no receive for it.
+ */
+#include "dapl/soft/core/engine.h"
 
 /* A receiver that reposts as it goes runs out for a moment, which is no reason to flush sends. */
 #define DRAIN_CHECK_NS (100 * DAPL_NS_PER_MS)

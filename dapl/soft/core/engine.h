@@ -13,6 +13,8 @@
 #include "dapl/util/log.h"
 
 #define SOFT_FALLBACK_SIZE sizeof(((struct dapl_record *)0)->ep.fallback)
+/* When a listener has no room, a connection that has been silent this long gives way to another. */
+#define SOFT_EVICTION_AGE_NS DAPL_NS_PER_S
 
 /* An IA has a link for peers on its host, which it prefers, and one for the network. */
 enum soft_reach { SOFT_LOCAL, SOFT_NETWORK, SOFT_MAX_LINKS };
@@ -38,7 +40,7 @@ struct soft_engine {
 	unsigned int random_keys_left;
 };
 
-/* What a link knows of a connection's peer. ending.h decides from it how the connection ends. */
+/* What a link knows of a connection's peer. ending.c decides from it how the connection ends. */
 struct soft_peer_state {
 	bool lacks_receive;   /* for one of our sends, as far as it has said */
 	bool lacks_successes; /* it lives, and work that has succeeded has not reached its host */
@@ -196,5 +198,96 @@ void soft_conn_release(struct soft_conn *conn);
 void soft_conn_opened(struct soft_conn *conn, const void *private_data, size_t size);
 /* Data. An open connection carries no more traffic. The link then reports why, unless it aborts. */
 void soft_conn_closed(struct soft_conn *conn);
+
+/* Data. Has the link's resume called once a receive is posted. An SRQ serves its own in order. */
+void soft_await_recv(struct soft_conn *conn);
+
+DAPL_INLINE void soft_stop_awaiting_recv(struct soft_conn *conn)
+{
+	conn->needs_recv = false;
+	dapl_list_remove(&conn->srq_link);
+}
+
+/* The transport's operations. */
+void soft_post_recv(struct dapl_ep *ep);
+void soft_post_srq_recv(struct dapl_srq *srq);
+
+/* dial.c: finding a link to a peer. Control. */
+
+/* Writes why a connection does not use a link that is preferred. */
+void soft_explain_fallback(char fallback[SOFT_FALLBACK_SIZE], const struct soft_link *link,
+			   const char *reason);
+
+DAT_RETURN soft_connect(struct dapl_conn *dat);
+/* Ends the search for a link, if one is under way. */
+void soft_dial_finish(struct soft_conn *conn);
+
+/* For a link, which must not touch its wire afterwards: this attempt has failed. */
+void soft_dial_failed(struct soft_conn *conn, int error);
+/* The error for a listener that hung up before the request was sent. */
+#define SOFT_DROPPED ENETRESET
+/* The error with which a link asks for another attempt at once. */
+#define SOFT_DIAL_AGAIN ERESTART
+/* The error for an ICMP "host unreachable" that a router or a firewall may have sent. */
+#define SOFT_REPORTED_UNREACHABLE ECOMM
+/* For a link: ends the connect with this event, and logs the cause. It frees the wire. */
+DAPL_PRINTF(3)
+void soft_dial_give_up(struct soft_conn *conn, DAT_EVENT_NUMBER why, const char *format, ...);
+/* For a link: something listens there, so from here only the caller's time-out applies. */
+void soft_dial_reached(struct soft_conn *conn);
+/* Whether a listener has appeared on the local link since this attempt found none there. */
+bool soft_dial_missed_listener(const struct soft_conn *conn);
+/* For a link: the peer has rejected the request. It frees the wire. */
+void soft_dial_rejected(struct soft_conn *conn, const void *private_data, size_t size);
+
+/* listen.c: listening on all links at once. Control. */
+
+/* A service point's impl. What is accepted from a link's socket goes to its greet. */
+struct soft_acceptor {
+	struct dapl_listener base; /* its sockets are by enum soft_reach */
+	struct soft_engine *engine;
+	struct dapl_sp *sp;
+	char fallback[SOFT_FALLBACK_SIZE]; /* for the connections that come over the network */
+	void *impl;			   /* the network link's */
+};
+
+/* For a link with no listening socket: conn is new, and soft_request_arrived follows. */
+void soft_conn_arrives(struct soft_acceptor *acceptor, struct soft_conn *conn);
+
+DAT_RETURN soft_listen(struct dapl_sp *sp);
+void soft_unlisten(struct dapl_sp *sp);
+
+/* For a link: an incoming connection has sent its request. False if conn is gone. */
+bool soft_request_arrived(struct soft_conn *conn, struct dapl_conn_request *request);
+/* For a link, which must not touch its wire afterwards: it cannot accept the request. */
+void soft_request_failed(struct soft_conn *conn);
+/* For a link, which must not touch conn afterwards: either side's handshake has broken off. */
+void soft_handshake_failed(struct soft_conn *conn, int error);
+
+/* ending.c */
+
+/* The transport's operations. */
+void soft_drain(struct dapl_conn *dat);
+void soft_shutdown(struct dapl_conn *dat);
+DAT_EVENT_NUMBER soft_shutdown_expired(struct dapl_conn *dat);
+/* For dapl_ia_at_exit: sees completed sends on their way. */
+bool soft_exit(struct dapl_ia *ia, uint64_t waited_ns);
+
+/* Whether a close or an exit that began waited_ns ago has to go on waiting for this peer. */
+bool soft_must_linger(struct soft_peer_state peer, uint64_t waited_ns);
+
+/* memory.c: the transport's operations. */
+DAT_RETURN soft_lmr_register(struct dapl_lmr *lmr);
+DAT_RETURN soft_region_grant(struct dapl_region *region);
+
+/* The local link defines the rest, as its peers reach a zone's memory without any message. */
+DAT_RETURN soft_zone_create(struct dapl_pz *pz);
+void soft_zone_destroy(struct dapl_pz *pz);
+void soft_zone_publish(const struct dapl_region *region);
+void soft_zone_revoke(struct dapl_region *region);
+bool soft_stop_copies(struct dapl_object *object);
+/* No lock. The memory of an LMR that owns it; where that cannot be shared, private memory. */
+DAT_RETURN soft_zone_allocate(struct dapl_lmr *lmr);
+void soft_zone_free(struct dapl_lmr *lmr);
 
 #endif

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "dapl/soft/core/connect.h"
+#include "dapl/soft/core/engine.h"
 
 #define MAX_HANDSHAKES 1024
 

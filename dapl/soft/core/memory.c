@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Registration, and remote keys. */
-#include "dapl/soft/core/memory.h"
-
+#include "dapl/soft/core/engine.h"
 #include "dapl/soft/core/maps.h"
 #include "dapl/util/os.h"
 

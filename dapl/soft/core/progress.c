@@ -114,15 +114,6 @@ static void on_burst_backstop(struct dapl_timer *backstop)
 	end_bursts(lane);
 }
 
-static void start_backstop(struct soft_lane *lane)
-{
-	uint64_t delay_ns =
-		SHORTEST_BACKSTOP_NS + lane->bursts_since_backstop++ * BACKSTOP_GROWTH_NS;
-
-	dapl_group_timer_start(lane->group, &lane->burst_backstop,
-			       dapl_min(delay_ns, LONGEST_BACKSTOP_NS));
-}
-
 /* While posts are held, the backstop bounds their delay, so they need not read the clock. */
 static bool burst_has_paused(const struct soft_burst *burst)
 {
@@ -159,8 +150,13 @@ void soft_defer_transmit(struct soft_conn *conn)
 {
 	struct soft_lane *lane = conn->lane;
 
-	if (!dapl_timer_is_running(&lane->burst_backstop))
-		start_backstop(lane);
+	if (!dapl_timer_is_running(&lane->burst_backstop)) {
+		uint64_t delay_ns =
+			SHORTEST_BACKSTOP_NS + lane->bursts_since_backstop++ * BACKSTOP_GROWTH_NS;
+
+		dapl_group_timer_start(lane->group, &lane->burst_backstop,
+				       dapl_min(delay_ns, LONGEST_BACKSTOP_NS));
+	}
 	await_poll(conn);
 }
 

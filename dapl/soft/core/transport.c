@@ -5,12 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dapl/soft/core/connect.h"
-#include "dapl/soft/core/ending.h"
-#include "dapl/soft/core/memory.h"
 #include "dapl/soft/core/placement.h"
 #include "dapl/soft/core/progress.h"
-#include "dapl/soft/core/receive.h"
 
 #define FIRST_UNPRIVILEGED_PORT 1024
 #define LOW_QUAL_PORT_BASE 64512

@@ -3,7 +3,6 @@
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
-#include "dapl/soft/core/connect.h"
 #include "dapl/soft/iwarp/socket.h"
 #include "dapl/util/mptcp.h"
 
@@ -202,7 +201,7 @@ static int refuse_reply(struct tcp_conn *tcp, enum rdmap_error error, const char
 		rdmap_encode_terminate(&terminate, error, NULL, NULL);
 		soft_conn_lock(tcp->stream.conn);
 		tcp_put_terminate(tcp, &terminate);
-		tcp_send_buffered(tcp);
+		tcp_send_buffered(tcp, 0);
 		soft_conn_unlock(tcp->stream.conn);
 	}
 	soft_dial_give_up(tcp->stream.conn, DAT_CONNECTION_EVENT_NON_PEER_REJECTED,
@@ -235,8 +234,8 @@ static int on_reply(struct tcp_conn *tcp)
 		tcp->stream.conn->version_was_refused = true;
 		return SOFT_DIAL_AGAIN;
 	}
-	if (error == EPROTO && tcp_peer_has_key(tcp))
-		return tcp_refuse_keyed_peer(tcp);
+	if (error == EPROTO)
+		return tcp_explain_bad_frame(tcp);
 	/* A crowded listener may have dropped the TLS handshake just as this side finished it. */
 	if (error == ECONNRESET && tcp->tls && !tcp->input_end)
 		return SOFT_DROPPED;
@@ -295,8 +294,8 @@ static int on_request(struct tcp_conn *tcp)
 	struct mpa_frame *frame = &tcp->request;
 	int error = receive_frame(tcp, false, frame);
 
-	if (error == EPROTO && tcp_peer_has_key(tcp))
-		return tcp_refuse_keyed_peer(tcp);
+	if (error == EPROTO)
+		error = tcp_explain_bad_frame(tcp);
 	if (error == EAGAIN || dapl_socket_peer(tcp->socket.fd, &request.peer))
 		return error ? error : errno;
 	if (error == EPROTO)

@@ -3,11 +3,10 @@
  * Closing a TCP connection without losing output.
  *
  * Once a socket is closed, any input resets the connection and discards what the peer has not
- * acknowledged. So the socket stays open, and is read, for as long as core/ending.h asks.
+ * acknowledged. So the socket stays open, and is read, for as long as core/ending.c asks.
  */
 #include <stdlib.h>
 
-#include "dapl/soft/core/ending.h"
 #include "dapl/soft/iwarp/socket.h"
 
 /* No event reports an acknowledgement, so a timer checks for it, more rarely as time passes. */

@@ -46,8 +46,6 @@ size_t mpa_frame_size(const uint8_t *bytes, size_t size, bool reply);
 /* Of a frame that mpa_frame_size has found complete. False if it is malformed. */
 bool mpa_decode_frame(const uint8_t *bytes, size_t size, struct mpa_frame *frame);
 
-uint32_t mpa_crc(uint32_t crc, const void *bytes, size_t size);
-
 static inline size_t mpa_fpdu_size(size_t ulpdu_size)
 {
 	return dapl_round_up(MPA_LENGTH_SIZE + ulpdu_size, 4) + MPA_CRC_SIZE;

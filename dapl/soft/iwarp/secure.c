@@ -5,7 +5,6 @@
  */
 #include <errno.h>
 
-#include "dapl/soft/core/connect.h"
 #include "dapl/soft/iwarp/socket.h"
 
 /* What a listener with a key answers in plain text. No MPA frame or TLS record starts like it. */
@@ -74,20 +73,17 @@ int tcp_secure(struct tcp_conn *tcp, int (*next)(struct tcp_conn *tcp))
 	}
 }
 
-bool tcp_peer_has_key(const struct tcp_conn *tcp)
+int tcp_explain_bad_frame(struct tcp_conn *tcp)
 {
 	const uint8_t *input = tcp->buffers->input;
+	bool is_initiator = tcp->stream.conn->dial;
+	bool peer_has_key = is_initiator ? !memcmp(input, key_needed, strlen(key_needed))
+					 : input[0] == TLS_HANDSHAKE_RECORD;
 
-	if (tcp->tls)
-		return false;
-	return tcp->stream.conn->dial ? !memcmp(input, key_needed, strlen(key_needed))
-				      : input[0] == TLS_HANDSHAKE_RECORD;
-}
-
-int tcp_refuse_keyed_peer(struct tcp_conn *tcp)
-{
+	if (tcp->tls || !peer_has_key)
+		return EPROTO;
 	/* Any answer that is not TLS tells the initiator. */
-	if (!tcp->stream.conn->dial)
+	if (!is_initiator)
 		tcp_send_frame(
 			tcp, &(struct mpa_frame){ .reply = true, .rejected = true, .revision = 1 });
 	return refuse(tcp, "the peer has a cluster key, and this side has none", "DAPL_KEY_FILE");

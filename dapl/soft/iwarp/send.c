@@ -2,6 +2,7 @@
 /* Frames outgoing segments and sends them. */
 #include <errno.h>
 
+#include "dapl/soft/core/crc.h"
 #include "dapl/soft/iwarp/socket.h"
 
 #define FPDUS_PER_CALL 19
@@ -30,7 +31,7 @@ static size_t after_send(struct tcp_conn *tcp, long sent, size_t wanted)
 	return (size_t)sent;
 }
 
-static bool send_buffered(struct tcp_conn *tcp, int flags)
+bool tcp_send_buffered(struct tcp_conn *tcp, int flags)
 {
 	size_t size = tcp->output_end - tcp->output_start;
 
@@ -47,11 +48,6 @@ static bool send_buffered(struct tcp_conn *tcp, int flags)
 	tcp->output_start = 0;
 	tcp->output_end = 0;
 	return true;
-}
-
-bool tcp_send_buffered(struct tcp_conn *tcp)
-{
-	return send_buffered(tcp, 0);
 }
 
 static uint32_t next_length(const struct tcp_conn *tcp, const struct rdmap_message *message)
@@ -88,7 +84,8 @@ DAPL_INLINE void buffer_fpdu(struct tcp_conn *tcp, struct rdmap_header *header,
 
 	soft_cursor_gather(source, header->length, fpdu + size - header->length);
 	size += mpa_encode_trailer(ulpdu_size, tcp->crc,
-				   tcp->crc ? mpa_crc(MPA_CRC_START, fpdu, size) : 0, fpdu + size);
+				   tcp->crc ? soft_crc32c(MPA_CRC_START, fpdu, size) : 0,
+				   fpdu + size);
 	tcp->output_end += (uint32_t)size;
 }
 
@@ -117,7 +114,7 @@ static void gather_fpdu(const struct tcp_conn *tcp, struct gathered_fpdu *fpdu, 
 	iov[count++] = (struct iovec){ fpdu->prefix, MPA_LENGTH_SIZE + ulpdu_size - length };
 	count += soft_cursor_list(&fpdu->rest.source, length, iov + count);
 	for (size_t i = first; tcp->crc && i < count; i++)
-		crc = mpa_crc(crc, iov[i].iov_base, iov[i].iov_len);
+		crc = soft_crc32c(crc, iov[i].iov_base, iov[i].iov_len);
 	iov[count++] = (struct iovec){ fpdu->trailer, mpa_encode_trailer(ulpdu_size, tcp->crc, crc,
 									 fpdu->trailer) };
 	fpdu->size = mpa_fpdu_size(ulpdu_size);
@@ -186,7 +183,7 @@ static bool put_some(struct tcp_conn *tcp, struct rdmap_message *message)
 		send_gathered(tcp, message);
 		return message->header.length != left;
 	}
-	if (!buffer_has_room(tcp, length) && !send_buffered(tcp, MSG_MORE))
+	if (!buffer_has_room(tcp, length) && !tcp_send_buffered(tcp, MSG_MORE))
 		return false;
 	header = rdmap_message_cut(message, length);
 	buffer_fpdu(tcp, &header, &message->source);
@@ -268,9 +265,9 @@ bool tcp_flush(struct rdmap_stream *stream)
 	bool flushed;
 
 	if (unlikely(tcp->output_end >= TCP_OUTPUT_SIZE))
-		tcp_send_buffered(tcp);
+		tcp_send_buffered(tcp, 0);
 	tcp_offer_status(tcp, false);
-	flushed = tcp_send_buffered(tcp);
+	flushed = tcp_send_buffered(tcp, 0);
 	tcp->sent_in_turn = 0;
 	tcp_update(tcp);
 	return flushed && rdmap_is_open(&tcp->stream);
@@ -282,7 +279,7 @@ void tcp_send_probe(struct tcp_conn *tcp)
 		tcp_put_status(tcp);
 	else
 		tcp_put_empty_write(tcp, TCP_EMPTY_WRITE_KEY, 0, 0);
-	tcp_send_buffered(tcp);
+	tcp_send_buffered(tcp, 0);
 }
 
 void tcp_free_address(struct rdmap_stream *stream)
@@ -303,7 +300,7 @@ void tcp_put_terminate(struct tcp_conn *tcp, const struct rdmap_terminate *termi
 void tcp_end_output(struct tcp_conn *tcp)
 {
 	tcp->output_is_ending = true;
-	if (tcp->output_ended || !tcp_send_buffered(tcp))
+	if (tcp->output_ended || !tcp_send_buffered(tcp, 0))
 		return;
 	tcp->output_ended = tcp_socket_end_output(tcp);
 	tcp->full |= !tcp->output_ended;

@@ -85,7 +85,7 @@ void tcp_send_overdue_status(struct tcp_conn *tcp)
 	if (!tcp->stream.has_status || (int32_t)(filled - tcp->status.told.receive_limit) <= 0)
 		return;
 	tcp_offer_status(tcp, true);
-	tcp_send_buffered(tcp);
+	tcp_send_buffered(tcp, 0);
 }
 
 void tcp_take_status(struct tcp_conn *tcp, const struct rdmap_header *header)

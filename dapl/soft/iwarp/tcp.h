@@ -144,9 +144,8 @@ int tcp_send_frame(struct tcp_conn *tcp, const struct mpa_frame *frame);
 
 /* Advances the TLS handshake, and calls next once it is done. */
 int tcp_secure(struct tcp_conn *tcp, int (*next)(struct tcp_conn *tcp));
-/* After input that is no MPA frame: whether that is because only the peer has a key. */
-bool tcp_peer_has_key(const struct tcp_conn *tcp);
-int tcp_refuse_keyed_peer(struct tcp_conn *tcp);
+/* After input that is no MPA frame. EPROTO, unless that is because only the peer has a key. */
+int tcp_explain_bad_frame(struct tcp_conn *tcp);
 
 /* progress.c */
 
@@ -168,8 +167,8 @@ bool tcp_put(struct rdmap_stream *stream, struct rdmap_message *message);
 bool tcp_flush(struct rdmap_stream *stream);
 void tcp_shutdown(struct rdmap_stream *stream);
 void tcp_close(struct rdmap_stream *stream, const struct rdmap_terminate *terminate);
-/* Sends what is buffered. True if that was all. */
-bool tcp_send_buffered(struct tcp_conn *tcp);
+/* Sends what is buffered, with these flags of send(2). True if that was all. */
+bool tcp_send_buffered(struct tcp_conn *tcp, int flags);
 /* Only buffers it. */
 void tcp_put_empty_write(struct tcp_conn *tcp, uint32_t key, uint64_t offset,
 			 unsigned int extensions);

@@ -12,7 +12,6 @@
 #include <dat2/dat_dapl_extensions.h>
 
 #include "dapl/soft/core/progress.h"
-#include "dapl/soft/core/receive.h"
 #include "dapl/soft/core/requests.h"
 #include "dapl/soft/rdmap/protocol.h"
 

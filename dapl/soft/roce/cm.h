@@ -9,7 +9,6 @@
 #ifndef DAPL_SOFT_ROCE_CM_H
 #define DAPL_SOFT_ROCE_CM_H
 
-#include "dapl/soft/core/connect.h"
 #include "dapl/soft/roce/qp.h"
 
 /*

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 
-#include "dapl/soft/core/ending.h"
 #include "dapl/soft/roce/cm.h"
 
 #define ACCEPT_PAUSE_NS (10 * DAPL_NS_PER_MS)

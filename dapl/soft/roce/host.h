@@ -11,7 +11,6 @@
 #include <sys/queue.h>
 
 #include "dapl/soft/core/progress.h"
-#include "dapl/soft/core/receive.h"
 #include "dapl/soft/roce/congestion.h"
 #include "dapl/soft/roce/mad.h"
 #include "dapl/soft/roce/path.h"

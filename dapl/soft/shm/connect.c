@@ -6,7 +6,6 @@
  */
 #include <unistd.h>
 
-#include "dapl/soft/core/connect.h"
 #include "dapl/soft/shm/way.h"
 #include "dapl/util/socket.h"
 

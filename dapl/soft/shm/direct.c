@@ -51,20 +51,6 @@ static void make_offer(struct shm_conn *shm, struct shm_offer_terms terms)
 	shm_wake_peer(shm);
 }
 
-static void offer_copy(struct shm_conn *shm, const struct dapl_work *work, uint32_t offset,
-		       uint32_t length)
-{
-	struct shm_offer_terms terms = {
-		.kind = work->op == DAPL_OP_READ ? SHM_COPY_TO_OFFERER : SHM_COPY_FROM_OFFERER,
-		.length = length,
-		.takers = { work->remote_address + offset, work->remote_key },
-	};
-
-	describe_for_peer(shm, work, &terms.offerers);
-	terms.offerers.address += offset;
-	make_offer(shm, terms);
-}
-
 static unsigned int withdraw_or_await(struct shm_offer *offer, uint64_t limit_ns)
 {
 	unsigned int state = shm_observe(&offer->state);
@@ -113,10 +99,17 @@ static enum rdmap_copy copy_with_peer(struct shm_conn *shm, const struct dapl_wo
 {
 	uint32_t own = (uint32_t)dapl_round_up(length / 2, DAPL_CACHE_LINE);
 	uint32_t rest = (uint32_t)dapl_min(length, work->length - SOFT_TAIL_SIZE - *done) - own;
+	struct shm_offer_terms terms = {
+		.kind = work->op == DAPL_OP_READ ? SHM_COPY_TO_OFFERER : SHM_COPY_FROM_OFFERER,
+		.length = rest,
+		.takers = { work->remote_address + (*done + own), work->remote_key },
+	};
 	uint64_t start_ns = dapl_now_ns(), start = *done;
 	enum rdmap_copy outcome;
 
-	offer_copy(shm, work, *done + own, rest);
+	describe_for_peer(shm, work, &terms.offerers);
+	terms.offerers.address += *done + own;
+	make_offer(shm, terms);
 	outcome = shm_copy_by_kernel(shm, work, target, *done, own);
 	if (outcome == RDMAP_COPIED)
 		*done += own;

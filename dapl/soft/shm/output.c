@@ -263,18 +263,6 @@ bool shm_flush(struct rdmap_stream *stream)
 	return true;
 }
 
-/* After a barrier: either the peer's last read of the ring saw our records, or we see its seal. */
-DAPL_INLINE bool will_be_read(const struct shm_conn *shm)
-{
-	return likely(!shm_load(&shm->theirs->sealed)) && likely(!shm_has_died(shm->peer)) &&
-	       likely(!shm->hung_up);
-}
-
-bool shm_peer_is_there(struct rdmap_stream *stream)
-{
-	return will_be_read(shm_of(stream));
-}
-
 /* For a request that could not complete as it was put. */
 static DAPL_NOINLINE void finish_post(struct shm_conn *shm, struct dapl_work *work,
 				      unsigned int sent_as)
@@ -310,7 +298,8 @@ DAPL_INLINE void post_record(struct shm_conn *shm, struct dapl_work *work, enum 
 		put_in_bulk(shm, header, &source);
 	}
 	shm_barrier();
-	if (unlikely(shm_load(&shm->theirs->poll_mode) == SHM_COLD) || !will_be_read(shm) ||
+	if (unlikely(shm_load(&shm->theirs->poll_mode) == SHM_COLD) ||
+	    !shm_peer_is_there(&shm->stream) ||
 	    !rdmap_complete_bypassed(&shm->stream, work, sent_as))
 		finish_post(shm, work, sent_as);
 }

@@ -214,6 +214,15 @@ DAPL_INLINE void shm_seal(struct shm_conn *shm)
 	shm_barrier();
 }
 
+/* After a barrier: either the peer's last read of the ring saw our records, or we see its seal. */
+DAPL_INLINE bool shm_peer_is_there(struct rdmap_stream *stream)
+{
+	const struct shm_conn *shm = shm_of(stream);
+
+	return likely(!shm_load(&shm->theirs->sealed)) && likely(!shm_has_died(shm->peer)) &&
+	       likely(!shm->hung_up);
+}
+
 DAPL_INLINE uint64_t shm_both_positions(uint64_t position, uint32_t bulk_position)
 {
 	return (uint64_t)bulk_position << 32 | (uint32_t)position;
@@ -253,7 +262,6 @@ void shm_post(struct soft_conn *conn, struct dapl_work *work);
 bool shm_put(struct rdmap_stream *stream, struct rdmap_message *message);
 bool shm_flush(struct rdmap_stream *stream);
 void shm_await_status(struct rdmap_stream *stream);
-bool shm_peer_is_there(struct rdmap_stream *stream);
 void shm_free_address(struct rdmap_stream *stream);
 void shm_shutdown(struct rdmap_stream *stream);
 /* Whether all that was put has taken effect at the peer. */

@@ -5,7 +5,6 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include "dapl/soft/core/memory.h"
 #include "dapl/soft/shm/shm.h"
 #include "dapl/util/os.h"
 

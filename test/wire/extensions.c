@@ -2,6 +2,8 @@
 /* Credits, acknowledgements and large FPDUs on TCP, which a standard peer never meets. */
 #include "test/wire/rig.h"
 
+#include <unistd.h>
+
 #include "test/faults/system.h"
 
 TEST_GROUP("extensions", "wire");

@@ -184,7 +184,8 @@ bool datfi_greeting_parse(const uint8_t *bytes, size_t size, struct datfi_greeti
 	return encoded.version == DATFI_PROTOCOL_VERSION && encoded.counts_rma <= 1 &&
 	       greeting->own_session && terms->window >= SMALLEST_WINDOW &&
 	       terms->window <= DATFI_LARGEST_WINDOW && terms->payload >= DATFI_INJECT_SIZE &&
-	       terms->payload <= DATFI_LARGEST_EAGER;
+	       terms->payload <= DATFI_LARGEST_EAGER &&
+	       datfi_credit_cost(terms->window, terms->payload) <= terms->window / 2;
 }
 
 void datfi_hello_encode(uint8_t bytes[DATFI_HELLO_SIZE], const struct datfi_hello *hello)

@@ -2,7 +2,6 @@
 """The rows and the plot that open the manual's page: when we win, and when we do not."""
 
 import re
-import statistics
 from collections import defaultdict
 from pathlib import Path
 
@@ -16,7 +15,7 @@ Samples = dict[Row, list[list[float]]]
 # Each finds rows by their path and work.
 CHOSEN = ("veth (LAMMPS|NWChem)", "veth geometric mean", "^MPICH.*veth (8 B stream|256 KiB ping-pong)$",
           "^veth (8 B send ping-pong|8 B send rate|1 MiB send)$", "^shm 1 MiB send$")
-HEADING = "| Path | Work | Ours | Against | Its figure | Our speed over its |\n" + "|---" * 6 + "|"
+HEADING = "| Path | Work | Against | Our speed over its |\n" + "|---" * 4 + "|"
 PLOTTED = ("ping-pong", "stream")
 
 
@@ -26,10 +25,7 @@ def speed_up(row: Row, score: float) -> float:
 
 def table_line(row: Row, samples: list[list[float]]) -> str:
     score, best = report.worst_score(row, samples)
-    ours, theirs = (f"{report.number(statistics.median(sample[i] for sample in samples))} {row.unit.value}"
-                    for i in (0, 1 + best))
-    return (f"| {row.path} | {row.work} | {ours} | {row.rivals[best].label()} | {theirs} | "
-            f"{speed_up(row, score):.2f} |")
+    return f"| {row.path} | {row.work} | {row.rivals[best].label()} | {speed_up(row, score):.2f} |"
 
 
 def table(samples: Samples) -> str:

@@ -29,12 +29,12 @@ static inline bool dapl_string_copy_is_slow(uintptr_t to, uintptr_t from)
 
 static inline __attribute__((always_inline)) void dapl_copy(char *to, const char *from, size_t size)
 {
+	size_t piece = DAPL_VECTOR_COPY;
+
+	/* Hide the sizes, or the compiler would emit that instruction itself. */
+	__asm__("" : "+r"(piece), "+r"(size));
 	if (size > DAPL_VECTOR_COPY && (size <= DAPL_SHORTEST_STRING_COPY ||
 					dapl_string_copy_is_slow((uintptr_t)to, (uintptr_t)from))) {
-		size_t piece = DAPL_VECTOR_COPY;
-
-		/* Hide the size, or the compiler would emit that instruction itself. */
-		__asm__("" : "+r"(piece));
 		for (; size > piece; size -= piece, to += piece, from += piece)
 			memcpy(to, from, piece);
 	}

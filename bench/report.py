@@ -73,7 +73,7 @@ def conditions(rounds: int, ucx_versions: list[str]) -> str:
 
 def update_page(page: Path, part: str, figures: str) -> None:
     text, count = re.subn(rf"(?s)(?<=<!-- bench/run --docs writes the {part} from here -->\n).*?(?=<!-- to here -->)",
-                          lambda _: f"\n{figures}\n\n", page.read_text())
+                          lambda _: f"\n{figures}\n\n", page.read_text(), count=1)
     if not count:
         raise Failure(f"{page} has lost the comments that mark the place of the {part}")
     page.write_text(text)

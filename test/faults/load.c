@@ -266,6 +266,8 @@ static void use_every_buffer(const struct crowd *crowd)
 
 TEST(idle_connections_cost_little_memory_and_no_cpu)
 {
+	unsetenv("DAPL_SOFT_SHM_WAY"); /* the budget is for default settings */
+
 	struct crowd crowd = crowd_start(IDLE_CONNECTIONS + 1, LARGE_SIZE);
 	struct waiter waiter;
 

@@ -291,6 +291,7 @@ TEST(a_target_that_polls_on_our_processor_is_read_directly)
 {
 	cpu_set_t one;
 
+	unsetenv("DAPL_SOFT_SHM_WAY"); /* this is about the chooser */
 	CPU_ZERO(&one);
 	CPU_SET(sched_getcpu(), &one);
 	expect_equal(sched_setaffinity(0, sizeof(one), &one), 0);

@@ -262,6 +262,7 @@ static struct session start_with_stuck_writer(bool hides)
 
 	require_that(faults >= 0, "userfaultfd for the kernel's faults");
 	close(faults);
+	unsetenv("DAPL_SOFT_SHM_WAY"); /* only a copy by the kernel can be stuck */
 	set_setting("DAPL_DBG_TYPE", 0);
 
 	struct session session = session_start(MIB);

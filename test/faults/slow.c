@@ -150,8 +150,8 @@ TEST_EACH(a_stopped_receiver_gets_all_that_succeeded, WAYS_TO_LEAVE)
 	peer_await(&sender);
 	peer_signal(&stopper);
 	peer_hear(&sender, &succeeded, sizeof(succeeded));
-	/* RoCE has no credits, so nothing succeeds while the receiver is stopped. */
-	expect(succeeded > 0 || link_is("roce"));
+	/* Nothing need succeed meanwhile: RoCE has no credits, and a forced way may lack room. */
+	expect(succeeded > 0 || link_is("roce") || getenv("DAPL_SOFT_SHM_WAY"));
 	for (int i = 0; i < (variant == DISCONNECTS ? LAST_SENDS : succeeded); i++) {
 		expect_received(&endpoint, i, LAST_SEND_SIZE);
 		expect_pattern(sink.data + i * LAST_SEND_SIZE, LAST_SEND_SIZE, i);

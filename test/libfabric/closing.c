@@ -316,6 +316,7 @@ static struct station *start_with_stuck_peer(struct peer *peer, struct window *w
 	struct station *station;
 
 	close(open_fault_handler());
+	unsetenv("DAPL_SOFT_SHM_WAY"); /* only a copy by the kernel can be stuck */
 	setenv("DAPL_REVOKE_TIMEOUT_MS", "20", true);
 	setenv("DAPL_DBG_TYPE", "0", true);
 	station = station_fork(peer, (struct options){ 0 });

@@ -76,8 +76,10 @@ void dapl_agent_call_soon(struct dapl_cno *cno, DAT_EVD_HANDLE evd);
  */
 bool dapl_agent_dismiss(struct dapl_cno *cno, sem_t *returned);
 
-/* dequeue.c. No lock. */
+/* srq.c. No lock. */
 DAT_RETURN dapl_srq_take_newest(DAT_SRQ_HANDLE handle);
+
+/* dequeue.c. No lock. */
 DAT_RETURN dapl_evd_dequeue_batch(DAT_EVD_HANDLE handle, va_list arguments);
 
 /* lmr.c */

@@ -134,6 +134,7 @@ TEST_EACH(a_stopped_receiver_gets_all_that_succeeded, WAYS_TO_LEAVE)
 	struct peer sender, stopper;
 	int succeeded;
 
+	unsetenv("DAPL_SOFT_SHM_WAY"); /* the cells alone have no room for one of these sends */
 	shorten_time_outs();
 	stopper_fork(&stopper, short_or_long(LONG_PAUSE_MS, 6000));
 	if (peer_fork(&sender))
@@ -150,8 +151,8 @@ TEST_EACH(a_stopped_receiver_gets_all_that_succeeded, WAYS_TO_LEAVE)
 	peer_await(&sender);
 	peer_signal(&stopper);
 	peer_hear(&sender, &succeeded, sizeof(succeeded));
-	/* Nothing need succeed meanwhile: RoCE has no credits, and a forced way may lack room. */
-	expect(succeeded > 0 || link_is("roce") || getenv("DAPL_SOFT_SHM_WAY"));
+	/* RoCE has no credits, so nothing succeeds while the receiver is stopped. */
+	expect(succeeded > 0 || link_is("roce"));
 	for (int i = 0; i < (variant == DISCONNECTS ? LAST_SENDS : succeeded); i++) {
 		expect_received(&endpoint, i, LAST_SEND_SIZE);
 		expect_pattern(sink.data + i * LAST_SEND_SIZE, LAST_SEND_SIZE, i);

@@ -30,7 +30,7 @@ void dapl_group_timer_start(struct dapl_group *group, struct dapl_timer *timer, 
 
 	dapl_assert_group_locked(group);
 	dapl_timer_heap_add(&group->timers, timer, now + delay_ns);
-	if (group->timers.earliest == timer && group->alarm_ns < now + delay_ns / 4)
+	if (group->alarm_ns < dapl_min(now + delay_ns / 4, group->timers.earliest->deadline_ns))
 		group->alarm_ns = 0;
 	set_alarm(group);
 }

@@ -38,6 +38,7 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/rdmap/apply.c \
 	dapl/soft/rdmap/completion.c \
 	dapl/soft/rdmap/completion.h \
+	dapl/soft/rdmap/ddp.h \
 	dapl/soft/rdmap/protocol.c \
 	dapl/soft/rdmap/protocol.h \
 	dapl/soft/rdmap/receive.c \

@@ -6,6 +6,7 @@
 
 #define SPARE_DESCRIPTORS 100
 #define STORM 4096
+#define BUSY_ROUNDS 1000
 #define IDLE_CONNECTIONS 32
 /* With a cluster key, OpenSSL keeps its state and a record each way. */
 #define IDLE_RESIDENT_LIMIT ((getenv("DAPL_KEY_FILE") ? 128 : 64) * (int64_t)KIB)
@@ -262,6 +263,32 @@ static void use_every_buffer(const struct crowd *crowd)
 	exchange(crowd, LARGE_SIZE);
 	poll_steadily(crowd->evd);
 	peer_barrier(&crowd->peer);
+}
+
+/* A poll seldom reads what has long been quiet, but it must still get there. */
+TEST(a_quiet_connection_is_heard_beside_a_busy_one)
+{
+	struct pair busy = pair_connect();
+	struct endpoint speaker = endpoint_create(busy.active.node), hearer = busy.passive;
+	bool is_heard = false;
+
+	expect_ok(try_create_ep(&hearer, NULL));
+	endpoints_connect(&speaker, &hearer);
+	post_recv(&hearer, NO_DATA, 0);
+	for (int round = 0; !is_heard; round++) {
+		DAT_EVENT event;
+
+		expect(round < 10 * BUSY_ROUNDS);
+		if (round == BUSY_ROUNDS)
+			post_send(&speaker, NO_DATA, 0);
+		post_recv(&busy.passive, NO_DATA, 0);
+		post_send(&busy.active, NO_DATA, 0);
+		while (dat_evd_dequeue(hearer.recv_evd, &event) != DAT_SUCCESS)
+			;
+		is_heard = event.event_data.dto_completion_event_data.ep_handle == hearer.ep;
+		while (dat_evd_dequeue(busy.active.request_evd, &event) != DAT_SUCCESS)
+			expect_result(dat_evd_dequeue(hearer.request_evd, &event), DAT_QUEUE_EMPTY);
+	}
 }
 
 TEST(idle_connections_cost_little_memory_and_no_cpu)

@@ -181,8 +181,11 @@ TEST_EACH(a_reported_write_is_in_the_memory_of_its_target, 4)
 	session_finish(&session);
 }
 
-/* After steady polling no thread watches the connection, so only the post can notice the death. */
-TEST_EACH(nothing_succeeds_toward_a_process_that_was_reaped, 4)
+/*
+ * After steady polling no thread watches the connection, so only the post can notice the death.
+ * After a long burst, TCP has just seen the peer alive.
+ */
+TEST_EACH(nothing_succeeds_toward_a_process_that_was_reaped, 6)
 {
 	const enum operation operation = variant % 2 ? OP_WRITE : OP_SEND;
 
@@ -200,6 +203,12 @@ TEST_EACH(nothing_succeeds_toward_a_process_that_was_reaped, 4)
 	expect_received(&session.endpoint, 0, 0);
 	if (variant / 2)
 		poll_steadily(session.endpoint.recv_evd);
+	if (variant / 2 == 2) {
+		for (int i = 0; i < QUEUE_DEPTH / 4; i++)
+			post_send(&session.endpoint, local_all(&session.local), i);
+		for (int i = 0; i < QUEUE_DEPTH / 4; i++)
+			await(has_completed(&session.endpoint));
+	}
 	peer_kill(&session.peer);
 	for (int i = 0; i < QUEUE_DEPTH; i++)
 		expect_ok(try_post(&session.endpoint, operation, local_all(&session.local),

@@ -11,7 +11,8 @@ TEST_GROUP("bursts", "");
 static bool post_after(uint64_t gap_ns, bool may_hold)
 {
 	pass_time(gap_ns);
-	if (soft_hold_burst(&links[0].conn, may_hold))
+	if ((may_hold && soft_extend_hold(&links[0].conn)) ||
+	    soft_hold_burst(&links[0].conn, may_hold))
 		return true;
 	soft_end_post(&links[0].conn);
 	return false;

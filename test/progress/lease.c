@@ -123,14 +123,25 @@ TEST_EACH(otherwise_waiting_for_a_request_earns_it, NO_BACKOFFS)
 TEST(an_idle_link_is_seldom_polled_only_while_a_preferred_one_is_busy)
 {
 	fakes_start();
-	poll_times(1024, US);
+	poll_times(1024, 0);
 	expect_equal(links[1].polls, 1024);
 	links[0].has_traffic = true;
-	poll_times(1024, US);
+	poll_times(1024, 0);
 	expect_equal(links[1].polls, 1024 + 64);
 	links[1].has_traffic = true;
 	poll_times(16, US);
 	links[1].polls = 0;
 	poll_times(1024, US);
 	expect_equal(links[1].polls, 1024);
+}
+
+TEST(a_caller_who_computes_between_polls_reads_an_idle_link_each_time)
+{
+	fakes_start();
+	links[0].has_traffic = true;
+	poll_times(1024, 0);
+	pass_time(MS);
+	links[1].polls = 0;
+	poll_times(100, MS);
+	expect_equal(links[1].polls, 100);
 }

@@ -143,10 +143,9 @@ TEST(immediate_data_is_acknowledged_even_if_its_write_already_was)
 	rig_close(&rig);
 }
 
-/* The peer still has more than half of its credits, so no timer would send these. */
-TEST(a_queue_that_is_full_again_gives_its_credits)
+TEST(credits_go_alone_once_the_peer_has_only_half_of_them)
 {
-	enum { DEPTH = 48, BATCH = 16 };
+	enum { DEPTH = 48, BATCH = DEPTH / 2 };
 	struct rig rig = connect_as(true, 0);
 
 	offer_receives(&rig, DEPTH);

@@ -74,15 +74,24 @@ DAPL_INLINE void soft_copy_short(char *to, const char *from, size_t size)
 #undef COPY_ENDS
 }
 
+/* Whether the next length bytes lie together, and are a short copy. */
+DAPL_INLINE bool soft_is_short_run(const struct soft_cursor *cursor, uint32_t length)
+{
+	return likely(length - 1 < SOFT_SHORT_COPY) &&
+	       likely(length <= cursor->segment->length - cursor->offset);
+}
+
+/* For a caller that knows it to be a short run, this compiles to no loop and no call. */
 DAPL_INLINE void soft_cursor_gather(struct soft_cursor *cursor, uint32_t length, void *to)
 {
+	if (soft_is_short_run(cursor, length)) {
+		soft_copy_short(to, soft_cursor_next(cursor, length).iov_base, length);
+		return;
+	}
 	for (char *at = to; length;) {
 		struct iovec run = soft_cursor_next(cursor, length);
 
-		if (run.iov_len == sizeof(uint64_t))
-			memcpy(at, run.iov_base, sizeof(uint64_t));
-		else
-			dapl_copy(at, run.iov_base, run.iov_len);
+		dapl_copy(at, run.iov_base, run.iov_len);
 		at += run.iov_len;
 		length -= (uint32_t)run.iov_len;
 	}

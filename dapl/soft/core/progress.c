@@ -29,9 +29,6 @@
 #define BURST_GAP_NS (2 * DAPL_NS_PER_US)
 #define BURST_START_WITH_LEASE 3
 #define BURST_START_WITHOUT_LEASE 6
-#define BURST_MOST 64
-/* After a burst of this length another is likely, and under the lease it is held from the start. */
-#define BURST_LONG 16
 /*
  * The backstop wakes the progress thread even if it was not needed, which takes a core from a
  * caller. So it grows with each burst that did without it, by a fraction of what a burst takes.
@@ -39,9 +36,6 @@
 #define SHORTEST_BACKSTOP_NS (200 * DAPL_NS_PER_US)
 #define LONGEST_BACKSTOP_NS (2 * DAPL_NS_PER_MS)
 #define BACKSTOP_GROWTH_NS UINT64_C(500)
-
-#define IDLE_POLLS_TO_SKIP 256
-#define POLLS_PER_IDLE_READ 16
 
 static struct soft_lane *next_lane(const struct soft_lane *lane)
 {
@@ -174,13 +168,14 @@ bool soft_hold_burst(struct soft_conn *conn, bool may_hold)
 	struct soft_lane *lane = conn->lane;
 
 	if (burst->polls != lane->polls || burst_has_paused(burst)) {
-		burst->first_held = !lane->leased		 ? BURST_START_WITHOUT_LEASE
-				    : burst->length < BURST_LONG ? BURST_START_WITH_LEASE
-								 : 1;
+		burst->first_held = !lane->leased		      ? BURST_START_WITHOUT_LEASE
+				    : burst->length < SOFT_LONG_BURST ? BURST_START_WITH_LEASE
+								      : 1;
 		burst->length = 0;
 	}
 	burst->polls = lane->polls;
-	if (++burst->length < burst->first_held || burst->length % BURST_MOST == 0 || !may_hold) {
+	if (++burst->length < burst->first_held || burst->length % SOFT_LONGEST_HOLD == 0 ||
+	    !may_hold) {
 		stop_holding(conn);
 		return false;
 	}
@@ -199,8 +194,7 @@ DAPL_INLINE void poll_links(struct soft_lane *lane)
 	for (size_t i = 0; i < SOFT_MAX_LINKS; i++) {
 		struct soft_poller *poller = lane->pollers[i];
 
-		if (!poller || (++poller->idle_polls > IDLE_POLLS_TO_SKIP &&
-				poller->idle_polls % POLLS_PER_IDLE_READ && is_busy))
+		if (!poller || (!soft_poll_is_due(lane, ++poller->idle_polls) && is_busy))
 			continue;
 		poller->poll(poller);
 		is_busy = !poller->idle_polls;

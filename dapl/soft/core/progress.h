@@ -67,6 +67,21 @@ void soft_poll(struct dapl_group *group);
 void soft_end_leases(struct dapl_group *group);
 void soft_merge_groups(struct dapl_group *from, struct dapl_group *to);
 
+#define SOFT_IDLE_POLLS_TO_SKIP 256
+#define SOFT_POLLS_PER_IDLE_READ 16
+
+/*
+ * What has been idle for many polls is seldom read, so that it does not slow what is busy. The
+ * first polls after each tick read everything, as a caller who computes between polls makes only
+ * those.
+ */
+DAPL_INLINE bool soft_poll_is_due(const struct soft_lane *lane, unsigned int idle_polls)
+{
+	return idle_polls <= SOFT_IDLE_POLLS_TO_SKIP ||
+	       idle_polls % SOFT_POLLS_PER_IDLE_READ == 0 ||
+	       lane->polls - lane->polls_at_tick <= SOFT_POLLS_PER_IDLE_READ;
+}
+
 /*
  * A program that posts writes is likely to watch its memory for the answer, so its few polls
  * between posts must not add up to a lease. One that posts sends waits by polling, though only once
@@ -96,12 +111,28 @@ void soft_defer_status(struct soft_conn *conn);
 /* Calls it now instead. */
 void soft_transmit_now(struct soft_conn *conn);
 
+/* After a burst of this length another is likely, and under the lease it is held from the start. */
+#define SOFT_LONG_BURST 16
+/* So many posts share a system call at most. */
+#define SOFT_LONGEST_HOLD 64
+
 /*
  * For a link whose posts gain from sharing a system call. Counts a post, and returns true if it is
  * far enough into a burst to be held back. Then the link's transmit is called at the next poll, or
  * soon after. soft_end_post follows any post that has made a system call.
  */
 bool soft_hold_burst(struct soft_conn *conn, bool may_hold);
+
+/* The same with no call, for a post that joins held ones. After false nothing has happened. */
+DAPL_INLINE bool soft_extend_hold(struct soft_conn *conn)
+{
+	struct soft_burst *burst = &conn->burst;
+
+	if (!burst->is_held || unlikely((burst->length + 1) % SOFT_LONGEST_HOLD == 0))
+		return false;
+	burst->length++;
+	return true;
+}
 
 DAPL_INLINE void soft_end_post(struct soft_conn *conn)
 {

@@ -7,13 +7,15 @@
 #define CHECKUP_NS (250 * DAPL_NS_PER_MS)
 /* Checkups fall on multiples of this, so that many connections share a wake-up of the thread. */
 #define CHECKUP_GRID_NS (50 * DAPL_NS_PER_MS)
+#define NEWS_DELAY_NS (50 * DAPL_NS_PER_US)
 #define KEEPALIVE_PROBES 4
 #define MOST_KEEPALIVE_PROBES 127
 #define LONGEST_KEEPALIVE_S 32767
 #define RTO_MAX_MS_OPTION 44 /* Linux 6.15 */
 #define SHORTEST_RTO_MAX_MS 1000
 #define LONGEST_RTO_MAX_MS 120000
-#define LEAST_WINDOW (2 << 20)
+/* With a power of two, Linux's rounding makes it acknowledge each short burst before it is read. */
+#define LEAST_WINDOW 3000000
 #define SMALLEST_ULPDU 128
 #define ETHERNET_MTU 1500    /* for Multipath TCP, which has no one MTU to report */
 #define IPV4_TCP_OVERHEAD 52 /* with timestamps */
@@ -88,15 +90,23 @@ void tcp_socket_failed(struct tcp_conn *tcp, int error)
 /*
  * False once the peer has hung up. It may have taken a send first: this library acknowledges that
  * in its last status, and for other peers TCP's acknowledgement has to do.
+ *
+ * A system call for each long burst would slow a stream by a tenth. So there the last answer stands
+ * for about as long as the news of a death takes to cross a network anyway.
  */
 bool tcp_peer_is_there(struct rdmap_stream *stream)
 {
-	const struct tcp_conn *tcp = tcp_of(stream);
+	struct tcp_conn *tcp = tcp_of(stream);
 	struct pollfd end = { .fd = tcp->socket.fd, .events = POLLRDHUP };
 	struct timespec no_time = { 0 };
+	uint64_t now = stream->conn->burst.length >= SOFT_LONG_BURST ? dapl_now_ns() : 0;
+	bool has_hung_up;
 
-	return syscall(SYS_ppoll, &end, 1UL, &no_time, NULL, 0UL) <= 0 ||
-	       (!stream->has_status && !tcp_socket_unacknowledged(tcp));
+	if (now && now - tcp->peer_seen_ns < NEWS_DELAY_NS)
+		return true;
+	has_hung_up = syscall(SYS_ppoll, &end, 1UL, &no_time, NULL, 0UL) > 0;
+	tcp->peer_seen_ns = has_hung_up ? 0 : now;
+	return !has_hung_up || (!stream->has_status && !tcp_socket_unacknowledged(tcp));
 }
 
 /* SIOCOUTQ does not fall after a reset, so look for an error too. */

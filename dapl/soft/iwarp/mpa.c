@@ -1,10 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Encodes and checks MPA's frames and CRCs. */
+/* Encodes and checks the frames that open a connection. */
 #include "dapl/soft/iwarp/mpa.h"
-
-#include <string.h>
-
-#include "dapl/soft/core/crc.h"
 
 #define KEY_SIZE 16
 #define FLAG_MARKERS 0x80
@@ -105,21 +101,4 @@ bool mpa_decode_frame(const uint8_t *bytes, size_t size, struct mpa_frame *frame
 		.private_data_size = size - start,
 	};
 	return true;
-}
-
-size_t mpa_encode_trailer(size_t ulpdu_size, bool with_crc, uint32_t crc, uint8_t *out)
-{
-	size_t padding = mpa_fpdu_size(ulpdu_size) - MPA_LENGTH_SIZE - ulpdu_size - MPA_CRC_SIZE;
-
-	memset(out, 0, MPA_CRC_SIZE); /* more than any padding, and needs no call */
-	crc = with_crc ? htole32(~soft_crc32c(crc, out, padding)) : 0;
-	memcpy(out + padding, &crc, sizeof(crc));
-	return padding + sizeof(crc);
-}
-
-bool mpa_crc_is_good(const uint8_t *fpdu, size_t size)
-{
-	uint32_t crc = htole32(~soft_crc32c(MPA_CRC_START, fpdu, size - MPA_CRC_SIZE));
-
-	return !memcmp(&crc, fpdu + size - MPA_CRC_SIZE, sizeof(crc));
 }

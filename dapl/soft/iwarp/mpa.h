@@ -3,7 +3,8 @@
 #ifndef DAPL_SOFT_IWARP_MPA_H
 #define DAPL_SOFT_IWARP_MPA_H
 
-#include "dapl/soft/rdmap/protocol.h"
+#include "dapl/soft/core/crc.h"
+#include "dapl/soft/rdmap/ddp.h"
 
 #define MPA_FRAME_HEADER_SIZE 20
 #define MPA_MAX_PRIVATE_DATA 512
@@ -62,9 +63,29 @@ DAPL_INLINE size_t mpa_encode_prefix(const struct rdmap_header *header, uint8_t 
 	return ulpdu_size;
 }
 
-/* Writes the padding and the CRC, which covers all so far, or zeros. Returns their size. */
-size_t mpa_encode_trailer(size_t ulpdu_size, bool with_crc, uint32_t crc, uint8_t *out);
+/* crc covers all of the FPDU before it. */
+DAPL_INLINE void mpa_put_crc(uint8_t *fpdu_end, uint32_t crc)
+{
+	crc = htole32(~crc);
+	memcpy(fpdu_end - MPA_CRC_SIZE, &crc, sizeof(crc));
+}
 
-bool mpa_crc_is_good(const uint8_t *fpdu, size_t size);
+/* Writes the padding and the CRC, which covers all so far, or zeros. Returns their size. */
+DAPL_INLINE size_t mpa_encode_trailer(size_t ulpdu_size, bool with_crc, uint32_t crc, uint8_t *out)
+{
+	size_t padding = mpa_fpdu_size(ulpdu_size) - MPA_LENGTH_SIZE - ulpdu_size - MPA_CRC_SIZE;
+
+	memset(out, 0, MPA_MAX_TRAILER);
+	if (with_crc)
+		mpa_put_crc(out + padding + MPA_CRC_SIZE, soft_crc32c(crc, out, padding));
+	return padding + MPA_CRC_SIZE;
+}
+
+DAPL_INLINE bool mpa_crc_is_good(const uint8_t *fpdu, size_t size)
+{
+	uint32_t crc = htole32(~soft_crc32c(MPA_CRC_START, fpdu, size - MPA_CRC_SIZE));
+
+	return !memcmp(&crc, fpdu + size - MPA_CRC_SIZE, sizeof(crc));
+}
 
 #endif

@@ -140,6 +140,7 @@ static void serve_ready_sockets(struct tcp_poller *poller)
 		    !rdmap_is_stalled(&tcp->stream))
 			consider_as_busiest(poller, tcp);
 		poller->base.idle_polls = 0;
+		poller->quiet_polls = 0;
 	}
 }
 
@@ -179,6 +180,7 @@ static struct tcp_poller *poller_of(struct soft_poller *base)
 	return container_of(base, struct tcp_poller, base);
 }
 
+/* While only the busiest socket has had traffic of late, the set is seldom asked. */
 static void poll_sockets(struct soft_poller *base)
 {
 	struct tcp_poller *poller = poller_of(base);
@@ -192,7 +194,9 @@ static void poll_sockets(struct soft_poller *base)
 	}
 	if (poller->busiest) {
 		serve_directly(poller->busiest);
-		if (poller->open_count == 1)
+		if (poller->open_count == 1 ||
+		    (!soft_poll_is_due(base->lane, ++poller->quiet_polls) &&
+		     base->idle_polls <= SOFT_IDLE_POLLS_TO_SKIP))
 			return;
 	}
 	serve_ready_sockets(poller);

@@ -111,26 +111,45 @@ DAPL_INLINE enum rdmap_error decode(const struct tcp_conn *tcp, size_t ulpdu_siz
 	return error;
 }
 
-/* False if the FPDU was not consumed: the stream has stalled or closed. */
-static bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_size)
+DAPL_INLINE void note_asking(struct tcp_conn *tcp, const struct rdmap_header *header)
+{
+	if (header->extensions & RDMAP_ASKS_FOR_STATUS)
+		tcp->status.peer_asked = tcp->stream.has_status;
+}
+
+/* For a short FPDU whose CRC is good. After false take_fpdu has to be given it. */
+DAPL_INLINE bool take_whole_message(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_size)
+{
+	struct rdmap_stream *stream = &tcp->stream;
+	struct rdmap_header header;
+
+	if (ulpdu_size < DDP_UNTAGGED_HEADER_SIZE || ulpdu_size >= RDMAP_LONG_SEGMENT ||
+	    unlikely(stream->out.is_muted | stream->in.diverted | stream->datagram) ||
+	    unlikely(tcp->held.length) ||
+	    unlikely(decode(tcp, ulpdu_size, &header) != RDMAP_NO_ERROR))
+		return false;
+	note_asking(tcp, &header);
+	if (!rdmap_receive_whole(stream, header,
+				 (const char *)fpdu + MPA_LENGTH_SIZE + ulpdu_size - header.length))
+		return false;
+	tcp->received_sequence[DDP_SENDS] += header.opcode == RDMAP_SEND;
+	return true;
+}
+
+/* For an FPDU whose CRC is good. False if it was not consumed: the stream has stalled or closed. */
+static DAPL_NOINLINE bool take_fpdu(struct tcp_conn *tcp, const uint8_t *fpdu, size_t ulpdu_size)
 {
 	const uint8_t *segment = fpdu + MPA_LENGTH_SIZE, *payload;
 	struct rdmap_header header;
-	enum rdmap_error error;
+	enum rdmap_error error = decode(tcp, ulpdu_size, &header);
 
-	if (tcp->crc && unlikely(!mpa_crc_is_good(fpdu, mpa_fpdu_size(ulpdu_size)))) {
-		rdmap_fail(&tcp->stream, MPA_BAD_CRC, NULL);
-		return false;
-	}
-	error = decode(tcp, ulpdu_size, &header);
 	if (unlikely(error != RDMAP_NO_ERROR)) {
 		rdmap_fail_on_bytes(&tcp->stream, error, segment, ulpdu_size);
 		return false;
 	}
 	if (unlikely(tcp->stream.out.is_muted))
 		take_first_fpdu(tcp, &header);
-	if (header.extensions & RDMAP_ASKS_FOR_STATUS)
-		tcp->status.peer_asked = tcp->stream.has_status;
+	note_asking(tcp, &header);
 	if (header.opcode == RDMAP_WRITE && !header.length && take_empty_write(tcp, &header))
 		return true;
 	payload = segment + ulpdu_size - header.length;
@@ -151,12 +170,18 @@ static bool may_go_on(const struct tcp_conn *tcp)
 static void take_buffered(struct tcp_conn *tcp)
 {
 	while (may_go_on(tcp)) {
-		size_t ulpdu_size = next_ulpdu_size(tcp);
+		size_t ulpdu_size = next_ulpdu_size(tcp), size = mpa_fpdu_size(ulpdu_size);
+		const uint8_t *fpdu = next_fpdu(tcp);
 
-		if (tcp->input_end - tcp->input_start < mpa_fpdu_size(ulpdu_size) ||
-		    !take_fpdu(tcp, next_fpdu(tcp), ulpdu_size))
+		if (tcp->input_end - tcp->input_start < size)
 			return;
-		tcp->input_start += (uint32_t)mpa_fpdu_size(ulpdu_size);
+		if (tcp->crc && unlikely(!mpa_crc_is_good(fpdu, size))) {
+			rdmap_fail(&tcp->stream, MPA_BAD_CRC, NULL);
+			return;
+		}
+		if (!take_whole_message(tcp, fpdu, ulpdu_size) && !take_fpdu(tcp, fpdu, ulpdu_size))
+			return;
+		tcp->input_start += (uint32_t)size;
 	}
 }
 

@@ -10,6 +10,7 @@
 #define FPDUS_PER_CALL_WITH_CRC 9
 #define SHIFTING_LENGTH 256
 #define MAX_PREFIX (MPA_LENGTH_SIZE + DDP_UNTAGGED_HEADER_SIZE)
+#define STATUS_SIZE (MPA_LENGTH_SIZE + DDP_TAGGED_HEADER_SIZE + MPA_CRC_SIZE)
 
 /* An FPDU that is sent from where its payload lies. */
 struct gathered_fpdu {
@@ -79,14 +80,16 @@ DAPL_INLINE void buffer_fpdu(struct tcp_conn *tcp, struct rdmap_header *header,
 			     struct soft_cursor *source)
 {
 	uint8_t *fpdu = output_end(tcp);
-	size_t ulpdu_size = encode_prefix(tcp, header, fpdu);
-	size_t size = MPA_LENGTH_SIZE + ulpdu_size;
+	size_t prefix_size = MPA_LENGTH_SIZE + ddp_header_size(header->opcode);
+	size_t size = mpa_fpdu_size(ddp_header_size(header->opcode) + header->length);
 
-	soft_cursor_gather(source, header->length, fpdu + size - header->length);
-	size += mpa_encode_trailer(ulpdu_size, tcp->crc,
-				   tcp->crc ? soft_crc32c(MPA_CRC_START, fpdu, size) : 0,
-				   fpdu + size);
+	/* The padding, and the CRC if there is none. */
+	memset(fpdu + size - sizeof(uint64_t), 0, sizeof(uint64_t));
+	soft_cursor_gather(source, header->length, fpdu + prefix_size);
+	encode_prefix(tcp, header, fpdu);
 	tcp->output_end += (uint32_t)size;
+	if (tcp->crc)
+		mpa_put_crc(fpdu + size, soft_crc32c(MPA_CRC_START, fpdu, size - MPA_CRC_SIZE));
 }
 
 /*
@@ -221,42 +224,60 @@ bool tcp_put(struct rdmap_stream *stream, struct rdmap_message *message)
 	return true;
 }
 
-/* A short send or write with nothing ahead of it needs no message. After false it is not queued. */
-DAPL_INLINE bool buffer_request(struct tcp_conn *tcp, struct dapl_work *work, bool is_write)
+/* Whether a send or write can go into the buffer as one FPDU, behind a status. */
+DAPL_INLINE bool may_buffer(const struct tcp_conn *tcp, const struct dapl_work *work)
+{
+	const struct rdmap_stream *stream = &tcp->stream;
+
+	return likely(stream->has_status) && likely(!stream->out.requests.unsent) &&
+	       likely(rdmap_may_bypass(stream, work)) &&
+	       likely(buffer_has_room(tcp, work->length + STATUS_SIZE));
+}
+
+DAPL_INLINE void buffer_request(struct tcp_conn *tcp, struct dapl_work *work, bool is_write)
 {
 	unsigned int sent_as = is_write ? RDMAP_AS_WRITE : RDMAP_AS_SEND;
 	struct rdmap_header header = rdmap_whole_header(work, is_write);
-	struct rdmap_stream *stream = &tcp->stream;
 
-	if (work->length >= TCP_GATHER_SIZE || !stream->has_status || stream->out.requests.unsent ||
-	    !rdmap_may_bypass(stream, work))
-		return false;
-	tcp_offer_status(tcp, true);
-	if (!buffer_has_room(tcp, work->length))
-		return false;
-	if (rdmap_request_asks(stream, work, sent_as))
+	if (rdmap_request_asks(&tcp->stream, work, sent_as))
 		header.extensions = RDMAP_ASKS_FOR_STATUS;
+	rdmap_post_sent(&tcp->stream, work, sent_as, false);
 	buffer_fpdu(tcp, &header, &(struct soft_cursor){ work->segments, 0 });
 	tcp->sent_sequence[DDP_SENDS] += !is_write;
-	rdmap_post_sent(stream, work, sent_as, false);
-	return true;
 }
 
+static DAPL_NOINLINE void post_any(struct tcp_conn *tcp, struct dapl_work *work)
+{
+	struct soft_conn *conn = tcp->stream.conn;
+	bool is_short = work->length < TCP_GATHER_SIZE, is_held = soft_hold_burst(conn, is_short);
+
+	if (conn->burst.length == 1)
+		tcp_note_reply(tcp);
+	if (is_short && (work->op == DAPL_OP_SEND || work->op == DAPL_OP_WRITE) &&
+	    may_buffer(tcp, work)) {
+		tcp_offer_status(tcp, true);
+		buffer_request(tcp, work, work->op == DAPL_OP_WRITE);
+		if (!is_held)
+			rdmap_transmit(&tcp->stream);
+	} else {
+		rdmap_post(&tcp->stream, work, !is_held);
+	}
+	if (!is_held)
+		soft_end_post(conn);
+}
+
+/* The middle of a burst of short sends has a path of its own, which makes next to no call. */
 void tcp_post(struct soft_conn *conn, struct dapl_work *work)
 {
-	bool is_held = soft_hold_burst(conn, work->length < TCP_GATHER_SIZE);
 	struct tcp_conn *tcp = conn->wire;
 
 	dapl_assert_group_locked(soft_group_of(conn));
-	if (conn->burst.length == 1)
-		tcp_note_reply(tcp);
-	if (!(work->op == DAPL_OP_SEND && buffer_request(tcp, work, false)) &&
-	    !(work->op == DAPL_OP_WRITE && buffer_request(tcp, work, true)))
-		rdmap_post(&tcp->stream, work, !is_held);
-	else if (!is_held)
-		rdmap_transmit(&tcp->stream);
-	if (!is_held)
-		soft_end_post(conn);
+	if (work->op == DAPL_OP_SEND && may_buffer(tcp, work) && !tcp_has_new_status(tcp) &&
+	    soft_is_short_run(&(struct soft_cursor){ work->segments, 0 }, work->length) &&
+	    soft_extend_hold(conn))
+		buffer_request(tcp, work, false);
+	else
+		post_any(tcp, work);
 }
 
 bool tcp_flush(struct rdmap_stream *stream)

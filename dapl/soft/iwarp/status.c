@@ -24,12 +24,6 @@ void tcp_enable_extensions(struct tcp_conn *tcp)
 	tcp->max_ulpdu = TCP_MAX_ULPDU;
 }
 
-static bool has_changed(const struct tcp_conn *tcp)
-{
-	return !rdmap_same_status(rdmap_own_status(&tcp->stream), tcp->status.told) ||
-	       tcp->stream.conn->needs_recv != tcp->status.told_of_lack;
-}
-
 /* Whether a request may wait at the peer for news. A send that had been given a credit does not. */
 static bool owes_acknowledgement(const struct tcp_conn *tcp)
 {
@@ -67,7 +61,8 @@ void tcp_put_status(struct tcp_conn *tcp)
 void tcp_offer_status(struct tcp_conn *tcp, bool can_piggyback)
 {
 	if (tcp->stream.has_status && !tcp->output_is_ending && tcp->output_end < TCP_OUTPUT_SIZE &&
-	    (tcp->stream.out.must_ask || (has_changed(tcp) && (can_piggyback || is_wanted(tcp)))))
+	    (tcp->stream.out.must_ask ||
+	     (tcp_has_new_status(tcp) && (can_piggyback || is_wanted(tcp)))))
 		tcp_put_status(tcp);
 }
 
@@ -153,13 +148,14 @@ void tcp_give_credit(struct soft_conn *conn)
 
 	dapl_assert_group_locked(soft_group_of(conn));
 	status->most_posted = dapl_max(status->most_posted, posted);
+	if (!rdmap_peer_needs_credit(&tcp->stream, status->told))
+		return;
 	if (posted == status->most_posted &&
 	    rdmap_own_status(&tcp->stream).receive_limit - status->told.receive_limit >=
-		    dapl_max(CREDIT_BATCH, (uint32_t)posted / 4)) {
+		    CREDIT_BATCH) {
 		tcp_offer_status(tcp, true);
 		soft_transmit_now(conn);
-	} else if (rdmap_peer_needs_credit(&tcp->stream, status->told) &&
-		   !(status->replies_at_once && posted == 1)) {
+	} else if (!status->replies_at_once || posted > 1) {
 		soft_defer_status(conn);
 	}
 }

@@ -31,6 +31,7 @@ struct tcp_poller {
 	/* Under the lease, the busiest connection is not watched, and is read directly. */
 	struct tcp_conn *busiest, *candidate;
 	unsigned int candidate_turns;
+	unsigned int quiet_polls; /* since the set last had a socket that was ready */
 };
 
 /* A buffer that was used beyond this is given back when the connection falls idle. */
@@ -111,6 +112,7 @@ struct tcp_conn {
 	struct dapl_timer checkup;
 	bool was_active, is_large;
 	uint32_t retransmissions; /* when they were last recorded */
+	uint64_t peer_seen_ns;	  /* when a long burst last found that it had not hung up */
 
 	/* Control lock. */
 	struct dapl_list host_link; /* in host->lingering */
@@ -184,6 +186,13 @@ void tcp_end_output(struct tcp_conn *tcp);
 
 /* The handshake has shown that the peer is this library. */
 void tcp_enable_extensions(struct tcp_conn *tcp);
+
+DAPL_INLINE bool tcp_has_new_status(const struct tcp_conn *tcp)
+{
+	return !rdmap_same_status(rdmap_own_status(&tcp->stream), tcp->status.told) ||
+	       tcp->stream.conn->needs_recv != tcp->status.told_of_lack;
+}
+
 /* Buffers our status. */
 void tcp_put_status(struct tcp_conn *tcp);
 /* Buffers it if it is due. can_piggyback says that other output is about to be sent. */

@@ -298,10 +298,6 @@ bool rdmap_apply(struct rdmap_stream *stream, const struct rdmap_header *header,
 	}
 	switch (header->opcode) {
 	case RDMAP_SEND:
-		return (header->last && !header->offset &&
-			soft_execute_whole_send(&stream->in.responder, stream->ep, payload,
-						header->length)) ||
-		       apply_send(stream, header, payload);
 	case RDMAP_SEND_INVALIDATE:
 	case RDMAP_SEND_SOLICITED:
 	case RDMAP_SEND_SOLICITED_INVALIDATE:

@@ -56,9 +56,10 @@ DAPL_INLINE void rdmap_note_status(struct rdmap_stream *stream, struct rdmap_sta
 {
 	struct rdmap_ledger *ledger = &stream->out.ledger;
 
-	ledger->executed = rdmap_latest_count(ledger->executed, status.executed, ledger->messages);
-	ledger->receive_limit =
-		rdmap_latest_count(ledger->receive_limit, status.receive_limit, ledger->sends);
+	ledger->executed =
+		rdmap_latest_count(ledger->executed, status.executed, ledger->completed.messages);
+	ledger->receive_limit = rdmap_latest_count(ledger->receive_limit, status.receive_limit,
+						   ledger->completed.sends);
 }
 
 /* Whether the oldest request cannot complete until the peer's status changes. */
@@ -76,18 +77,30 @@ DAPL_INLINE bool rdmap_awaits_status(const struct rdmap_stream *stream)
 DAPL_INLINE bool rdmap_succeeds_unacknowledged(const struct rdmap_ledger *ledger,
 					       const struct dapl_work *work, unsigned int sent_as)
 {
-	if ((sent_as & RDMAP_AS_SEND) && unlikely(ledger->receive_limit <= ledger->sends))
+	if ((sent_as & RDMAP_AS_SEND) && unlikely(ledger->receive_limit <= ledger->completed.sends))
 		return false;
 	return !soft_is_reported(work) ||
-	       (!(sent_as & RDMAP_AS_WRITE) && likely(ledger->executed >= ledger->last_write));
+	       (!(sent_as & RDMAP_AS_WRITE) &&
+		likely(ledger->executed >= ledger->completed.last_write));
 }
 
-DAPL_INLINE void rdmap_count_success(struct rdmap_ledger *ledger, unsigned int sent_as)
+DAPL_INLINE unsigned int rdmap_message_count(unsigned int sent_as)
 {
-	ledger->messages += !!(sent_as & RDMAP_AS_WRITE) + !!(sent_as & RDMAP_AS_SEND);
-	ledger->sends += !!(sent_as & RDMAP_AS_SEND);
+	return !!(sent_as & RDMAP_AS_WRITE) + !!(sent_as & RDMAP_AS_SEND);
+}
+
+DAPL_INLINE void rdmap_count(struct rdmap_tally *tally, unsigned int sent_as)
+{
+	tally->messages += rdmap_message_count(sent_as);
+	tally->sends += !!(sent_as & RDMAP_AS_SEND);
 	if (sent_as & RDMAP_AS_WRITE)
-		ledger->last_write = ledger->messages;
+		tally->last_write = tally->messages;
+}
+
+/* Whether the peer is known to have receives for all that was sent, and for one more request. */
+DAPL_INLINE bool rdmap_has_credit(const struct rdmap_ledger *ledger, unsigned int sent_as)
+{
+	return ledger->sent.sends + !!(sent_as & RDMAP_AS_SEND) <= ledger->receive_limit;
 }
 
 /* Whether the carrier may send a new short request by itself, without queueing it first. */
@@ -106,7 +119,8 @@ DAPL_INLINE bool rdmap_complete_bypassed(struct rdmap_stream *stream, struct dap
 	if (unlikely(stream->out.requests.oldest) ||
 	    !rdmap_succeeds_unacknowledged(&stream->out.ledger, work, sent_as))
 		return false;
-	rdmap_count_success(&stream->out.ledger, sent_as);
+	rdmap_count(&stream->out.ledger.sent, sent_as);
+	rdmap_count(&stream->out.ledger.completed, sent_as);
 	dapl_request_done(stream->ep, work, DAT_DTO_SUCCESS);
 	return true;
 }
@@ -120,14 +134,56 @@ enum rdmap_admission {
 /* Keeps what may have to wait for a receive within what the peer can park. */
 enum rdmap_admission rdmap_admit(const struct rdmap_stream *stream, const struct dapl_work *work);
 
+/* For a suppressed request that has no credit: whether so many wait that it has to ask. */
+bool rdmap_backlog_is_long(const struct rdmap_stream *stream, const struct dapl_work *work,
+			   unsigned int sent_as);
+
 /* Whether the last message of the first unsent request should ask for the peer's status. */
-bool rdmap_request_asks(struct rdmap_stream *stream, const struct dapl_work *work,
-			unsigned int sent_as);
+DAPL_INLINE bool rdmap_request_asks(struct rdmap_stream *stream, const struct dapl_work *work,
+				    unsigned int sent_as)
+{
+	struct rdmap_ledger *ledger = &stream->out.ledger;
+	bool lacks_credit = !rdmap_has_credit(ledger, sent_as), asks;
+
+	if (soft_is_reported(work))
+		asks = lacks_credit || (sent_as & RDMAP_AS_WRITE) ||
+		       ledger->executed < ledger->sent.last_write;
+	else
+		asks = lacks_credit && rdmap_backlog_is_long(stream, work, sent_as);
+	if (!asks || !stream->has_status)
+		return false;
+	ledger->asked = ledger->sent.messages + rdmap_message_count(sent_as);
+	return true;
+}
+
 /* Has the carrier ask for it at the next flush, unless the latest message did. */
 void rdmap_ask_for_status(struct rdmap_stream *stream);
 
-/* The first unsent request has been put, and its link_state says as what. */
-void rdmap_note_sent(struct rdmap_stream *stream, struct dapl_work *work, bool is_flushed);
+DAPL_INLINE void rdmap_clear_risk(struct rdmap_ledger *ledger)
+{
+	ledger->first_at_risk = NULL;
+	ledger->at_risk = 0;
+}
+
+/* The request that has just been sent may have to wait for a receive. */
+void rdmap_note_risk(struct rdmap_ledger *ledger, const struct dapl_work *work);
+
+/* The first unsent request has been put, as these messages. */
+DAPL_INLINE void rdmap_note_sent(struct rdmap_stream *stream, struct dapl_work *work,
+				 unsigned int sent_as, bool is_flushed)
+{
+	struct rdmap_output *out = &stream->out;
+
+	if (!is_flushed && !out->unflushed)
+		out->unflushed = work;
+	if (likely(rdmap_has_credit(&out->ledger, 0)))
+		rdmap_clear_risk(&out->ledger);
+	rdmap_count(&out->ledger.sent, sent_as);
+	if (!rdmap_has_credit(&out->ledger, 0))
+		rdmap_note_risk(&out->ledger, work);
+	out->requests.reads_out += !!(sent_as & RDMAP_AS_READ);
+	soft_requests_advance(&out->requests);
+}
 
 /* Queues a request that the carrier has put by itself, until rdmap_retire completes it. */
 DAPL_INLINE void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *work,
@@ -135,7 +191,7 @@ DAPL_INLINE void rdmap_post_sent(struct rdmap_stream *stream, struct dapl_work *
 {
 	work->link_state = (uint8_t)sent_as;
 	soft_requests_push(&stream->out.requests, work);
-	rdmap_note_sent(stream, work, is_flushed);
+	rdmap_note_sent(stream, work, sent_as, is_flushed);
 }
 
 /* Completes the requests that have succeeded. */

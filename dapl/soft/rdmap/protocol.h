@@ -155,12 +155,6 @@ static inline enum ddp_queue ddp_queue_of(unsigned int opcode)
 	}
 }
 
-/* Writes ddp_header_size bytes. */
-void ddp_encode(const struct rdmap_header *header, uint8_t *out);
-
-/* Checks a segment that is size bytes long with its header, as far as that takes no state. */
-enum rdmap_error ddp_decode(const uint8_t *segment, size_t size, struct rdmap_header *header);
-
 /* header and payload are those of the segment at fault. Either may be NULL. */
 void rdmap_encode_terminate(struct rdmap_terminate *out, enum rdmap_error error,
 			    const struct rdmap_header *header, const void *payload);

@@ -9,8 +9,6 @@
 #include "dapl/soft/rdmap/stream.h"
 #include "dapl/util/os.h"
 
-/* A turn that places a segment this long takes much longer than reading the clock. */
-#define LONG_SEGMENT 8192
 #define KEPT_PARK_SIZE (64 << 10)
 
 static size_t parked_size(const struct rdmap_header *header)
@@ -71,7 +69,7 @@ static bool overtakes(unsigned int opcode)
 bool rdmap_receive(struct rdmap_stream *stream, const struct rdmap_header *header,
 		   const void *payload)
 {
-	if (header->length >= LONG_SEGMENT)
+	if (header->length >= RDMAP_LONG_SEGMENT)
 		soft_note_long_turn(stream->conn);
 	if (unlikely(stream->in.diverted)) {
 		if (stream->state == RDMAP_REFUSING)

@@ -139,7 +139,7 @@ static bool has_refused_oldest(const struct rdmap_stream *stream, unsigned int o
 	if (opcode == RDMAP_READ_REQUEST || opcode == RDMAP_ATOMIC_REQUEST)
 		return work->link_state & RDMAP_AS_READ;
 	return stream->has_status && !(work->link_state & RDMAP_AS_READ) &&
-	       stream->out.ledger.executed == stream->out.ledger.messages;
+	       stream->out.ledger.executed == stream->out.ledger.completed.messages;
 }
 
 void rdmap_terminated(struct rdmap_stream *stream, const void *payload, size_t size)

@@ -19,6 +19,8 @@
 #define RDMAP_PARK_SIZE (4 << 20)
 /* Twice that, so that what is parked seldom has to move to the front. */
 #define RDMAP_PARK_SPACE (2 * RDMAP_PARK_SIZE)
+/* A turn that places a segment this long takes much longer than reading the clock. */
+#define RDMAP_LONG_SEGMENT 8192
 
 struct rdmap_stream;
 
@@ -110,17 +112,19 @@ enum rdmap_step {
 	RDMAP_STEP_READ_BACK, /* likewise */
 };
 
-/* Counts of our messages, for completion.h. Reads and atomics are not among them. */
+/* A count of requests' messages. Reads and atomics are not among them. */
+struct rdmap_tally {
+	uint64_t messages, sends; /* all, and those that take a receive */
+	uint64_t last_write;	  /* what messages was after the last write */
+};
+
+/* See completion.h. */
 struct rdmap_ledger {
 	uint64_t executed, receive_limit; /* the peer's latest status */
-	/* Of the requests that have completed: their messages, and those that took a receive. */
-	uint64_t messages, sends;
-	uint64_t last_write; /* what messages was after the last write among them */
-	/* The same for the requests that have been sent and not completed. */
-	uint32_t queued_messages, queued_sends;
-	uint64_t last_queued_write;
-	/* What those would take of the peer's park: all, and from the first that has no credit. */
-	uint64_t queued_cost, at_risk;
+	struct rdmap_tally sent, completed;
+	/* The first sent request that had no credit, and what it and the later ones would park. */
+	const struct dapl_work *first_at_risk;
+	uint64_t at_risk;
 	uint64_t asked; /* the messages that had been sent when the status was last asked for */
 };
 
@@ -304,6 +308,28 @@ DAPL_INLINE void rdmap_output_has_room(struct rdmap_stream *stream)
  */
 bool rdmap_receive(struct rdmap_stream *stream, const struct rdmap_header *header,
 		   const void *payload);
+
+/*
+ * The same with no call, for a plain send or write that is one segment, on a reliable stream whose
+ * input is not diverted. After false nothing has happened, and rdmap_receive gives the verdict.
+ */
+DAPL_INLINE bool rdmap_receive_whole(struct rdmap_stream *stream, struct rdmap_header header,
+				     const char *payload)
+{
+	if (unlikely(!header.last))
+		return false;
+	if (header.opcode == RDMAP_SEND)
+		return likely(!header.offset) &&
+		       soft_execute_whole_send(&stream->in.responder, stream->ep, payload,
+					       header.length);
+	if (header.opcode != RDMAP_WRITE ||
+	    unlikely(soft_execute_write(stream->ep, header.key, header.offset, payload,
+					header.length, true)))
+		return false;
+	stream->in.writes_placed++;
+	return true;
+}
+
 /* Tries again what waits for a receive. */
 void rdmap_resume(struct rdmap_stream *stream, bool all);
 /* The same, without going on to what the carrier holds. */

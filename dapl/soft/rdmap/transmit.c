@@ -115,7 +115,7 @@ DAPL_INLINE void finish_request(struct rdmap_stream *stream, struct dapl_work *w
 	if (unlikely(stream->in.stalled) && (work->link_state & RDMAP_AS_READ))
 		rdmap_resume_soon(stream);
 	leave_request(stream);
-	rdmap_note_sent(stream, work, false);
+	rdmap_note_sent(stream, work, work->link_state, false);
 }
 
 /* To a standard peer, the answer to an empty read proves that a write has been placed. */

@@ -25,25 +25,33 @@ DAPL_INLINE void step_over_record(struct shm_conn *shm, uint32_t length, enum sh
 /* A request that the record's message answers has to complete before that message does. */
 DAPL_INLINE void heed_status(struct shm_conn *shm, const struct shm_record *record)
 {
+	struct rdmap_stream *stream = &shm->stream;
+
+	if (likely(!stream->out.requests.oldest) &&
+	    record->status.receive_limit == (uint32_t)stream->out.ledger.receive_limit)
+		return;
 	if (likely(shm->in_position >= shm->fresh_position))
-		rdmap_note_status(&shm->stream, record->status);
+		rdmap_note_status(stream, record->status);
 	else
 		shm_read_status(shm);
-	if (unlikely(shm->stream.out.requests.oldest))
-		rdmap_retire(&shm->stream);
+	if (stream->out.requests.oldest)
+		rdmap_retire(stream);
 }
 
 DAPL_INLINE void publish_status(struct shm_conn *shm)
 {
-	shm->status_told = rdmap_own_status(&shm->stream);
-	shm_publish(&shm->mine->status, shm->status_told);
+	shm_publish(&shm->mine->status, rdmap_own_status(&shm->stream));
 }
 
 /* At once, as the peer may wait for its sends before this side polls again. */
 void shm_give_credit(struct soft_conn *conn)
 {
+	struct shm_conn *shm = shm_of(conn->wire);
+
 	conn->dat->ep->recvs_for_notice = 0;
-	publish_status(shm_of(conn->wire));
+	publish_status(shm);
+	/* Posting the receive has given the peer as much time as a pause would. */
+	shm->pauses_before_poll -= shm->pauses_before_poll > 0;
 }
 
 DAPL_INLINE void publish_consumed(struct shm_conn *shm)
@@ -116,29 +124,23 @@ DAPL_INLINE bool take_whole_message(struct shm_conn *shm, bool is_short)
 {
 	const struct shm_record *record = shm_record_at(shm->in_ring, shm->in_position);
 	const volatile struct shm_record *shared = record;
-	uint32_t length = shared->length, opcode = shared->opcode;
 	enum shm_payload payload = shared->payload;
-	struct rdmap_input *in = &shm->stream.in;
-	uint64_t offset = shared->offset;
-	bool taken = false;
+	uint32_t length = shared->length;
 
 	if (is_short ? length > SHM_FIRST_CELL_PAYLOAD || payload != SHM_IN_CELLS
 		     : length > (payload == SHM_IN_CELLS ? SHM_INLINE_MAX : SHM_ONE_RECORD_SIZE))
 		return false;
-	if (unlikely(!shared->last))
-		return false;
 	heed_status(shm, record);
-	if (opcode == RDMAP_SEND && likely(!offset)) {
-		taken = soft_execute_whole_send(&in->responder, shm->stream.ep,
-						payload_of(shm, record, payload), length);
-	} else if (opcode == RDMAP_WRITE) {
-		taken = !soft_execute_write(shm->stream.ep, shared->key, offset,
-					    payload_of(shm, record, payload), length, true);
-		in->writes_placed += taken;
-	}
-	if (likely(taken))
-		step_over_record(shm, length, payload);
-	return taken;
+	if (!rdmap_receive_whole(&shm->stream,
+				 (struct rdmap_header){ .offset = shared->offset,
+							.key = shared->key,
+							.length = length,
+							.opcode = shared->opcode,
+							.last = shared->last },
+				 payload_of(shm, record, payload)))
+		return false;
+	step_over_record(shm, length, payload);
+	return true;
 }
 
 /* A lone record returns at once, as reading the next cell could miss the cache. */
@@ -255,7 +257,7 @@ void shm_receive(struct rdmap_stream *stream, bool all)
 	shm->streaming = taken > 0;
 	stream->ep->recvs_for_notice = 0;
 	if (taken || unlikely(shm->is_held_up != is_held_up(shm)) ||
-	    !rdmap_same_status(shm->status_told, rdmap_own_status(stream)))
+	    !rdmap_same_status(shm_load(&shm->mine->status), rdmap_own_status(stream)))
 		publish_progress(shm);
 	wake_peer_if_it_waits(shm);
 	if (unlikely(stream->out.requests.oldest)) {

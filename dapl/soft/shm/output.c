@@ -6,10 +6,11 @@
 
 #define CLAIM_AHEAD (UINT64_C(24) * SHM_CELL_SIZE)
 #define CLAIM_AGAIN (UINT64_C(5) * SHM_CELL_SIZE)
+#define PAUSES_AFTER_ANSWER 2
 #define SMALLEST_CHUNK (4 << 10)
 #define CHUNKS_PER_MESSAGE 4
 
-static_assert(SHM_FIRST_CELL_PAYLOAD <= SOFT_SHORT_COPY, "one cell is a short copy");
+static_assert(SHM_FIRST_CELL_PAYLOAD == SOFT_SHORT_COPY, "one cell is a short copy");
 static_assert(SOFT_DATAGRAM_SIZE <= SMALLEST_CHUNK, "a datagram is one record");
 
 DAPL_INLINE void read_consumed(struct shm_conn *shm)
@@ -120,29 +121,16 @@ DAPL_INLINE void publish_record(struct shm_conn *shm, struct rdmap_header header
 	shm_publish(&record->stamp, (uint32_t)position + 1);
 	shm->out_position = position + size;
 	claim_ahead(shm, position, size);
-	shm->has_just_answered = !shm->awaits_reply;
+	shm->pauses_before_poll = shm->awaits_reply ? 0 : PAUSES_AFTER_ANSWER;
 	shm->awaits_reply = true;
-}
-
-DAPL_INLINE bool is_one_short_run(const struct soft_cursor *source, uint32_t length)
-{
-	return likely(length - 1 < SHM_FIRST_CELL_PAYLOAD) &&
-	       likely(length <= source->segment->length - source->offset);
 }
 
 /* These two put a segment for which there is room. The source holds header.length bytes. */
 DAPL_INLINE void put_in_cells(struct shm_conn *shm, struct rdmap_header header,
 			      struct soft_cursor *source)
 {
-	char *cells = (char *)(shm_record_at(shm->out_ring, shm->out_position) + 1);
-
-	if (is_one_short_run(source, header.length)) {
-		soft_copy_short(cells, dapl_pointer(source->segment->address + source->offset),
-				header.length);
-		source->offset += header.length;
-	} else {
-		soft_cursor_gather(source, header.length, cells);
-	}
+	soft_cursor_gather(source, header.length,
+			   shm_record_at(shm->out_ring, shm->out_position) + 1);
 	publish_record(shm, header, SHM_IN_CELLS);
 	shm_count_way(shm, DAPL_WAY_CELLS, header.length);
 }
@@ -318,7 +306,7 @@ static DAPL_NOINLINE void post_longer(struct shm_conn *shm, struct dapl_work *wo
 /* For a request of one cell this compiles to no loop and no call. */
 DAPL_INLINE void post_to_ring(struct shm_conn *shm, struct dapl_work *work, bool is_write)
 {
-	if (is_one_short_run(&(struct soft_cursor){ work->segments, 0 }, work->length) &&
+	if (soft_is_short_run(&(struct soft_cursor){ work->segments, 0 }, work->length) &&
 	    likely(shm_choose_ring(shm, work->length) == DAPL_WAY_CELLS) &&
 	    likely(fits(shm, DAPL_WAY_CELLS, 0)))
 		post_record(shm, work, DAPL_WAY_CELLS, is_write);

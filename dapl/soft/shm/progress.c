@@ -19,7 +19,6 @@
 
 #define IDLE_POLLS_TO_COOL 4096
 #define IDLE_POLLS_PER_CPU_CHECK 16
-#define PAUSES_BEFORE_REPLY 2
 #define TRIM_PERIOD_NS DAPL_NS_PER_S
 
 static struct shm_poller *poller_of(struct soft_poller *base)
@@ -131,15 +130,15 @@ static void let_peer_reply(struct shm_conn *shm)
 {
 	bool is_only_hot_ring = shm->hot_link.next == shm->hot_link.prev;
 
-	shm->has_just_answered = false;
-	for (int i = 0; is_only_hot_ring && i < PAUSES_BEFORE_REPLY; i++)
+	for (int i = 0; is_only_hot_ring && i < shm->pauses_before_poll; i++)
 		dapl_cpu_relax();
+	shm->pauses_before_poll = 0;
 }
 
 /* False if there was nothing to do. */
 DAPL_INLINE bool serve_hot(struct shm_conn *shm)
 {
-	if (shm->has_just_answered)
+	if (shm->pauses_before_poll)
 		let_peer_reply(shm);
 	if (unlikely(shm->rest_end_ns) && is_resting(shm))
 		return true;

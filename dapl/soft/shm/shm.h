@@ -69,14 +69,14 @@ struct shm_conn {
 	/* Positions only grow. Those in the bulk rings wrap at 2^32. */
 	uint64_t out_position, in_position;
 	uint32_t out_bulk_position, in_bulk_position;
-	uint64_t consumed;	/* theirs, when it was last read */
-	bool has_just_answered; /* the first record since the last input has just been put */
-	bool unannounced;	/* something was put since the peer was last woken */
+	uint64_t consumed;	    /* theirs, when it was last read */
+	uint8_t pauses_before_poll; /* after the first record since the last input */
+	bool unannounced;	    /* something was put since the peer was last woken */
 	bool needs_room;
 	bool owes_wake_up; /* this side has made progress since it last woke the peer for that */
 	bool hot, streaming, is_held_up;
 	bool hung_up;
-	struct rdmap_status status_told, status_seen; /* in our end, and in the peer's */
+	struct rdmap_status status_seen; /* in the peer's end */
 	/* A record before this may have waited for so long that its status has wrapped. */
 	uint64_t fresh_position;
 	uint32_t idle_polls;

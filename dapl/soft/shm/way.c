@@ -12,12 +12,11 @@ DAPL_INLINE bool is_mapped(struct shm_conn *shm, const struct shm_target *target
 		shm_widen_heap(shm, target->heap_offset + length));
 }
 
-static unsigned int right_for(const struct dapl_work *work)
+DAPL_INLINE unsigned int right_for(enum dapl_op op)
 {
-	if (work->op == DAPL_OP_READ)
+	if (op == DAPL_OP_READ)
 		return DAT_MEM_PRIV_REMOTE_READ_FLAG;
-	return soft_expects_response(work) ? DAT_IB_MEM_PRIV_REMOTE_ATOMIC
-					   : DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
+	return op > DAPL_OP_READ ? DAT_IB_MEM_PRIV_REMOTE_ATOMIC : DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
 }
 
 static bool asks_for_direct(const struct dapl_work *work)
@@ -65,46 +64,60 @@ static bool peer_would_help(const struct shm_conn *shm, uint32_t left)
  * it has to wait for our core, the rings cost two copies in a row, and a read two context switches.
  * A read that has begun would have to start again.
  */
-static bool kernel_beats_rings(const struct shm_conn *shm, const struct dapl_work *work,
-			       uint32_t done)
+DAPL_INLINE bool kernel_beats_rings(const struct shm_conn *shm, const struct dapl_work *work,
+				    enum dapl_op op, uint32_t length, uint32_t done,
+				    enum dapl_way forced)
 {
-	bool is_read = work->op == DAPL_OP_READ;
+	bool is_read = op == DAPL_OP_READ;
 
-	if (shm->forced_way != DAPL_WAY_COUNT)
-		return shm->forced_way != DAPL_WAY_MAPPED || asks_for_direct(work);
+	if (forced != DAPL_WAY_COUNT)
+		return forced != DAPL_WAY_MAPPED || asks_for_direct(work);
 	if (!shm_peer_polls(shm) || asks_for_direct(work) || (is_read && done))
 		return true;
-	return (is_read || work->length >= SHM_DIRECT_WAIT_SIZE) && shm_shares_our_cpu(shm);
+	return (is_read || length >= SHM_DIRECT_WAIT_SIZE) && shm_shares_our_cpu(shm);
 }
 
-enum dapl_way shm_choose_way(struct shm_conn *shm, const struct dapl_work *work, uint32_t done,
-			     struct shm_target *target)
+/* A hint, which is cheaper than finding the target. */
+DAPL_INLINE bool may_be_mapped(const struct shm_conn *shm, uint32_t key)
+{
+	const struct shm_key *slot = shm->heap ? shm_key_find(shm->keys, key, key) : NULL;
+
+	return slot && shm_load(&slot->heap_offset) < SHM_HEAP_SIZE;
+}
+
+/* A caller that knows op, length, done or forced gets a shorter copy of this. */
+DAPL_INLINE enum dapl_way choose(struct shm_conn *shm, const struct dapl_work *work,
+				 enum dapl_op op, uint32_t length, uint32_t done,
+				 enum dapl_way forced, struct shm_target *target)
 {
 	const struct shm_place place = { work->remote_address, work->remote_key };
-	uint32_t left = work->length - done;
+	uint32_t left = length - done;
 	enum dapl_way ring = shm_choose_ring(shm, left), way;
-	bool is_send = work->op < DAPL_OP_WRITE, has_target = !is_send || shm->send_has_receive;
-	bool is_atomic = work->op > DAPL_OP_READ, kernel_may_copy = !is_atomic && shm->can_copy;
+	bool is_send = op < DAPL_OP_WRITE, has_target = !is_send || shm->send_has_receive;
+	bool is_atomic = op > DAPL_OP_READ, kernel_may_copy = !is_atomic && shm->can_copy;
+	bool kernel_is_quicker =
+		kernel_may_copy && kernel_beats_rings(shm, work, op, length, done, forced);
 
-	if (!left || (shm->forced_way <= DAPL_WAY_BULK && !asks_for_direct(work)))
+	if (!left || (forced <= DAPL_WAY_BULK && !asks_for_direct(work)) ||
+	    (left < SHM_OFFER_SIZE && !kernel_is_quicker && !may_be_mapped(shm, place.key)))
 		return ring;
 	/* A send has to ask where its receive lies, which only a peer that polls answers at once.
 	 */
-	if (!has_target && (work->op != DAPL_OP_SEND || !is_long(shm, work, false) ||
+	if (!has_target && (op != DAPL_OP_SEND || !is_long(shm, work, false) ||
 			    !shm_load(&shm->theirs->takes_offers) || !shm_peer_polls(shm)))
 		return ring;
-	if (has_target && !shm_find_target(shm, place, work->length, right_for(work), target))
+	if (has_target && !shm_find_target(shm, place, length, right_for(op), target))
 		return ring;
 
 	/* Only a copy by the kernel can be stopped, as it must be before a receive is flushed. */
-	if (!is_send && shm->forced_way != DAPL_WAY_KERNEL && shm->forced_way != DAPL_WAY_SHARED &&
-	    is_mapped(shm, target, work->length) &&
+	if (!is_send && forced != DAPL_WAY_KERNEL && forced != DAPL_WAY_SHARED &&
+	    is_mapped(shm, target, length) &&
 	    (!is_atomic || target->heap_offset % sizeof(uint64_t) == 0))
 		way = DAPL_WAY_MAPPED;
 	else if (kernel_may_copy && left >= SHM_OFFER_SIZE && is_long(shm, work, done || is_send) &&
 		 peer_would_help(shm, left) && shm_can_offer(shm, work))
 		way = DAPL_WAY_SHARED;
-	else if (kernel_may_copy && kernel_beats_rings(shm, work, done))
+	else if (kernel_is_quicker)
 		way = DAPL_WAY_KERNEL;
 	else
 		return ring;
@@ -121,4 +134,21 @@ enum dapl_way shm_choose_way(struct shm_conn *shm, const struct dapl_work *work,
 			       (way == DAPL_WAY_MAPPED && soft_expects_response(work))
 		       ? SHM_WAIT
 		       : ring;
+}
+
+static DAPL_NOINLINE enum dapl_way choose_for_any(struct shm_conn *shm,
+						  const struct dapl_work *work, uint32_t done,
+						  struct shm_target *target)
+{
+	return choose(shm, work, work->op, work->length, done, shm->forced_way, target);
+}
+
+/* For a short write, choosing is a good part of the whole post. */
+enum dapl_way shm_choose_way(struct shm_conn *shm, const struct dapl_work *work, uint32_t done,
+			     struct shm_target *target)
+{
+	if (work->op == DAPL_OP_WRITE && work->length <= SHM_ONE_RECORD_SIZE && !done &&
+	    shm->forced_way == DAPL_WAY_COUNT)
+		return choose(shm, work, DAPL_OP_WRITE, work->length, 0, DAPL_WAY_COUNT, target);
+	return choose_for_any(shm, work, done, target);
 }

@@ -60,6 +60,12 @@ static struct session start_with_mappable_target(void)
 	return session;
 }
 
+static void write_whole_buffer(const struct session *session)
+{
+	post_write(&session->endpoint, local_all(&session->local), remote_all(&session->remote), 0);
+	expect_done(&session->endpoint, 0);
+}
+
 /* A peer takes its share only if it is quick enough, so that way may need several tries. */
 TEST_EACH(a_forced_way_is_taken_and_counted, DAPL_WAY_COUNT)
 {
@@ -82,9 +88,7 @@ TEST_EACH(a_forced_way_is_taken_and_counted, DAPL_WAY_COUNT)
 
 	const uint64_t *bytes = map_way_bytes();
 
-	await((post_write(&session.endpoint, local_all(&session.local), remote_all(&session.remote),
-			  0),
-	       expect_done(&session.endpoint, 0), written += SIZE, bytes[forced] > 0));
+	await((write_whole_buffer(&session), written += SIZE, bytes[forced] > 0));
 	for (int way = 0; way < DAPL_WAY_COUNT; way++)
 		counted += bytes[way];
 	expect_equal(counted, written);
@@ -93,6 +97,51 @@ TEST_EACH(a_forced_way_is_taken_and_counted, DAPL_WAY_COUNT)
 		expect(bytes[DAPL_WAY_KERNEL] >= written / 2 && !bytes[DAPL_WAY_BULK]);
 	else
 		expect(bytes[forced] >= SIZE - 8);
+	post_send(&session.endpoint, NO_DATA, 1);
+	session_finish(&session);
+}
+
+/* Moves this thread to the first of the processors, and takes that out of the set. */
+static void take_a_cpu(cpu_set_t *cpus)
+{
+	cpu_set_t one;
+	int cpu = 0;
+
+	while (!CPU_ISSET(cpu, cpus))
+		cpu++;
+	CPU_CLR(cpu, cpus);
+	CPU_ZERO(&one);
+	CPU_SET(cpu, &one);
+	expect_equal(sched_setaffinity(0, sizeof(one), &one), 0);
+}
+
+TEST(long_writes_to_a_target_that_sleeps_in_a_wait_try_both_ways)
+{
+	cpu_set_t cpus;
+
+	expect_equal(sched_getaffinity(0, sizeof(cpus), &cpus), 0);
+	require_that(CPU_COUNT(&cpus) > 1, "a second processor");
+	set_setting("DAPL_SOFT_SHM_WAY", 0);
+	take_a_cpu(&cpus);
+
+	struct session session = session_start(MIB);
+
+	if (session.in_peer) {
+		post_recv(&session.endpoint, NO_DATA, 0);
+		expect_received(&session.endpoint, 0, 0);
+		expect_pattern(session.local.data, MIB, 0);
+		session_finish(&session);
+	}
+
+	const uint64_t *bytes = map_way_bytes();
+
+	take_a_cpu(&cpus);
+	pattern_fill(session.local.data, MIB, 0);
+	await((write_whole_buffer(&session), bytes[DAPL_WAY_KERNEL]));
+
+	uint64_t in_bulk = bytes[DAPL_WAY_BULK];
+
+	await((write_whole_buffer(&session), bytes[DAPL_WAY_BULK] >= in_bulk + MIB));
 	post_send(&session.endpoint, NO_DATA, 1);
 	session_finish(&session);
 }

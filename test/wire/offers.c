@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "dapl/common/record.h"
 #include "test/faults/system.h"
 
 TEST_GROUP("offers", "");
@@ -295,6 +296,8 @@ TEST_EACH(a_read_ends_only_after_the_half_that_a_slow_peer_has_taken, 2)
 
 	expect_equal(sched_getaffinity(0, sizeof(cpus), &cpus), 0);
 	require_that(CPU_COUNT(&cpus) > 1, "a second processor");
+	/* Otherwise a later read tries the ring, which this peer does not serve. */
+	set_setting("DAPL_SOFT_SHM_WAY", DAPL_WAY_SHARED + 1);
 	start(EVERY_RIGHT);
 	pattern_fill(peer_memory, SIZE, 0);
 	expect_equal(pthread_create(&taker, NULL, take_an_offer, NULL), 0);

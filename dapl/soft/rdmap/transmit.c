@@ -201,6 +201,9 @@ DAPL_INLINE bool begin_request(struct rdmap_stream *stream, struct dapl_work *wo
 	}
 	if (unlikely(admission != RDMAP_ADMITTED))
 		return block(stream);
+	if ((soft_expects_response(work) || out->step == RDMAP_STEP_READ_BACK) &&
+	    out->requests.reads_out == out->requests.max_reads)
+		return false;
 	if (stream->carrier->copy_directly && work->length &&
 	    (out->step == RDMAP_STEP_FIRST || out->step == RDMAP_STEP_AWAIT_CREDIT))
 		outcome = copy_directly(stream, work);
@@ -213,8 +216,6 @@ DAPL_INLINE bool begin_request(struct rdmap_stream *stream, struct dapl_work *wo
 		begin_immediate(stream, work);
 	else if (!soft_expects_response(work) && out->step == RDMAP_STEP_FIRST)
 		begin_rest(stream, RDMAP_WRITE, work->remote_key, work->remote_address, work);
-	else if (out->requests.reads_out == out->requests.max_reads)
-		return false;
 	else if (rdmap_is_answered_as_read(work))
 		begin_read(stream, work);
 	else

@@ -82,7 +82,6 @@ void shm_copy_chunk(struct shm_copier *copier, struct soft_cursor *source, uint3
 	switch (++copier->chunks % SHM_CHUNKS_PER_TRIAL) {
 	case SHM_CHUNKS_PER_TRIAL - 1:
 		copier->usual_cost = timed_copy(to, from, length, bypass);
-		shm_note_cost(&copier->ring_cost, copier->usual_cost);
 		break;
 	case 0:
 		shm_judge_trial(copier, copier->usual_cost, timed_copy(to, from, length, !bypass));

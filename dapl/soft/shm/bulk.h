@@ -16,10 +16,14 @@
 /* One for each ring, under the data lock. All zeros is the start. */
 struct shm_copier {
 	uint32_t chunks;
-	uint64_t usual_cost;		 /* of the chunk before a trial */
-	uint64_t first_bypass_cost;	 /* in the trial that started the bypass */
-	uint64_t ring_cost, shared_cost; /* of a chunk, smoothed; 0 until that way has been timed */
+	uint64_t usual_cost;	    /* of the chunk before a trial */
+	uint64_t first_bypass_cost; /* in the trial that started the bypass */
+	/* Of a chunk that arrives through the ring, and of one in a shared copy; 0 until timed. */
+	uint64_t ring_cost, shared_cost;
 	uint32_t long_transfers;
+	/* The message that is arriving: its chunks so far, and the position of its next record. */
+	uint32_t chunks_in, next_chunk_in;
+	uint64_t timed_from_ns;
 	bool bypasses_cache;
 	bool doubted; /* the last trial favoured the other way */
 };

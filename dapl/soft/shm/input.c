@@ -5,6 +5,9 @@
 #define RECORDS_PER_POLL 16
 #define ONE_WAY_STREAM_RECORDS 256
 #define REST_NS (2 * DAPL_NS_PER_US)
+#define CHUNKS_IN_RING (SHM_BULK_SIZE / SHM_CHUNK_SIZE)
+/* Timing starts late, so that short messages do not read the clock. */
+#define UNTIMED_CHUNKS 5
 
 /* For the next record, whose length has been read and checked. */
 DAPL_INLINE const char *payload_of(const struct shm_conn *shm, const struct shm_record *record,
@@ -78,6 +81,24 @@ static void publish_progress(struct shm_conn *shm)
 	publish_consumed(shm);
 }
 
+/* Only the reader of a message that is longer than the ring sees the pace of the slower end. */
+static void time_chunk(struct shm_conn *shm, bool is_last)
+{
+	struct shm_copier *copier = &shm->copier;
+	uint32_t position = (uint32_t)shm->in_position;
+	uint32_t chunks = position == copier->next_chunk_in ? copier->chunks_in + 1 : 1;
+
+	copier->chunks_in = is_last ? 0 : chunks;
+	copier->next_chunk_in = position + SHM_CELL_SIZE;
+	if (chunks == UNTIMED_CHUNKS) {
+		copier->timed_from_ns = dapl_now_ns();
+	} else if (chunks > CHUNKS_IN_RING && (is_last || chunks % CHUNKS_IN_RING == 0)) {
+		shm_note_cost(&copier->ring_cost,
+			      (dapl_now_ns() - copier->timed_from_ns) / (chunks - UNTIMED_CHUNKS));
+		shm_store(&shm->mine->ring_cost, copier->ring_cost);
+	}
+}
+
 /* False if the record has to stay. */
 static bool take_record(struct shm_conn *shm)
 {
@@ -101,8 +122,10 @@ static bool take_record(struct shm_conn *shm)
 		return false;
 	step_over_record(shm, header.length, payload);
 	/* The sender of a long message may be waiting for this very room. */
-	if (payload != SHM_IN_CELLS)
+	if (payload != SHM_IN_CELLS) {
+		time_chunk(shm, header.last);
 		publish_progress(shm);
+	}
 	return true;
 }
 

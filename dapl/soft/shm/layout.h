@@ -32,7 +32,7 @@
 #define shm_keep_copy(copy) __asm__("" : "+m"(copy))
 
 /* Changes with the layout, and includes the size of a pointer. Other builds meet over TCP. */
-#define SHM_MAGIC (UINT64_C(0x6461706c73680500) + sizeof(void *))
+#define SHM_MAGIC (UINT64_C(0x6461706c73680600) + sizeof(void *))
 
 /* Processors fetch cache lines in pairs. */
 #define SHM_APART _Alignas(2 * DAPL_CACHE_LINE)
@@ -166,6 +166,8 @@ struct shm_end {
 	/* How far it has read the peer's ring, and in the upper half the peer's bulk ring. */
 	SHM_APART _Atomic uint64_t consumed;
 	_Atomic struct rdmap_status status; /* stored before consumed */
+	_Atomic uint64_t ring_cost;	    /* as in struct shm_copier */
+	atomic_uint has_time_to_copy;	    /* when it last read its ring with nobody polling */
 
 	/* Its direct copy that is under way. To revoke it, the peer empties the range. */
 	SHM_APART atomic_uint copying_key;

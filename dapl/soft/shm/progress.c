@@ -71,6 +71,7 @@ static void serve_cold(struct shm_conn *shm)
 {
 	shm->hot = false;
 	dapl_list_remove(&shm->hot_link);
+	shm_store(&shm->mine->has_time_to_copy, shm_has_time_to_copy(shm));
 	atomic_store(&shm->mine->poll_mode, SHM_COLD);
 	shm_barrier();
 	rdmap_service(&shm->stream, true);

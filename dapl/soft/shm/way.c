@@ -26,25 +26,26 @@ static bool asks_for_direct(const struct dapl_work *work)
 
 /*
  * Between cores that share a cache, two copies through the ring beat one by the kernel, which has
- * to pin each page. Threads move, so now and then the slower way is timed again.
+ * to pin each page. The ring also keeps a sleeping peer's thread at work, where each shared copy
+ * has to wake it. Threads move, so now and then the slower way is timed again.
  */
-static bool ring_is_quicker(const struct shm_conn *shm)
+static bool ring_is_quicker(const struct shm_conn *shm, const struct dapl_work *work)
 {
 	const struct shm_copier *copier = &shm->copier;
 	bool is_trial = copier->long_transfers % TRANSFERS_PER_TRIAL < TRANSFERS_IN_TRIAL;
+	uint64_t ring_cost =
+		work->op == DAPL_OP_READ ? copier->ring_cost : shm_load(&shm->theirs->ring_cost);
 
-	return shm->forced_way == DAPL_WAY_COUNT && copier->shared_cost && shm_peer_polls(shm) &&
+	return shm->forced_way == DAPL_WAY_COUNT && copier->shared_cost && !asks_for_direct(work) &&
+	       (shm_peer_polls(shm) || shm_load(&shm->theirs->has_time_to_copy)) &&
 	       !shm_shares_our_cpu(shm) &&
-	       is_trial != (copier->ring_cost && !copier->bypasses_cache &&
-			    copier->ring_cost < copier->shared_cost);
+	       is_trial != (ring_cost && ring_cost < copier->shared_cost);
 }
 
 /* A stream of what fits in the bulk ring is quicker there, as neither end waits for the other. */
-static bool is_long(const struct shm_conn *shm, const struct dapl_work *work, bool has_begun)
+static bool is_long(const struct shm_conn *shm, const struct dapl_work *work)
 {
-	return (work->length > SHM_BULK_SIZE &&
-		(has_begun || work->op == DAPL_OP_READ || !ring_is_quicker(shm))) ||
-	       asks_for_direct(work) ||
+	return work->length > SHM_BULK_SIZE || asks_for_direct(work) ||
 	       (work->length >= SHM_OFFER_SIZE &&
 		(shm->forced_way == DAPL_WAY_KERNEL || shm->forced_way == DAPL_WAY_SHARED));
 }
@@ -103,7 +104,7 @@ DAPL_INLINE enum dapl_way choose(struct shm_conn *shm, const struct dapl_work *w
 		return ring;
 	/* A send has to ask where its receive lies, which only a peer that polls answers at once.
 	 */
-	if (!has_target && (op != DAPL_OP_SEND || !is_long(shm, work, false) ||
+	if (!has_target && (op != DAPL_OP_SEND || !is_long(shm, work) ||
 			    !shm_load(&shm->theirs->takes_offers) || !shm_peer_polls(shm)))
 		return ring;
 	if (has_target && !shm_find_target(shm, place, length, right_for(op), target))
@@ -114,7 +115,10 @@ DAPL_INLINE enum dapl_way choose(struct shm_conn *shm, const struct dapl_work *w
 	    is_mapped(shm, target, length) &&
 	    (!is_atomic || target->heap_offset % sizeof(uint64_t) == 0))
 		way = DAPL_WAY_MAPPED;
-	else if (kernel_may_copy && left >= SHM_OFFER_SIZE && is_long(shm, work, done || is_send) &&
+	else if (length > SHM_BULK_SIZE && !done && !shm->send_has_receive &&
+		 ring_is_quicker(shm, work))
+		return ring;
+	else if (kernel_may_copy && left >= SHM_OFFER_SIZE && is_long(shm, work) &&
 		 peer_would_help(shm, left) && shm_can_offer(shm, work))
 		way = DAPL_WAY_SHARED;
 	else if (kernel_is_quicker)

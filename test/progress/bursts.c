@@ -115,6 +115,7 @@ TEST(the_timer_grows_while_it_is_not_needed_and_shrinks_once_it_is)
 	start_burst();
 	expect_equal(time_until_transmit(), SHORTEST_BACKSTOP);
 	for (int i = 0; i < 10000; i++) {
+		pass_time(4 * US);
 		start_burst();
 		arm();
 	}
@@ -122,6 +123,18 @@ TEST(the_timer_grows_while_it_is_not_needed_and_shrinks_once_it_is)
 	expect_equal(time_until_transmit(), LONGEST_BACKSTOP);
 	start_burst();
 	expect_equal(time_until_transmit(), SHORTEST_BACKSTOP);
+}
+
+TEST(the_timer_grows_by_a_fraction_of_the_time_between_bursts)
+{
+	fakes_start();
+	soft_defer_transmit(&links[0].conn);
+	expect_equal(time_until_transmit(), SHORTEST_BACKSTOP);
+	pass_time(1600 * US - SHORTEST_BACKSTOP);
+	soft_defer_transmit(&links[0].conn);
+	arm();
+	soft_defer_transmit(&links[0].conn);
+	expect_equal(time_until_transmit(), SHORTEST_BACKSTOP + 100 * US);
 }
 
 TEST(a_status_that_waits_does_not_join_two_posts_into_a_burst)

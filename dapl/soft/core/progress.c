@@ -31,11 +31,12 @@
 #define BURST_START_WITHOUT_LEASE 6
 /*
  * The backstop wakes the progress thread even if it was not needed, which takes a core from a
- * caller. So it grows with each burst that did without it, by a fraction of what a burst takes.
+ * caller. So it grows with each burst that did without it, by a fraction of the time since the
+ * burst before. A caller who comes to need it then loses at most that fraction of its time.
  */
 #define SHORTEST_BACKSTOP_NS (200 * DAPL_NS_PER_US)
 #define LONGEST_BACKSTOP_NS (2 * DAPL_NS_PER_MS)
-#define BACKSTOP_GROWTH_NS UINT64_C(500)
+#define BACKSTOP_GROWTH_DIVISOR 16
 
 static struct soft_lane *next_lane(const struct soft_lane *lane)
 {
@@ -104,7 +105,7 @@ static void on_burst_backstop(struct dapl_timer *backstop)
 {
 	struct soft_lane *lane = container_of(backstop, struct soft_lane, burst_backstop);
 
-	lane->bursts_since_backstop = 0;
+	lane->backstop_growth_ns = 0;
 	end_bursts(lane);
 }
 
@@ -140,17 +141,22 @@ static void await_poll(struct soft_conn *conn)
 		dapl_list_append(&conn->lane->bursting, &conn->burst.link);
 }
 
+static void start_backstop(struct soft_lane *lane)
+{
+	uint64_t now = dapl_now_ns();
+	uint64_t delay_ns = SHORTEST_BACKSTOP_NS + lane->backstop_growth_ns;
+
+	dapl_group_timer_start(lane->group, &lane->burst_backstop,
+			       dapl_min(delay_ns, LONGEST_BACKSTOP_NS));
+	lane->backstop_growth_ns += dapl_min(now - lane->last_backstop_ns, LONGEST_BACKSTOP_NS) /
+				    BACKSTOP_GROWTH_DIVISOR;
+	lane->last_backstop_ns = now;
+}
+
 void soft_defer_transmit(struct soft_conn *conn)
 {
-	struct soft_lane *lane = conn->lane;
-
-	if (!dapl_timer_is_running(&lane->burst_backstop)) {
-		uint64_t delay_ns =
-			SHORTEST_BACKSTOP_NS + lane->bursts_since_backstop++ * BACKSTOP_GROWTH_NS;
-
-		dapl_group_timer_start(lane->group, &lane->burst_backstop,
-				       dapl_min(delay_ns, LONGEST_BACKSTOP_NS));
-	}
+	if (!dapl_timer_is_running(&conn->lane->burst_backstop))
+		start_backstop(conn->lane);
 	await_poll(conn);
 }
 

@@ -54,7 +54,8 @@ struct soft_lane {
 	/* Connections whose link holds posts back, to send them together. */
 	struct dapl_list bursting;
 	struct dapl_timer burst_backstop;
-	uint32_t bursts_since_backstop; /* each of them ended by a poll or a wait */
+	uint64_t backstop_growth_ns; /* since it last expired */
+	uint64_t last_backstop_ns;   /* when it was last started */
 };
 
 /* Control. Puts a connection that has a link and an endpoint in a lane. 0 or an errno value. */

@@ -53,8 +53,6 @@ void shm_give_credit(struct soft_conn *conn)
 
 	conn->dat->ep->recvs_for_notice = 0;
 	publish_status(shm);
-	/* Posting the receive has given the peer as much time as a pause would. */
-	shm->pauses_before_poll -= shm->pauses_before_poll > 0;
 }
 
 DAPL_INLINE void publish_consumed(struct shm_conn *shm)
@@ -135,6 +133,7 @@ DAPL_INLINE void expect_to_answer(struct shm_conn *shm)
 	if (shm->awaits_reply) {
 		shm->awaits_reply = false;
 		shm->unanswered = 0;
+		shm->polls_for_reply = shm->idle_polls;
 		dapl_prefetch_for_write(shm_record_at(shm->out_ring, shm->out_position));
 	}
 }

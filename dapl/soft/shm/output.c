@@ -6,7 +6,7 @@
 
 #define CLAIM_AHEAD (UINT64_C(24) * SHM_CELL_SIZE)
 #define CLAIM_AGAIN (UINT64_C(5) * SHM_CELL_SIZE)
-#define PAUSES_AFTER_ANSWER 2
+#define CREDITS_AT_PREFETCH 5
 #define SMALLEST_CHUNK (4 << 10)
 #define CHUNKS_PER_MESSAGE 4
 
@@ -80,6 +80,7 @@ DAPL_INLINE void claim_cells(struct shm_conn *shm, uint64_t start, uint32_t size
  */
 DAPL_INLINE void claim_ahead(struct shm_conn *shm, uint64_t position, uint32_t size)
 {
+	const struct rdmap_ledger *ledger = &shm->stream.out.ledger;
 	uint32_t end = (uint32_t)(position + CLAIM_AHEAD + size);
 
 	if (unlikely(end - (uint32_t)shm->consumed > SHM_RING_SIZE)) {
@@ -88,8 +89,12 @@ DAPL_INLINE void claim_ahead(struct shm_conn *shm, uint64_t position, uint32_t s
 			return;
 	}
 	claim_cells(shm, position + CLAIM_AHEAD, size);
-	if (shm->awaits_reply)
-		claim_cells(shm, position + CLAIM_AGAIN, size);
+	if (!shm->awaits_reply)
+		return;
+	claim_cells(shm, position + CLAIM_AGAIN, size);
+	/* A stream has no replies to bring it credits, so it is about to read the status. */
+	if (ledger->receive_limit - ledger->sent.sends == CREDITS_AT_PREFETCH)
+		__builtin_prefetch(&shm->theirs->status);
 }
 
 /* The same for the bulk ring, where a short payload is likely to be followed by its like. */
@@ -121,7 +126,7 @@ DAPL_INLINE void publish_record(struct shm_conn *shm, struct rdmap_header header
 	shm_publish(&record->stamp, (uint32_t)position + 1);
 	shm->out_position = position + size;
 	claim_ahead(shm, position, size);
-	shm->pauses_before_poll = shm->awaits_reply ? 0 : PAUSES_AFTER_ANSWER;
+	shm->delays_poll = !shm->awaits_reply;
 	shm->awaits_reply = true;
 }
 

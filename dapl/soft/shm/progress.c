@@ -19,6 +19,10 @@
 
 #define IDLE_POLLS_TO_COOL 4096
 #define IDLE_POLLS_PER_CPU_CHECK 16
+#define POLLS_IN_NEAR_MISS 32
+#define HITS_PER_MISS 7
+#define STEPS_PER_SPIN 2
+#define LONGEST_DELAY (1024 * STEPS_PER_SPIN)
 #define TRIM_PERIOD_NS DAPL_NS_PER_S
 
 static struct shm_poller *poller_of(struct soft_poller *base)
@@ -124,22 +128,39 @@ static DAPL_NOINLINE bool is_resting(struct shm_conn *shm)
 }
 
 /*
+ * How long a reply takes depends on the cores and on the program. So the delay grows after a poll
+ * that came only just too early, and else shrinks, and settles where few polls miss.
+ */
+static void adjust_poll_delay(struct shm_conn *shm)
+{
+	if (shm->polls_for_reply && shm->polls_for_reply <= POLLS_IN_NEAR_MISS)
+		shm->poll_delay =
+			(uint32_t)dapl_min(shm->poll_delay + HITS_PER_MISS, LONGEST_DELAY);
+	else if (shm->poll_delay)
+		shm->poll_delay--;
+}
+
+/*
  * In a conversation the peer claims the cell for its reply as soon as our message arrives. A poll
- * right after sending would only take that cell away from it, which costs one more cache miss.
+ * before the reply is there only takes that cell away from it, which costs one more cache miss.
  */
 static void let_peer_reply(struct shm_conn *shm)
 {
-	bool is_only_hot_ring = shm->hot_link.next == shm->hot_link.prev;
-
-	for (int i = 0; is_only_hot_ring && i < shm->pauses_before_poll; i++)
-		dapl_cpu_relax();
-	shm->pauses_before_poll = 0;
+	shm->delays_poll = shm->streaming = false;
+	if (shm->hot_link.next != shm->hot_link.prev)
+		return;
+	adjust_poll_delay(shm);
+	/* One pause instruction can take longer than the whole reply. */
+	for (uint32_t spins = shm->poll_delay / STEPS_PER_SPIN; spins; spins--)
+		__asm__ volatile("");
+	/* Our next cell then travels at the same time as the reply. */
+	dapl_prefetch_for_write(shm_record_at(shm->out_ring, shm->out_position));
 }
 
 /* False if there was nothing to do. */
 DAPL_INLINE bool serve_hot(struct shm_conn *shm)
 {
-	if (shm->pauses_before_poll)
+	if (shm->delays_poll)
 		let_peer_reply(shm);
 	if (unlikely(shm->rest_end_ns) && is_resting(shm))
 		return true;
@@ -174,8 +195,10 @@ bool shm_shares_our_cpu(const struct shm_conn *shm)
 static DAPL_NOINLINE void note_idleness(struct shm_poller *poller, struct shm_conn *shm)
 {
 	show_cpu(poller);
-	if (shm_peer_polls(shm) && shm_shares_our_cpu(shm))
+	if (shm_peer_polls(shm) && shm_shares_our_cpu(shm)) {
 		poller->base.lane->group->should_yield = true;
+		shm->poll_delay = 0;
+	}
 	if (shm->idle_polls == IDLE_POLLS_TO_COOL)
 		serve_cold(shm);
 }

@@ -69,9 +69,9 @@ struct shm_conn {
 	/* Positions only grow. Those in the bulk rings wrap at 2^32. */
 	uint64_t out_position, in_position;
 	uint32_t out_bulk_position, in_bulk_position;
-	uint64_t consumed;	    /* theirs, when it was last read */
-	uint8_t pauses_before_poll; /* after the first record since the last input */
-	bool unannounced;	    /* something was put since the peer was last woken */
+	uint64_t consumed; /* theirs, when it was last read */
+	bool delays_poll;  /* after the first record since the last input */
+	bool unannounced;  /* something was put since the peer was last woken */
 	bool needs_room;
 	bool owes_wake_up; /* this side has made progress since it last woke the peer for that */
 	bool hot, streaming, is_held_up;
@@ -80,6 +80,8 @@ struct shm_conn {
 	/* A record before this may have waited for so long that its status has wrapped. */
 	uint64_t fresh_position;
 	uint32_t idle_polls;
+	uint32_t polls_for_reply; /* idle_polls when the last reply came */
+	uint32_t poll_delay;	  /* before the first look for a reply, in steps */
 	struct dapl_list hot_link, bulky_link;
 	uint32_t bulk_position_at_trim;
 	struct shm_copier copier;

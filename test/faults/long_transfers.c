@@ -6,7 +6,7 @@
 
 TEST_GROUP("long_transfers", "shm");
 
-#define SIZE (SHM_BULK_SIZE + 4 * KIB)
+#define SIZE (SHM_DIRECT_CHUNK_SIZE + 4 * KIB)
 #define PATTERNS 2
 #define READS 3
 #define ROUNDS 64

@@ -246,6 +246,12 @@ static bool may_help(const struct shm_conn *shm)
 	return !shm->stream.in.diverted && !shm->mine->finished && !shm->mine->sealed;
 }
 
+/* An application that neither polls nor waits has better uses for its core. */
+static bool has_time_to_copy(const struct shm_conn *shm)
+{
+	return shm->stream.conn->lane->leased || soft_group_of(shm->stream.conn)->has_sleeper;
+}
+
 /* Declining is not an error: the initiator copies the rest itself, and finds any fault. */
 void shm_answer_offer(struct shm_conn *shm)
 {
@@ -263,7 +269,7 @@ void shm_answer_offer(struct shm_conn *shm)
 	else if (terms.kind == SHM_FILL_RECEIVE)
 		is_fulfilled = open_receive(shm, terms.length, &offer->terms.takers);
 	else
-		is_fulfilled = shm_has_time_to_copy(shm) && copy_half(shm, &terms);
+		is_fulfilled = has_time_to_copy(shm) && copy_half(shm, &terms);
 	if (atomic_exchange(&offer->state, is_fulfilled ? SHM_FULFILLED : SHM_REFUSED) ==
 		    SHM_AWAITED ||
 	    terms.kind == SHM_FILL_RECEIVE)

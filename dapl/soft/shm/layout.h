@@ -167,7 +167,7 @@ struct shm_end {
 	SHM_APART _Atomic uint64_t consumed;
 	_Atomic struct rdmap_status status; /* stored before consumed */
 	_Atomic uint64_t ring_cost;	    /* as in struct shm_copier */
-	atomic_uint has_time_to_copy;	    /* when it last read its ring with nobody polling */
+	atomic_uint has_sleeper; /* its group's, when it last read its ring as a cold one */
 
 	/* Its direct copy that is under way. To revoke it, the peer empties the range. */
 	SHM_APART atomic_uint copying_key;

@@ -7,6 +7,8 @@
 #define CLAIM_AHEAD (UINT64_C(24) * SHM_CELL_SIZE)
 #define CLAIM_AGAIN (UINT64_C(5) * SHM_CELL_SIZE)
 #define CREDITS_AT_PREFETCH 5
+/* As much as a reader takes in one turn. */
+#define BYTES_PER_TURN (SHM_RING_CELLS * SHM_CHUNK_SIZE)
 #define SMALLEST_CHUNK (4 << 10)
 #define CHUNKS_PER_MESSAGE 4
 
@@ -182,6 +184,17 @@ static uint32_t chunk_size(enum dapl_way way, uint32_t length)
 				  SHM_CHUNK_SIZE);
 }
 
+/* A reader that keeps up never lets the ring fill, and the lock would be held for all of it. */
+static bool take_from_turn(struct shm_conn *shm, uint32_t length)
+{
+	if (unlikely(shm->put_this_turn >= BYTES_PER_TURN)) {
+		shm_schedule(shm);
+		return false;
+	}
+	shm->put_this_turn += length;
+	return true;
+}
+
 bool shm_put(struct rdmap_stream *stream, struct rdmap_message *message)
 {
 	struct shm_conn *shm = shm_of(stream);
@@ -200,6 +213,8 @@ bool shm_put(struct rdmap_stream *stream, struct rdmap_message *message)
 			shm->needs_room = true;
 			return false;
 		}
+		if (!stream->datagram && !take_from_turn(shm, length))
+			return false;
 		if (way == DAPL_WAY_CELLS)
 			put_in_cells(shm, rdmap_message_cut(message, length), &message->source);
 		else
@@ -247,7 +262,7 @@ bool shm_flush(struct rdmap_stream *stream)
 	if (shm->unannounced)
 		shm_wake_peer(shm);
 	shm->unannounced = false;
-	shm->copied_this_turn = 0;
+	shm->copied_this_turn = shm->put_this_turn = 0;
 	if (stream->out.requests.oldest)
 		shm_read_status(shm);
 	if (unlikely(shm->needs_room) && !shm->hot)

@@ -75,7 +75,7 @@ static void serve_cold(struct shm_conn *shm)
 {
 	shm->hot = false;
 	dapl_list_remove(&shm->hot_link);
-	shm_store(&shm->mine->has_time_to_copy, shm_has_time_to_copy(shm));
+	shm_store(&shm->mine->has_sleeper, soft_group_of(shm->stream.conn)->has_sleeper);
 	atomic_store(&shm->mine->poll_mode, SHM_COLD);
 	shm_barrier();
 	rdmap_service(&shm->stream, true);
@@ -146,10 +146,13 @@ static void adjust_poll_delay(struct shm_conn *shm)
  */
 static void let_peer_reply(struct shm_conn *shm)
 {
-	shm->delays_poll = shm->streaming = false;
+	shm->delays_poll = false;
+	shm->idle_polls = 0;
 	if (shm->hot_link.next != shm->hot_link.prev)
 		return;
 	adjust_poll_delay(shm);
+	/* A peer that has to be waited for has no second record behind its reply. */
+	shm->streaming &= !shm->poll_delay;
 	/* One pause instruction can take longer than the whole reply. */
 	for (uint32_t spins = shm->poll_delay / STEPS_PER_SPIN; spins; spins--)
 		__asm__ volatile("");

@@ -85,6 +85,7 @@ struct shm_conn {
 	struct dapl_list hot_link, bulky_link;
 	uint32_t bulk_position_at_trim;
 	struct shm_copier copier;
+	uint32_t put_this_turn;
 	bool restarts_bulk;	  /* after the message that is being put */
 	enum dapl_way forced_way; /* DAPL_WAY_COUNT unless DAPL_SOFT_SHM_WAY names one */
 	uint32_t longest_in_cells;

@@ -37,7 +37,8 @@ static bool ring_is_quicker(const struct shm_conn *shm, const struct dapl_work *
 		work->op == DAPL_OP_READ ? copier->ring_cost : shm_load(&shm->theirs->ring_cost);
 
 	return shm->forced_way == DAPL_WAY_COUNT && copier->shared_cost && !asks_for_direct(work) &&
-	       (shm_peer_polls(shm) || shm_load(&shm->theirs->has_time_to_copy)) &&
+	       (shm_peer_polls(shm) ||
+		(work->length >= SHM_DIRECT_CHUNK_SIZE && shm_load(&shm->theirs->has_sleeper))) &&
 	       !shm_shares_our_cpu(shm) &&
 	       is_trial != (ring_cost && ring_cost < copier->shared_cost);
 }

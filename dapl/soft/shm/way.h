@@ -76,12 +76,6 @@ DAPL_INLINE bool shm_find_target(const struct shm_conn *shm, struct shm_place pl
 	return shm_is_still_granted(shm, target);
 }
 
-/* An application that neither polls nor waits has better uses for its core. */
-DAPL_INLINE bool shm_has_time_to_copy(const struct shm_conn *shm)
-{
-	return shm->stream.conn->lane->leased || soft_group_of(shm->stream.conn)->has_sleeper;
-}
-
 /* direct.c. Whether the peer would be able to copy part of the work. */
 bool shm_can_offer(const struct shm_conn *shm, const struct dapl_work *work);
 void shm_answer_offer(struct shm_conn *shm);

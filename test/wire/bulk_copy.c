@@ -8,14 +8,15 @@ TEST_GROUP("bulk_copy", "wire");
 /* Enough chunks for trials, so each length and alignment meets each kind of turn. */
 TEST_EACH(either_way_copies_the_chunk_and_no_more, 2)
 {
-	static _Alignas(DAPL_CACHE_LINE) uint8_t from[2 * SHM_BYPASS_SIZE], to[2 * SHM_BYPASS_SIZE];
+	static _Alignas(DAPL_CACHE_LINE) uint8_t from[2 * SHM_CHUNK_SIZE], to[2 * SHM_CHUNK_SIZE];
 	struct shm_copier copier = { 0 };
 	unsigned int seed = 1;
 
 	for (size_t i = 0; i < sizeof(from); i++)
 		from[i] = (uint8_t)(rand_r(&seed) % GUARD_BYTE);
 	for (int i = 0; i < 64 * SHM_CHUNKS_PER_TRIAL; i++) {
-		uint32_t length = SHM_BYPASS_SIZE - 2 + rand_r(&seed) % 200;
+		uint32_t length = SHM_BYPASS_SIZE - 2 +
+				  rand_r(&seed) % (i % 3 ? 200 : SHM_CHUNK_SIZE - SHM_BYPASS_SIZE);
 		uint32_t start = rand_r(&seed) % 100;
 		uint32_t first = start + (i % 7 ? length + i % 2 : length / 2);
 		const struct dapl_segment segments[] = { { (uintptr_t)from, first, 0 },

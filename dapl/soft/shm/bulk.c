@@ -8,6 +8,8 @@
  */
 #define GAIN_TO_START_BYPASS 3
 #define GAIN_TO_KEEP_BYPASS 2
+/* Over more than this, the gains of the two cases come too close to tell them apart. */
+#define TIMED_SIZE (8 << 10)
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -38,13 +40,17 @@ static void copy(char *to, const char *from, uint32_t length, bool bypass)
 		dapl_copy(to, from, length);
 }
 
-/* Returns the time for a whole chunk at the same pace. */
-static uint64_t timed_copy(char *to, const char *from, uint32_t length, bool bypass)
+/* Copies the start of a chunk in the given way. Returns the time for a whole chunk at that pace. */
+static uint64_t timed_copy(const struct shm_copier *copier, char *to, const char *from,
+			   uint32_t length, bool bypass)
 {
-	uint64_t start = dapl_now_ns();
+	uint32_t timed = (uint32_t)dapl_min(length, TIMED_SIZE);
+	uint64_t start = dapl_now_ns(), cost;
 
-	copy(to, from, length, bypass);
-	return (dapl_now_ns() - start) * SHM_CHUNK_SIZE / length;
+	copy(to, from, timed, bypass);
+	cost = (dapl_now_ns() - start) * SHM_CHUNK_SIZE / timed;
+	copy(to + timed, from + timed, length - timed, copier->bypasses_cache);
+	return cost;
 }
 
 /*
@@ -81,10 +87,11 @@ void shm_copy_chunk(struct shm_copier *copier, struct soft_cursor *source, uint3
 	from = soft_cursor_next(source, length).iov_base;
 	switch (++copier->chunks % SHM_CHUNKS_PER_TRIAL) {
 	case SHM_CHUNKS_PER_TRIAL - 1:
-		copier->usual_cost = timed_copy(to, from, length, bypass);
+		copier->usual_cost = timed_copy(copier, to, from, length, bypass);
 		break;
 	case 0:
-		shm_judge_trial(copier, copier->usual_cost, timed_copy(to, from, length, !bypass));
+		shm_judge_trial(copier, copier->usual_cost,
+				timed_copy(copier, to, from, length, !bypass));
 		break;
 	default:
 		copy(to, from, length, bypass);

@@ -81,8 +81,5 @@ enum rdmap_copy shm_copy_mapped(struct shm_conn *shm, const struct dapl_work *wo
 	shm_count_way(shm, DAPL_WAY_MAPPED, length);
 	if (soft_expects_response(work))
 		return fetch(work, target, remote, start, length);
-	if (work->length > SOFT_SHORT_COPY || work->segment_count != 1)
-		return store(work, remote, start, length);
-	soft_place_short(remote, dapl_pointer(work->segments[0].address), length);
-	return RDMAP_COPIED;
+	return store(work, remote, start, length);
 }

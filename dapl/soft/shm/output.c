@@ -334,6 +334,18 @@ DAPL_INLINE void post_to_ring(struct shm_conn *shm, struct dapl_work *work, bool
 		post_longer(shm, work);
 }
 
+/* For a short write to mapped memory this compiles to no loop and no call. */
+DAPL_INLINE bool copy_mapped(struct shm_conn *shm, const struct dapl_work *work,
+			     const struct shm_target *target)
+{
+	if (work->op != DAPL_OP_WRITE || work->length > SOFT_SHORT_COPY || work->segment_count != 1)
+		return shm_copy_mapped(shm, work, target, 0, work->length) == RDMAP_COPIED;
+	soft_place_short(shm->heap + target->heap_offset, dapl_pointer(work->segments[0].address),
+			 work->length);
+	shm_count_way(shm, DAPL_WAY_MAPPED, work->length);
+	return true;
+}
+
 static DAPL_NOINLINE void post_one_sided(struct shm_conn *shm, struct dapl_work *work)
 {
 	struct shm_target target;
@@ -341,8 +353,7 @@ static DAPL_NOINLINE void post_one_sided(struct shm_conn *shm, struct dapl_work 
 
 	if (way <= DAPL_WAY_BULK && work->op == DAPL_OP_WRITE)
 		post_to_ring(shm, work, true);
-	else if (way == DAPL_WAY_MAPPED &&
-		 shm_copy_mapped(shm, work, &target, 0, work->length) == RDMAP_COPIED)
+	else if (way == DAPL_WAY_MAPPED && copy_mapped(shm, work, &target))
 		dapl_request_done(shm->stream.ep, work, DAT_DTO_SUCCESS);
 	else
 		rdmap_post(&shm->stream, work, true);

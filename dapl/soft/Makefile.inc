@@ -75,6 +75,7 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/roce/responder.c \
 	dapl/soft/shm/bulk.c \
 	dapl/soft/shm/bulk.h \
+	dapl/soft/shm/choice.h \
 	dapl/soft/shm/connect.c \
 	dapl/soft/shm/direct.c \
 	dapl/soft/shm/grant.c \
@@ -87,6 +88,5 @@ dapl_soft_libdaplsoft_la_SOURCES = \
 	dapl/soft/shm/progress.c \
 	dapl/soft/shm/shm.h \
 	dapl/soft/shm/sizes.h \
-	dapl/soft/shm/way.c \
 	dapl/soft/shm/way.h \
 	dapl/soft/shm/zone.c

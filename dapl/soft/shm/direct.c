@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Carries out a request without a message, piece by piece, for as long as way.c chooses that.
+ * Carries out a request without a message, piece by piece, for as long as choice.h picks that.
  *
  * Both ends may copy a large piece at once. The initiator offers its peer the second half and
  * copies the first. If the peer has not taken the offer by then, it is withdrawn, so nothing waits
  * for a peer that is busy. A long send first asks where its receive lies, and then goes on as a
  * write.
  */
-#include "dapl/soft/shm/way.h"
+#include "dapl/soft/shm/choice.h"
 
 /* A lock is held meanwhile, so after this much other connections and threads get their turn. */
 #define BYTES_PER_TURN SHM_DIRECT_CHUNK_SIZE
@@ -169,6 +169,12 @@ static enum rdmap_copy copy_piece(struct shm_conn *shm, const struct dapl_work *
 	if (outcome == RDMAP_COPIED)
 		*done += length;
 	return outcome;
+}
+
+enum dapl_way shm_choose_way(struct shm_conn *shm, const struct dapl_work *work, uint32_t done,
+			     struct shm_target *target)
+{
+	return shm_choose_way_for(shm, work, work->op, work->length, done, shm->forced_way, target);
 }
 
 static enum rdmap_copy copy_pieces(struct shm_conn *shm, struct dapl_work *work, uint32_t *done)

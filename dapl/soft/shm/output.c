@@ -2,7 +2,7 @@
 /* Writes records to a connection's ring, and their payloads to its cells or to the bulk ring. */
 #include <sys/socket.h>
 
-#include "dapl/soft/shm/way.h"
+#include "dapl/soft/shm/choice.h"
 
 #define CLAIM_AHEAD (UINT64_C(24) * SHM_CELL_SIZE)
 #define CLAIM_AGAIN (UINT64_C(5) * SHM_CELL_SIZE)
@@ -349,7 +349,11 @@ DAPL_INLINE bool copy_mapped(struct shm_conn *shm, const struct dapl_work *work,
 static DAPL_NOINLINE void post_one_sided(struct shm_conn *shm, struct dapl_work *work)
 {
 	struct shm_target target;
-	enum dapl_way way = shm_choose_way(shm, work, 0, &target);
+	bool is_usual = work->op == DAPL_OP_WRITE && work->length <= SHM_ONE_RECORD_SIZE &&
+			shm->forced_way == DAPL_WAY_COUNT;
+	enum dapl_way way = is_usual ? shm_choose_way_for(shm, work, DAPL_OP_WRITE, work->length, 0,
+							  DAPL_WAY_COUNT, &target)
+				     : shm_choose_way(shm, work, 0, &target);
 
 	if (way <= DAPL_WAY_BULK && work->op == DAPL_OP_WRITE)
 		post_to_ring(shm, work, true);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The ways in which a payload reaches a peer on this host, and the one place that chooses.
+ * The ways in which a payload reaches a peer on this host. choice.h picks among them.
  *
  *   DAPL_WAY_CELLS   in the ring, behind its record                            output.c, input.c
  *   DAPL_WAY_BULK    in chunks through the bulk ring, both cores copying       the same, and bulk.c
@@ -27,7 +27,7 @@ struct shm_target {
 	bool is_read, may_need_ring;
 };
 
-/* The way for the work's bytes from done on. For a direct one it fills in the target. */
+/* direct.c. The way for the work's bytes from done on. For a direct one it fills in the target. */
 enum dapl_way shm_choose_way(struct shm_conn *shm, const struct dapl_work *work, uint32_t done,
 			     struct shm_target *target);
 

@@ -1,25 +1,29 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Chooses the way for each payload. */
+/* Chooses the way for each payload. It is inline, as choosing is a good part of a short post. */
+#ifndef DAPL_SOFT_SHM_CHOICE_H
+#define DAPL_SOFT_SHM_CHOICE_H
+
 #include "dapl/soft/shm/way.h"
 
-#define TRANSFERS_PER_TRIAL 128
-#define TRANSFERS_IN_TRIAL 3
+#define SHM_TRANSFERS_PER_TRIAL 128
+#define SHM_TRANSFERS_IN_TRIAL 3
 
-DAPL_INLINE bool is_mapped(struct shm_conn *shm, const struct shm_target *target, uint32_t length)
+DAPL_INLINE bool shm_is_mapped(struct shm_conn *shm, const struct shm_target *target,
+			       uint32_t length)
 {
 	return dapl_range_holds(0, SHM_HEAP_SIZE, target->heap_offset, length) && shm->heap &&
 	       (likely(target->heap_offset + length <= shm->heap_size) ||
 		shm_widen_heap(shm, target->heap_offset + length));
 }
 
-DAPL_INLINE unsigned int right_for(enum dapl_op op)
+DAPL_INLINE unsigned int shm_right_for(enum dapl_op op)
 {
 	if (op == DAPL_OP_READ)
 		return DAT_MEM_PRIV_REMOTE_READ_FLAG;
 	return op > DAPL_OP_READ ? DAT_IB_MEM_PRIV_REMOTE_ATOMIC : DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
 }
 
-static bool asks_for_direct(const struct dapl_work *work)
+DAPL_INLINE bool shm_asks_for_direct(const struct dapl_work *work)
 {
 	return work->flags & DAT_DAPL_COMPLETION_DIRECT_FLAG;
 }
@@ -29,14 +33,15 @@ static bool asks_for_direct(const struct dapl_work *work)
  * to pin each page. The ring also keeps a sleeping peer's thread at work, where each shared copy
  * has to wake it. Threads move, so now and then the slower way is timed again.
  */
-static bool ring_is_quicker(const struct shm_conn *shm, const struct dapl_work *work)
+DAPL_INLINE bool shm_ring_is_quicker(const struct shm_conn *shm, const struct dapl_work *work)
 {
 	const struct shm_copier *copier = &shm->copier;
-	bool is_trial = copier->long_transfers % TRANSFERS_PER_TRIAL < TRANSFERS_IN_TRIAL;
+	bool is_trial = copier->long_transfers % SHM_TRANSFERS_PER_TRIAL < SHM_TRANSFERS_IN_TRIAL;
 	uint64_t ring_cost =
 		work->op == DAPL_OP_READ ? copier->ring_cost : shm_load(&shm->theirs->ring_cost);
 
-	return shm->forced_way == DAPL_WAY_COUNT && copier->shared_cost && !asks_for_direct(work) &&
+	return shm->forced_way == DAPL_WAY_COUNT && copier->shared_cost &&
+	       !shm_asks_for_direct(work) &&
 	       (shm_peer_polls(shm) ||
 		(work->length >= SHM_DIRECT_CHUNK_SIZE && shm_load(&shm->theirs->has_sleeper))) &&
 	       !shm_shares_our_cpu(shm) &&
@@ -44,15 +49,15 @@ static bool ring_is_quicker(const struct shm_conn *shm, const struct dapl_work *
 }
 
 /* A stream of what fits in the bulk ring is quicker there, as neither end waits for the other. */
-static bool is_long(const struct shm_conn *shm, const struct dapl_work *work)
+DAPL_INLINE bool shm_is_long(const struct shm_conn *shm, const struct dapl_work *work)
 {
-	return work->length > SHM_BULK_SIZE || asks_for_direct(work) ||
+	return work->length > SHM_BULK_SIZE || shm_asks_for_direct(work) ||
 	       (work->length >= SHM_OFFER_SIZE &&
 		(shm->forced_way == DAPL_WAY_KERNEL || shm->forced_way == DAPL_WAY_SHARED));
 }
 
 /* Waking a peer takes about as long as copying 200 KiB, and is in vain if it is computing. */
-static bool peer_would_help(const struct shm_conn *shm, uint32_t left)
+DAPL_INLINE bool shm_peer_would_help(const struct shm_conn *shm, uint32_t left)
 {
 	if (shm->forced_way != DAPL_WAY_COUNT)
 		return shm->forced_way == DAPL_WAY_SHARED;
@@ -66,31 +71,31 @@ static bool peer_would_help(const struct shm_conn *shm, uint32_t left)
  * it has to wait for our core, the rings cost two copies in a row, and a read two context switches.
  * A read that has begun would have to start again.
  */
-DAPL_INLINE bool kernel_beats_rings(const struct shm_conn *shm, const struct dapl_work *work,
-				    enum dapl_op op, uint32_t length, uint32_t done,
-				    enum dapl_way forced)
+DAPL_INLINE bool shm_kernel_beats_rings(const struct shm_conn *shm, const struct dapl_work *work,
+					enum dapl_op op, uint32_t length, uint32_t done,
+					enum dapl_way forced)
 {
 	bool is_read = op == DAPL_OP_READ;
 
 	if (forced != DAPL_WAY_COUNT)
-		return forced != DAPL_WAY_MAPPED || asks_for_direct(work);
-	if (!shm_peer_polls(shm) || asks_for_direct(work) || (is_read && done))
+		return forced != DAPL_WAY_MAPPED || shm_asks_for_direct(work);
+	if (!shm_peer_polls(shm) || shm_asks_for_direct(work) || (is_read && done))
 		return true;
 	return (is_read || length >= SHM_DIRECT_WAIT_SIZE) && shm_shares_our_cpu(shm);
 }
 
 /* A hint, which is cheaper than finding the target. */
-DAPL_INLINE bool may_be_mapped(const struct shm_conn *shm, uint32_t key)
+DAPL_INLINE bool shm_may_be_mapped(const struct shm_conn *shm, uint32_t key)
 {
 	const struct shm_key *slot = shm->heap ? shm_key_find(shm->keys, key, key) : NULL;
 
 	return slot && shm_load(&slot->heap_offset) < SHM_HEAP_SIZE;
 }
 
-/* A caller that knows op, length, done or forced gets a shorter copy of this. */
-DAPL_INLINE enum dapl_way choose(struct shm_conn *shm, const struct dapl_work *work,
-				 enum dapl_op op, uint32_t length, uint32_t done,
-				 enum dapl_way forced, struct shm_target *target)
+/* As shm_choose_way. A caller that knows op, done or forced gets a shorter copy of this. */
+DAPL_INLINE enum dapl_way shm_choose_way_for(struct shm_conn *shm, const struct dapl_work *work,
+					     enum dapl_op op, uint32_t length, uint32_t done,
+					     enum dapl_way forced, struct shm_target *target)
 {
 	const struct shm_place place = { work->remote_address, work->remote_key };
 	uint32_t left = length - done;
@@ -98,29 +103,29 @@ DAPL_INLINE enum dapl_way choose(struct shm_conn *shm, const struct dapl_work *w
 	bool is_send = op < DAPL_OP_WRITE, has_target = !is_send || shm->send_has_receive;
 	bool is_atomic = op > DAPL_OP_READ, kernel_may_copy = !is_atomic && shm->can_copy;
 	bool kernel_is_quicker =
-		kernel_may_copy && kernel_beats_rings(shm, work, op, length, done, forced);
+		kernel_may_copy && shm_kernel_beats_rings(shm, work, op, length, done, forced);
 
-	if (!left || (forced <= DAPL_WAY_BULK && !asks_for_direct(work)) ||
-	    (left < SHM_OFFER_SIZE && !kernel_is_quicker && !may_be_mapped(shm, place.key)))
+	if (!left || (forced <= DAPL_WAY_BULK && !shm_asks_for_direct(work)) ||
+	    (left < SHM_OFFER_SIZE && !kernel_is_quicker && !shm_may_be_mapped(shm, place.key)))
 		return ring;
 	/* A send has to ask where its receive lies, which only a peer that polls answers at once.
 	 */
-	if (!has_target && (op != DAPL_OP_SEND || !is_long(shm, work) ||
+	if (!has_target && (op != DAPL_OP_SEND || !shm_is_long(shm, work) ||
 			    !shm_load(&shm->theirs->takes_offers) || !shm_peer_polls(shm)))
 		return ring;
-	if (has_target && !shm_find_target(shm, place, length, right_for(op), target))
+	if (has_target && !shm_find_target(shm, place, length, shm_right_for(op), target))
 		return ring;
 
 	/* Only a copy by the kernel can be stopped, as it must be before a receive is flushed. */
 	if (!is_send && forced != DAPL_WAY_KERNEL && forced != DAPL_WAY_SHARED &&
-	    is_mapped(shm, target, length) &&
+	    shm_is_mapped(shm, target, length) &&
 	    (!is_atomic || target->heap_offset % sizeof(uint64_t) == 0))
 		way = DAPL_WAY_MAPPED;
 	else if (length > SHM_BULK_SIZE && !done && !shm->send_has_receive &&
-		 ring_is_quicker(shm, work))
+		 shm_ring_is_quicker(shm, work))
 		return ring;
-	else if (kernel_may_copy && left >= SHM_OFFER_SIZE && is_long(shm, work) &&
-		 peer_would_help(shm, left) && shm_can_offer(shm, work))
+	else if (kernel_may_copy && left >= SHM_OFFER_SIZE && shm_is_long(shm, work) &&
+		 shm_peer_would_help(shm, left) && shm_can_offer(shm, work))
 		way = DAPL_WAY_SHARED;
 	else if (kernel_is_quicker)
 		way = DAPL_WAY_KERNEL;
@@ -141,19 +146,4 @@ DAPL_INLINE enum dapl_way choose(struct shm_conn *shm, const struct dapl_work *w
 		       : ring;
 }
 
-static DAPL_NOINLINE enum dapl_way choose_for_any(struct shm_conn *shm,
-						  const struct dapl_work *work, uint32_t done,
-						  struct shm_target *target)
-{
-	return choose(shm, work, work->op, work->length, done, shm->forced_way, target);
-}
-
-/* For a short write, choosing is a good part of the whole post. */
-enum dapl_way shm_choose_way(struct shm_conn *shm, const struct dapl_work *work, uint32_t done,
-			     struct shm_target *target)
-{
-	if (work->op == DAPL_OP_WRITE && work->length <= SHM_ONE_RECORD_SIZE && !done &&
-	    shm->forced_way == DAPL_WAY_COUNT)
-		return choose(shm, work, DAPL_OP_WRITE, work->length, 0, DAPL_WAY_COUNT, target);
-	return choose_for_any(shm, work, done, target);
-}
+#endif

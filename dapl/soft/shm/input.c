@@ -4,7 +4,11 @@
 
 #define RECORDS_PER_POLL 16
 #define ONE_WAY_STREAM_RECORDS 256
-#define REST_NS (2 * DAPL_NS_PER_US)
+#define REST_PER_CELL_NS 40
+#define LONGEST_REST_NS 2000
+/* A record whose payload is in the bulk ring takes longer to send. */
+#define BULK_REST_PER_CELL_NS 128
+#define LONGEST_BULK_REST_NS 4000
 #define CHUNKS_IN_RING (SHM_BULK_SIZE / SHM_CHUNK_SIZE)
 /* Timing starts late, so that short messages do not read the clock. */
 #define UNTIMED_CHUNKS 5
@@ -138,6 +142,13 @@ DAPL_INLINE void expect_to_answer(struct shm_conn *shm)
 	}
 }
 
+/* A copy alone would make the processor fetch beyond its end, where the sender is writing. */
+DAPL_INLINE void prefetch_backwards(const char *payload, uint32_t length)
+{
+	for (uint64_t end = dapl_round_up(length, SHM_CELL_SIZE); end; end -= SHM_CELL_SIZE)
+		__builtin_prefetch(payload + end - SHM_CELL_SIZE);
+}
+
 /*
  * Takes a send or write that is one record, or with is_short one cell. After false nothing has
  * happened, and take_record gives the verdict. Each member of the record is read once.
@@ -152,6 +163,8 @@ DAPL_INLINE bool take_whole_message(struct shm_conn *shm, bool is_short)
 	if (is_short ? length > SHM_FIRST_CELL_PAYLOAD || payload != SHM_IN_CELLS
 		     : length > (payload == SHM_IN_CELLS ? SHM_INLINE_MAX : SHM_ONE_RECORD_SIZE))
 		return false;
+	if (!is_short && payload != SHM_IN_CELLS)
+		prefetch_backwards(payload_of(shm, record, payload), length);
 	heed_status(shm, record);
 	if (!rdmap_receive_whole(&shm->stream,
 				 (struct rdmap_header){ .offset = shared->offset,
@@ -188,6 +201,22 @@ static DAPL_NOINLINE unsigned int take_longer_messages(struct shm_conn *shm)
 }
 
 /*
+ * A sender with a small window stops soon and waits for us. So a rest lasts about as long as it
+ * takes to send what has come since the last one.
+ */
+static void begin_rest(struct shm_conn *shm)
+{
+	uint64_t cells = (shm->in_position - shm->position_at_rest) / SHM_CELL_SIZE;
+	uint64_t rest_ns = dapl_min(cells * REST_PER_CELL_NS, LONGEST_REST_NS);
+
+	if (shm->in_bulk_position != shm->bulk_position_at_rest)
+		rest_ns = dapl_min(cells * BULK_REST_PER_CELL_NS, LONGEST_BULK_REST_NS);
+	shm->rest_end_ns = dapl_now_ns() + rest_ns;
+	shm->position_at_rest = shm->in_position;
+	shm->bulk_position_at_rest = shm->in_bulk_position;
+}
+
+/*
  * After a full batch the sender is likely to be ahead, so the next batch is prefetched. A receiver
  * that has caught up with a stream polls the very cell that the sender is filling, and each record
  * then costs both a cache miss. So it rests while the sender gets ahead again.
@@ -203,7 +232,7 @@ static DAPL_NOINLINE void follow_stream(struct shm_conn *shm, unsigned int taken
 			__builtin_prefetch(
 				shm_record_at(shm->in_ring, shm->in_position + i * SHM_CELL_SIZE));
 	} else if (shm->unanswered >= ONE_WAY_STREAM_RECORDS) {
-		shm->rest_end_ns = dapl_now_ns() + REST_NS;
+		begin_rest(shm);
 	}
 }
 

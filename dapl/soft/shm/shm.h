@@ -90,9 +90,11 @@ struct shm_conn {
 	enum dapl_way forced_way; /* DAPL_WAY_COUNT unless DAPL_SOFT_SHM_WAY names one */
 	uint32_t longest_in_cells;
 
-	bool awaits_reply;    /* something was sent since the last input */
-	uint32_t unanswered;  /* records taken in batches since something was last sent */
-	uint64_t rest_end_ns; /* if not 0, polls leave in_ring alone until then */
+	bool awaits_reply;	   /* something was sent since the last input */
+	uint32_t unanswered;	   /* records taken in batches since something was last sent */
+	uint64_t rest_end_ns;	   /* if not 0, polls leave in_ring alone until then */
+	uint64_t position_at_rest; /* of in_ring, when the last rest began */
+	uint32_t bulk_position_at_rest;
 	bool holds_payload[SHM_RING_CELLS]; /* of each cell of out_ring */
 
 	struct shm_ia_page *peer;

@@ -6,8 +6,9 @@ AM_CPPFLAGS = -I$(top_srcdir)/dat/include -I$(top_srcdir) -D_GNU_SOURCE \
 	-include dapl/util/compat.h
 AM_CFLAGS = -std=c11 -pthread $(WARNING_CFLAGS)
 
-# Packing neighbouring stores into vectors makes the data path longer.
-LIBRARY_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -fno-tree-slp-vectorize
+# Packing neighbouring stores into vectors makes the data path longer. Without the alignment, a change
+# to unrelated code moves the shortest latencies by a tenth.
+LIBRARY_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -fno-tree-slp-vectorize -falign-functions=64
 # Handles and threads outlive dlclose, so no library is ever unloaded.
 LIBRARY_LDFLAGS = -pthread -Wl,-z,nodelete
 

@@ -21,7 +21,8 @@
 #define IDLE_POLLS_PER_CPU_CHECK 16
 #define POLLS_IN_NEAR_MISS 32
 #define HITS_PER_MISS 7
-#define STEPS_PER_SPIN 2
+/* A delay that changed with each reply would add up to a seventh to the shortest latencies. */
+#define STEPS_PER_SPIN 8
 #define LONGEST_DELAY (1024 * STEPS_PER_SPIN)
 #define TRIM_PERIOD_NS DAPL_NS_PER_S
 

@@ -25,11 +25,25 @@ need_commands() {
 
 # enter_own_network "$@": runs the script again, in a network namespace with only loopback.
 enter_own_network() {
+	local namespaces=(--net --map-root-user)
+
 	[[ -z ${DAPL_TEST_OWN_NETWORK:-} ]] || return 0
 	need_commands unshare ip
-	unshare --net --map-root-user true || lacking 'user and network namespaces'
-	DAPL_TEST_OWN_NETWORK=1 exec unshare --net --map-root-user \
+	# Some kernels refuse Multipath TCP to a user namespace, and root needs none.
+	if [[ -n ${uses_multipath:-} ]] && unshare --net true 2>/dev/null; then
+		namespaces=(--net)
+	fi
+	unshare "${namespaces[@]}" true || lacking 'user and network namespaces'
+	DAPL_TEST_OWN_NETWORK=1 exec unshare "${namespaces[@]}" \
 		sh -c 'ip link set lo up && exec "$@"' - "$0" "$@"
+}
+
+# enable_multipath COMMAND...: on this host and the one that COMMAND enters, as it may be off by
+# default. The test sets uses_multipath before it enters its own network.
+enable_multipath() {
+	local enable=(sh -c 'echo 1 >/proc/sys/net/mptcp/enabled')
+
+	"${enable[@]}" && "$@" "${enable[@]}"
 }
 
 # Prints what a program that was built without sanitizers must preload to use this build.

@@ -1,12 +1,13 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-2-Clause
 # Multipath TCP as an administrator meets it: doctor's advice, and the subflows in res.
+uses_multipath=1
 # shellcheck source=test/dattool/common.sh
 . "${top_srcdir:?}/test/dattool/common.sh"
 need_commands nsenter hostname
-[[ -e /proc/sys/net/mptcp/enabled ]] || lacking 'Multipath TCP'
 
 add_host far
+enable_multipath "${on[@]}" || lacking 'Multipath TCP'
 plug far 192.0.2.2/24 near
 ip address add 192.0.2.1/24 dev near
 doctor=(dattool doctor soft-near)
@@ -21,8 +22,7 @@ check 'one interface' finds 0 warning multipath '^near is the only' 'second' "${
 ip link add name near2 type veth peer name eth1 netns "${pids[far]}"
 ip address add 198.51.100.1/24 dev near2
 ip link set near2 up
-"${on[@]}" sh -ec 'ip address add 198.51.100.2/24 dev eth1; ip link set eth1 up
-	echo 1 >/proc/sys/net/mptcp/enabled'
+"${on[@]}" sh -ec 'ip address add 198.51.100.2/24 dev eth1; ip link set eth1 up'
 check 'a second interface' finds 0 warning multipath '^near2 is not offered' \
 	'ip mptcp endpoint add 198.51.100.1 dev near2 signal' "${doctor[@]}"
 

@@ -2,8 +2,6 @@
 /* Multipath TCP between two network namespaces that are joined twice. */
 #include "network.h"
 
-#include <unistd.h>
-
 #define PEER_TIMEOUT_MS 1000
 /* Long enough for a side that took one link's silence for the peer's to give up. */
 #define OUTAGE_US ((uint64_t)(PEER_TIMEOUT_MS + 700) * US_PER_MS)
@@ -15,7 +13,7 @@ static const char *const near_ends[] = { "near", "near2" };
 /* Each side announces its second address, as dattool doctor advises. */
 static bool fork_across_two_cables(struct peer *peer)
 {
-	require_that(access("/proc/sys/net/mptcp/enabled", F_OK) == 0, "Multipath TCP");
+	require_that(write_file("/proc/sys/net/mptcp/enabled", "1"), "Multipath TCP");
 	set_setting("DAPL_DBG_TYPE", 0x1);
 	set_setting("DAPL_SOFT_MULTIPATH", 1);
 	set_setting("DAPL_SOFT_PEER_TIMEOUT_MS", PEER_TIMEOUT_MS);

@@ -5,6 +5,7 @@ set -u
 # shellcheck source=test/tools/tools.sh
 . "${top_srcdir:?}/test/tools/tools.sh"
 need_commands nsenter hostname nft
+uses_multipath=1
 enter_own_network "$@"
 begin
 
@@ -27,12 +28,21 @@ far_firewall() {
 		add chain inet wall in { type filter hook input priority 0; }; add rule inet wall in $1"
 }
 
+# over_multipath CHECK_ARGUMENT...
+over_multipath() {
+	if enable_multipath "${on[@]}"; then
+		DAPL_SOFT_MULTIPATH=1 check "$@"
+	else
+		echo "SKIP: $1: needs Multipath TCP"
+	fi
+}
+
 for type in admin-prohibited port-unreachable host-unreachable; do
 	far_firewall "tcp dport 62000 reject with icmpx $type"
 	check "a firewall rejects with $type" fails_with 'a firewall at 192.0.2.2 rejected' "${client[@]}" SR 8
 done
 far_firewall 'tcp dport 62000 reject with icmpx admin-prohibited'
-check 'also over Multipath TCP' fails_with firewall env DAPL_SOFT_MULTIPATH=1 "${client[@]}" SR 8
+over_multipath 'also over Multipath TCP' fails_with firewall "${client[@]}" SR 8
 far_firewall 'tcp dport 62000 drop'
 check 'a firewall drops' fails_with 'no answer to 2 attempts.*firewall' \
 	env DAPL_CM_ARP_RETRY_COUNT=1 DAPL_CM_ARP_TIMEOUT_MS=50 "${client[@]}" SR 8
@@ -61,12 +71,8 @@ check 'the host dies after the request' dies_after_the_request 'waiting for the 
 	env DAPL_SOFT_PEER_TIMEOUT_MS=1000 "${client[@]}" SR 8
 check "and the caller's time-out ends the wait" dies_after_the_request "caller's time-out.*waiting for the reply" \
 	"${client[@]}" --timeout 1 SR 8
-if [[ -e /proc/sys/net/mptcp/enabled ]]; then
-	export DAPL_SOFT_MULTIPATH=1
-	check 'over Multipath TCP too' dies_after_the_request 'waiting for the reply.*silent' \
-		env DAPL_SOFT_PEER_TIMEOUT_MS=1000 "${client[@]}" SR 8
-	unset DAPL_SOFT_MULTIPATH
-fi
+over_multipath 'over Multipath TCP too' dies_after_the_request 'waiting for the reply.*silent' \
+	env DAPL_SOFT_PEER_TIMEOUT_MS=1000 "${client[@]}" SR 8
 
 # reaches SERVER_IA CLIENT_IA HOST
 reaches() {

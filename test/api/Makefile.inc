@@ -12,6 +12,7 @@ test_api_libharness_la_SOURCES = \
 	test/api/harness/event.c \
 	test/api/harness/expect.c \
 	test/api/harness/harness.h \
+	test/api/harness/log.c \
 	test/api/harness/node.c \
 	test/api/harness/peer.c \
 	test/api/harness/post.c \

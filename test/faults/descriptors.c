@@ -121,27 +121,11 @@ TEST_EACH(a_handshake_waits_for_descriptors_in_flight, STEPS)
 	peer_finish(&peer);
 }
 
-/* Returns a file that receives standard error from now on. */
-static int capture_log(void)
+/* The log has one line with this text, or with NULL is empty. */
+static void expect_logged_once(const char *wanted)
 {
-	int log = memfd_create("log", MFD_CLOEXEC);
-
-	expect_equal(dup2(log, STDERR_FILENO), STDERR_FILENO);
-	return log;
-}
-
-/* Closes the log, which must have one line with this text, or with NULL be empty. */
-static void expect_logged_once(int log, const char *wanted)
-{
-	char text[4096] = "";
-
-	expect(pread(log, text, sizeof(text) - 1, 0) >= 0);
-	close(log);
-
-	const char *found = wanted ? strstr(text, wanted) : NULL;
-
-	if (wanted ? !found || strstr(found + 1, wanted) : *text != '\0')
-		fail_test("the log is \"%s\"", text);
+	if (wanted ? log_count(wanted) != 1 : *log_text() != '\0')
+		fail_test("the log is \"%s\"", log_text());
 }
 
 static void connect_twice_over(const char *link)
@@ -161,12 +145,13 @@ TEST(an_allowance_that_stays_used_up_means_tcp_and_one_warning)
 {
 	become_ordinary_user();
 	set_setting("DAPL_SOFT_HANDSHAKE_MS", 1000);
+	log_capture();
 
-	int log = capture_log(), holder = use_up_allowance();
+	int holder = use_up_allowance();
 
 	connect_twice_over("tcp");
 	close(holder);
-	expect_logged_once(log, "descriptors in flight");
+	expect_logged_once("descriptors in flight");
 }
 
 static const struct {
@@ -181,14 +166,13 @@ static const struct {
 
 TEST_EACH(a_fallback_warns_once_unless_a_setting_asked_for_it, COUNT_OF(fallbacks))
 {
-	int log = capture_log();
-
+	log_capture();
 	if (fallbacks[variant].setting)
 		set_setting(fallbacks[variant].setting, 0);
 	else
 		refuse_call(fallbacks[variant].refused_call, EPERM);
 	connect_twice_over(fallbacks[variant].link);
-	expect_logged_once(log, fallbacks[variant].warning);
+	expect_logged_once(fallbacks[variant].warning);
 }
 
 /* Each rank connects to all before it at once, and then accepts all after it. */

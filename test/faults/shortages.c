@@ -4,7 +4,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "failing.h"
@@ -312,10 +311,9 @@ static DAT_EVENT_NUMBER serve_one_client(const struct peer *client, const struct
 TEST_EACH(a_listener_short_of_memory_says_so_and_answers_its_client, 2)
 {
 	const DAT_CONN_QUAL no_more = 0;
-	int log = memfd_create("log", MFD_CLOEXEC), places = 0;
+	int places = 0;
 	struct peer client;
 
-	expect_equal(dup2(log, STDERR_FILENO), STDERR_FILENO);
 	if (peer_fork(&client)) {
 		set_setting("DAPL_DBG_TYPE", 0);
 		connect_on_demand(&client);
@@ -325,23 +323,21 @@ TEST_EACH(a_listener_short_of_memory_says_so_and_answers_its_client, 2)
 
 	do {
 		struct listener listener = listener_create(node);
-		off_t start = lseek(log, 0, SEEK_END);
-		char text[1024] = "";
 		DAT_EVENT_NUMBER outcome;
 
+		log_capture();
 		(variant ? fail_allocations_from : fail_allocation_after)(places++);
 		outcome = serve_one_client(&client, &listener);
 		stop_failing();
 		if (outcome != DAT_CONNECTION_EVENT_PEER_REJECTED)
 			expect_equal(outcome, DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
-		expect(pread(log, text, sizeof(text) - 1, start) >= 0);
-		if (allocation_has_failed() && !strstr(text, "memory") && !strstr(text, "space"))
-			fail_test("allocation %d failed, and the log has \"%s\"", places, text);
+		if (allocation_has_failed() && !log_count("memory") && !log_count("space"))
+			fail_test("allocation %d failed, and the log has \"%s\"", places,
+				  log_text());
 		expect_equal(serve_one_client(&client, &listener),
 			     DAT_CONNECTION_EVENT_PEER_REJECTED);
 	} while (allocation_has_failed());
 	expect(places > 3);
 	peer_tell(&client, &no_more, sizeof(no_more));
 	peer_finish(&client);
-	close(log);
 }

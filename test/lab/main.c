@@ -3,7 +3,6 @@
 #include "test/lab/lab.h"
 
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -40,23 +39,16 @@ void run_arguments(const char *const *arguments)
 
 void capture_log(void)
 {
-	int file = memfd_create("log", 0);
-
 	real_stderr = dup(STDERR_FILENO);
-	expect(file >= 0 && real_stderr >= 0);
-	expect_equal(dup2(file, STDERR_FILENO), STDERR_FILENO);
-	close(file);
+	log_capture();
 }
 
 static const char *end_capture(void)
 {
-	static char log[4 * KIB];
-	ssize_t size = pread(STDERR_FILENO, log, sizeof(log) - 1, 0);
+	const char *log = log_text();
 
-	dup2(real_stderr, STDERR_FILENO);
+	expect_equal(dup2(real_stderr, STDERR_FILENO), STDERR_FILENO);
 	close(real_stderr);
-	expect(size >= 0);
-	log[size] = '\0';
 	return log;
 }
 
@@ -70,11 +62,9 @@ void expect_logged(const char *text)
 
 void expect_logged_times(const char *text, int times)
 {
+	int count = log_count(text);
 	const char *log = end_capture();
-	int count = 0;
 
-	for (const char *at = log; (at = strstr(at, text)); at++)
-		count++;
 	if (count != times)
 		fail_test("\"%s\" is in the log %d times, not %d: %s", text, count, times, log);
 }

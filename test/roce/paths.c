@@ -194,10 +194,10 @@ TEST_EACH(a_narrow_path_to_a_peer_of_another_make_is_named_as_the_cause, NARROWI
 	wire_send_mad(&peer, wire_reply(&peer));
 	expect_established(&endpoint);
 	narrow(variant);
-	capture_log();
+	log_capture();
 	post_write(&endpoint, local_all(&buffer), remote_all(&buffer), 1);
 	await(answers_until_broken(&peer, &endpoint));
-	expect(strstr(captured_log(), "4096 bytes; give both interfaces an MTU"));
+	expect(log_count("4096 bytes; give both interfaces an MTU"));
 	wire_close(&peer);
 }
 

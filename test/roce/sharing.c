@@ -44,9 +44,9 @@ static const char *expect_open_to_fail(void)
 	DAT_EVD_HANDLE evd = DAT_HANDLE_NULL;
 	DAT_IA_HANDLE ia;
 
-	capture_log();
+	log_capture();
 	expect(dat_ia_open(test_ia_name(), 8, &evd, &ia) != DAT_SUCCESS);
-	return captured_log();
+	return log_text();
 }
 
 static void expect_both_ways(const struct pair *pair)

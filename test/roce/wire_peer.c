@@ -5,7 +5,6 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <poll.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "dapl/soft/roce/icrc.h"
@@ -274,25 +273,4 @@ void wire_accept(struct wire_peer *peer, const struct endpoint *endpoint)
 	wire_send_mad(peer, wire_reply(peer));
 	wire_expect_mad(peer, ROCE_RTU);
 	expect_established(endpoint);
-}
-
-static int log_fd, former_stderr;
-
-void capture_log(void)
-{
-	log_fd = memfd_create("log", MFD_CLOEXEC);
-	former_stderr = dup(STDERR_FILENO);
-	expect(log_fd >= 0 && former_stderr >= 0);
-	dup2(log_fd, STDERR_FILENO);
-}
-
-const char *captured_log(void)
-{
-	static char text[1024];
-
-	dup2(former_stderr, STDERR_FILENO);
-	expect(pread(log_fd, text, sizeof(text) - 1, 0) > 0);
-	close(log_fd);
-	close(former_stderr);
-	return text;
 }

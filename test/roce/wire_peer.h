@@ -63,8 +63,4 @@ void wire_accept(struct wire_peer *peer, const struct endpoint *endpoint);
 struct roce_mad wire_await_connect(struct wire_peer *peer, const struct endpoint *endpoint);
 struct roce_mad wire_reply(const struct wire_peer *peer);
 
-/* From the first call to the second, what the library logs is kept, and the second returns it. */
-void capture_log(void);
-const char *captured_log(void);
-
 #endif

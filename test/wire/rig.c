@@ -5,9 +5,6 @@
 #include <unistd.h>
 
 #define SETTLE_ID 0x5e771e
-#define LOG_SIZE MIB
-
-static const char *captured;
 
 struct rig rig_create(enum link link)
 {
@@ -131,22 +128,4 @@ struct segment rig_expect_terminate(struct rig *rig, unsigned int error)
 	expect(terminate.length >= 4);
 	expect_equal(get_number(terminate.payload, 2), error);
 	return terminate;
-}
-
-void log_capture(void)
-{
-	struct shared file = shared_create(LOG_SIZE, true);
-
-	expect_equal(dup2(file.fd, STDERR_FILENO), STDERR_FILENO);
-	close(file.fd);
-	captured = file.memory;
-}
-
-int log_count(const char *text)
-{
-	int count = 0;
-
-	for (const char *at = strstr(captured, text); at; at = strstr(at + 1, text))
-		count++;
-	return count;
 }

@@ -41,9 +41,4 @@ void rig_settle(struct rig *rig);
 /* A Terminate and then the end. Returns it, to last until the next call, and closes the peer. */
 struct segment rig_expect_terminate(struct rig *rig, unsigned int error);
 
-/* From here on, what the provider logs is kept instead of shown. */
-void log_capture(void);
-/* How many of its lines hold the text. */
-int log_count(const char *text);
-
 #endif

@@ -3,6 +3,7 @@
 #include "tools/dattool/trials.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -148,6 +149,8 @@ static void reach_peer(json_t *result, const void *context)
 	if (!mask || !strcmp(mask, "0"))
 		unsetenv("DAPL_DBG_TYPE");
 	setenv("DAPL_DBG_LEVEL", "0x2", false);
+	/* The offset of a memfd has no lock, so threads would overwrite each other's lines. */
+	fcntl(log, F_SETFL, O_APPEND);
 	dup2(log, STDERR_FILENO);
 
 	bool ok = adapter_open(&adapter, trial->ia_name, DAT_QOS_BEST_EFFORT) &&

@@ -115,6 +115,14 @@ void resources_mark(void);
 /* Closes all nodes, and fails if the process then holds more than at the mark. */
 void resources_check(void);
 
+/* The library's log (log.c) */
+
+/* From here on, standard error is kept instead of shown. Another call starts afresh. */
+void log_capture(void);
+/* All that has been kept. The next call overwrites it. */
+const char *log_text(void);
+int log_count(const char *text);
+
 /* Nodes (node.c): an open IA with a protection zone. */
 
 #define EVD_LENGTH 1024

@@ -108,8 +108,7 @@ DAPL_INLINE enum dapl_way shm_choose_way_for(struct shm_conn *shm, const struct 
 	if (!left || (forced <= DAPL_WAY_BULK && !shm_asks_for_direct(work)) ||
 	    (left < SHM_OFFER_SIZE && !kernel_is_quicker && !shm_may_be_mapped(shm, place.key)))
 		return ring;
-	/* A send has to ask where its receive lies, which only a peer that polls answers at once.
-	 */
+	/* A send has to ask where its receive lies, and only a polling peer answers at once. */
 	if (!has_target && (op != DAPL_OP_SEND || !shm_is_long(shm, work) ||
 			    !shm_load(&shm->theirs->takes_offers) || !shm_peer_polls(shm)))
 		return ring;
@@ -117,13 +116,15 @@ DAPL_INLINE enum dapl_way shm_choose_way_for(struct shm_conn *shm, const struct 
 		return ring;
 
 	/* Only a copy by the kernel can be stopped, as it must be before a receive is flushed. */
-	if (!is_send && forced != DAPL_WAY_KERNEL && forced != DAPL_WAY_SHARED &&
-	    shm_is_mapped(shm, target, length) &&
-	    (!is_atomic || target->heap_offset % sizeof(uint64_t) == 0))
-		way = DAPL_WAY_MAPPED;
-	else if (length > SHM_BULK_SIZE && !done && !shm->send_has_receive &&
-		 shm_ring_is_quicker(shm, work))
+	bool is_mapped = !is_send && forced != DAPL_WAY_KERNEL && forced != DAPL_WAY_SHARED &&
+			 shm_is_mapped(shm, target, length) &&
+			 (!is_atomic || target->heap_offset % sizeof(uint64_t) == 0);
+
+	if (!is_mapped && length > SHM_BULK_SIZE && !done && !shm->send_has_receive &&
+	    shm_ring_is_quicker(shm, work))
 		return ring;
+	if (is_mapped)
+		way = DAPL_WAY_MAPPED;
 	else if (kernel_may_copy && left >= SHM_OFFER_SIZE && shm_is_long(shm, work) &&
 		 shm_peer_would_help(shm, left) && shm_can_offer(shm, work))
 		way = DAPL_WAY_SHARED;

@@ -3,7 +3,6 @@
 #include "harness/harness.h"
 
 #include <stdio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 TEST_GROUP("counters", "");
@@ -98,18 +97,12 @@ TEST(counter_calls_check_their_arguments)
 TEST(printed_counters_have_their_names)
 {
 	struct node *node = node_open();
-	char text[8 * KIB] = "";
 
 	require(node, DAT_IB_ATTR_COUNTERS);
-
-	int capture = memfd_create("counters", MFD_CLOEXEC);
-
-	expect_equal(dup2(capture, STDOUT_FILENO), STDOUT_FILENO);
-	expect_equal(dup2(capture, STDERR_FILENO), STDERR_FILENO);
+	log_capture();
+	expect_equal(dup2(STDERR_FILENO, STDOUT_FILENO), STDOUT_FILENO);
 	expect_ok(dat_ib_print_counters(node->ia, DCNT_IA_ALL_COUNTERS, 1));
 	fflush(stdout);
-	expect(pread(capture, text, sizeof(text) - 1, 0) > 0);
-	expect(strstr(text, "PZ_CREATE"));
+	expect(log_count("PZ_CREATE"));
 	expect_equal(counter(node->ia, DCNT_IA_PZ_CREATE), 0);
-	close(capture);
 }

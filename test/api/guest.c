@@ -86,18 +86,16 @@ TEST(no_memory_is_locked)
 TEST(nothing_is_written_to_standard_output)
 {
 	int capture = memfd_create("output", MFD_CLOEXEC);
-	int log = memfd_create("log", MFD_CLOEXEC);
 
 	expect_equal(dup2(capture, STDOUT_FILENO), STDOUT_FILENO);
-	expect_equal(dup2(log, STDERR_FILENO), STDERR_FILENO);
+	log_capture();
 	setenv("DAPL_DBG_TYPE", "0xFFFFFFF", 1);
 	connect_and_transfer();
 	nodes_close_all();
 	fflush(stdout);
 	expect_equal(lseek(capture, 0, SEEK_END), 0);
-	expect(lseek(log, 0, SEEK_END) > 0);
+	expect(lseek(STDERR_FILENO, 0, SEEK_END) > 0);
 	close(capture);
-	close(log);
 }
 
 #define HIGHEST_DESCRIPTOR 256

@@ -23,13 +23,9 @@ static struct stub_state *stub;
 /* What the registry has written to stderr since the last look. */
 static const char *messages(void)
 {
-	static char text[4096];
-	static off_t offset;
-	ssize_t length = pread(STDERR_FILENO, text, sizeof(text) - 1, offset);
+	const char *text = log_text();
 
-	expect(length >= 0);
-	offset += length;
-	text[length] = '\0';
+	log_capture();
 	return text;
 }
 
@@ -41,12 +37,12 @@ static void expect_one_message(const char *part)
 		      "expected one line with <%s>, got <%s>", part, text);
 }
 
-static void replace_descriptor(int descriptor, const char *text)
+static void replace_input(const char *text)
 {
 	int file = memfd_create("test", 0);
 
 	expect_equal(write(file, text, strlen(text)), strlen(text));
-	expect_equal(dup2(file, descriptor), descriptor);
+	expect_equal(dup2(file, STDIN_FILENO), STDIN_FILENO);
 	close(file);
 }
 
@@ -64,8 +60,8 @@ static void configure(const char *text)
 
 	ck_assert_msg(library, "%s", dlerror());
 	stub = dlsym(library, "stub_state");
-	replace_descriptor(STDIN_FILENO, text);
-	replace_descriptor(STDERR_FILENO, "");
+	replace_input(text);
+	log_capture();
 	setenv("DAT_OVERRIDE", "/dev/stdin", 1);
 	unsetenv("DAT_DBG_TYPE");
 	unsetenv("DAT_DBG_DEST");
